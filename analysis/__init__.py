@@ -1,0 +1,1 @@
+"""Functions of a fit: diagnostics, comparison, prediction and plots."""

@@ -1,0 +1,127 @@
+"""`diagnose`: what is wrong with a run, and what to try."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from latentzoo.inference.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
+from latentzoo.inference.fit import Fit, group, with_role
+
+_FAILURES = {
+    "failed_density": (
+        "had no computable density, usually from a covariance that would not factorise, and were "
+        "rejected. If they are many, raise the jitter or tighten the lengthscale prior"
+    ),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Printing it gives the verdict in words.
+
+    Attributes:
+        problems: each failed check, with a next step.
+        notes: things to know that do not fail the run.
+        table: by site, the largest R-hat and the smallest bulk and tail ESS.
+        divergences: the number of divergent transitions.
+        stuck_chains: the chains that hardly moved.
+    """
+
+    problems: list[str]
+    notes: list[str]
+    table: pd.DataFrame
+    divergences: int
+    stuck_chains: list[int]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __repr__(self) -> str:
+        verdict = "NOT CONVERGED: do not rely on these draws yet."
+        if self.ok:
+            worst = self.table["r_hat"].max(), self.table["ess_bulk"].min()
+            verdict = (
+                f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
+                "and no chain diverged or stuck."
+            )
+        notes = [f"Note: {note}" for note in self.notes]
+        return "\n".join([verdict, *(f"- {problem}" for problem in self.problems), *notes])
+
+
+def diagnose(fit: Fit) -> Diagnosis:
+    """Check R-hat, bulk and tail ESS, divergences and stuck chains.
+
+    A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
+    is judged on what rotation leaves alone, with distances between rows in place of `z`.
+    """
+    found = Convergence.of(fit)
+    return Diagnosis(
+        _problems(fit, found),
+        _notes(fit, found),
+        found.table,
+        found.divergences,
+        found.stuck_chains,
+    )
+
+
+def _listed(values: pd.Series, style: str) -> str:
+    return ", ".join(f"{name} ({value:{style}})" for name, value in values.items())
+
+
+def _other_route(fit: Fit) -> str:
+    if with_role(fit, "embedding") and fit.variant == "marginal":
+        return "a tighter prior on the lengthscale or noise"
+    if not with_role(fit, "latent"):
+        return "a non-centered form of any hierarchical prior"
+    if fit.sampler == "block" or fit.reason.startswith("not the block"):
+        return 'sampler="nuts" with variant="riemannian"'
+    return "the default route (leave out sampler and variant)"
+
+
+def _problems(fit: Fit, found: Convergence) -> list[str]:
+    problems, draws, other = [], group(fit, "posterior").sizes["draw"], _other_route(fit)
+    if found.stuck_chains:
+        problems.append(
+            f"Chain {', '.join(map(str, found.stuck_chains))} is stuck: it almost never moved, so "
+            f"the ESS means nothing. Try a longer warmup, or {other}."
+        )
+    if found.divergences:
+        problems.append(
+            f"{found.divergences} divergent transition(s): part of the posterior may be missed. "
+            f'Try sampler_options={{"target_accept_prob": 0.95}}, or {other}.'
+        )
+    if len(found.unmixed):
+        problems.append(
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
+            f"Try more warmup and draws, or {other}."
+        )
+    if len(found.scarce):
+        needed = 100 * math.ceil(1.5 * draws * LEAST_ESS / found.scarce.min() / 100)
+        problems.append(
+            f"Too few effective draws: bulk or tail ESS is below {LEAST_ESS} for "
+            f"{_listed(found.scarce, '.0f')}. Try draws={needed}, or {other}."
+        )
+    if found.unmeasured:
+        problems.append(
+            f"R-hat and ESS cannot be computed for {', '.join(found.unmeasured)}. They need finite "
+            f"values and at least {LEAST_DRAWS} draws: check the model, and take more draws."
+        )
+    return problems
+
+
+def _notes(fit: Fit, found: Convergence) -> list[str]:
+    notes = [
+        f"{count} proposal(s) {_FAILURES.get(kind, f'were rejected as {kind}')}."
+        for kind, count in found.failures.items()
+        if count
+    ]
+    if group(fit, "posterior").sizes["chain"] == 1:
+        notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
+    if with_role(fit, "embedding"):
+        notes.append(
+            "rotating the latents changes z and c_ima, so they are not judged. row_distance is the "
+            "distance between two rows' latents, in lengthscales."
+        )
+    return notes

@@ -1,0 +1,85 @@
+"""Works out the arguments of a model for prediction: which are new, kept, or left out."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from latentzoo.gp.messages import Model
+from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.layout import Layout
+from latentzoo.inference.sampling import bind, name_of
+from latentzoo.inference.storage import missing_arguments
+
+
+def require_model(fit: Fit) -> Model:
+    """The fit's model function, or an error that names what `load` must be given."""
+    group(fit, "posterior")
+    needs = ["model"] * (fit.model is None) + missing_arguments(fit)
+    if needs or fit.model is None:
+        raise ValueError(
+            f"a run file holds no functions or priors, and this run of {fit.idata.attrs['model']} "
+            f"needs: load(path, {', '.join(f'{name}=...' for name in needs)})"
+        )
+    return fit.model
+
+
+def _length(value: Any) -> int | None:
+    is_data = isinstance(value, list | tuple) or (hasattr(value, "shape") and np.ndim(value) > 0)
+    return len(value) if is_data else None
+
+
+class NewArguments:
+    """New values replace stored ones. Stored data with a value for each row is never reused."""
+
+    def __init__(self, fit: Fit, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        self.fit, self.model = fit, require_model(fit)
+        self.signature = inspect.signature(self.model)
+        self.stored = self.signature.bind(*fit.args, **fit.kwargs).arguments
+        try:
+            self.new = self.signature.bind_partial(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{name_of(self.model)}: {error}") from None
+        self.training = Layout(self.bound(self.stored))
+        by_row = [*self.training.latents, *self.training.observed]
+        self.row_counts = {n for name in by_row for n in self.training.shapes[name][:1]}
+        self.row_wise = [n for n, value in self.stored.items() if _length(value) in self.row_counts]
+
+        self.values = self.stored | self.new
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.values[name] = self.stored.get(name, {}) | self.new.get(name, {})
+        if self.new.keys() & self.row_wise:
+            for name in (name for name in self.row_wise if name not in self.new):
+                if not self._is_response(name):
+                    raise ValueError(
+                        f"the fit had a value of {name!r} for each row, so prediction needs a new "
+                        f"one: pass {name}=..."
+                    )
+                self.values[name] = None
+
+    def bound(self, values: Mapping[str, Any]) -> Callable[[], Any]:
+        call = inspect.BoundArguments(self.signature, dict(values))  # type: ignore[arg-type]
+        return bind(self.model, call.args, call.kwargs, dict(self.fit.constants))
+
+    def _is_response(self, name: str) -> bool:
+        try:
+            without = Layout(self.bound(self.stored | {name: None}))
+        except (TypeError, ValueError, AttributeError):
+            return False
+        return len(without.observed) < len(self.training.observed)
+
+    def shared_parameters(self) -> list[str]:
+        """The sampled sites that carry over. One with a value for each row is drawn afresh."""
+        names, shapes = with_role(self.fit, "parameter"), self.training.shapes
+        if absent := [
+            name for name in (*names, *with_role(self.fit, "latent")) if name not in shapes
+        ]:
+            raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
+        replaced = [name for name in self.row_wise if name in self.new]
+        if not replaced or not any(self.row_counts & set(shapes[name]) for name in names):
+            return names
+        shorter = {name: self.stored[name][:-1] for name in self.row_wise}
+        probed = Layout(self.bound(self.stored | shorter)).shapes
+        return [name for name in names if probed.get(name) == shapes[name]]

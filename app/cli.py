@@ -1,0 +1,132 @@
+"""The command line's arguments. The work is in `commands`, which is imported only when needed."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Exact, fast MCMC for latent Gaussian models and GPLVMs. Commands compute in float64.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that already exists.")]
+Progress = Annotated[bool, Option(help="Show a progress bar.")]
+Seed = Annotated[int, Option(help="One seed gives one result.")]
+Table = Annotated[Path, Argument(help="A CSV or TSV file with a header row.")]
+Inputs = Annotated[str | None, Option(metavar="A,B", help="The input columns.")]
+Exposure = Annotated[str | None, Option(metavar="COL", help="The column of exposures.")]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if it is in doubt.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="The folder for plots and runs.")] = Path("latentzoo-demo"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare samplers on bundled data, fit a small GPLVM, and write plots and run files."""
+    from .commands.demo import run
+
+    run(out, overwrite)
+
+
+@app.command("list")
+def list_() -> None:
+    """Show the models and their options, the samplers, the variants and the data sets."""
+    from .commands.listing import run
+
+    run()
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def fit(
+    context: typer.Context,
+    model: Annotated[str, Argument(help="A name from `latentzoo list`, or file.py:function.")],
+    table: Table,
+    out: Annotated[Path, Option(metavar="RUN.nc", help="The run file to write.")],
+    target: Annotated[str | None, Option(metavar="COL", help="The response column.")] = None,
+    inputs: Inputs = None,
+    label: Annotated[str | None, Option(metavar="COL", help="Kept for plots, not fitted.")] = None,
+    exposure: Exposure = None,
+    decimal: Decimal = None,
+    sampler: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
+    variant: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
+    chains: Annotated[int, Option(help="How many chains to run.")] = 4,
+    warmup: Annotated[int | None, Option(help="Tuning iterations in each chain.")] = None,
+    draws: Annotated[int, Option(help="Iterations kept from each chain.")] = 1000,
+    seed: Seed = 0,
+    progress: Progress = True,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit a model to a table.
+
+    After MODEL and TABLE, give the model's own options as flags, such as --latent-dim 2 or
+    --kernel matern52. --init, --sampler-options and --priors take JSON.
+    """
+    from .commands.fit import run
+    from .commands.selection import Columns
+
+    settings = {"sampler": sampler, "variant": variant, "chains": chains, "warmup": warmup}
+    settings |= {"draws": draws, "seed": seed, "progress": progress}
+    columns = Columns.from_flags(target, inputs, exposure, label)
+    run(model, table, decimal, columns, settings, context.args, out, overwrite)
+
+
+@app.command()
+def compare(runs: Annotated[list[Path], Argument(help="Run files.")]) -> None:
+    """Compare the efficiency of runs, and say whether their posteriors agree."""
+    from .commands.compare import run
+
+    run(runs)
+
+
+@app.command()
+def predict(
+    run_file: Annotated[Path, Argument(metavar="RUN", help="A run file.")],
+    table: Table,
+    out: Annotated[Path, Option(metavar="CSV", help="The predictions to write.")],
+    model: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="Your model.")] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The column to score.")] = None,
+    inputs: Inputs = None,
+    exposure: Exposure = None,
+    decimal: Decimal = None,
+    seed: Seed = 0,
+    progress: Progress = True,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write means and 90% intervals for a table's rows, and score its target if it has one.
+
+    Columns are matched by name to those of the fit.
+    """
+    from .commands.predict import run
+    from .commands.selection import Columns
+
+    columns = Columns.from_flags(target, inputs, exposure)
+    run(
+        run_file,
+        model,
+        table,
+        decimal,
+        columns,
+        {"seed": seed, "progress": progress},
+        out,
+        overwrite,
+    )
+
+
+def main() -> None:
+    """Run a command. Bad input ends it with a plain message and status 2."""
+    from .commands.output import warn
+
+    warnings.showwarning = lambda message, *_, **__: warn(f"Warning: {message}")  # type: ignore[assignment]
+    try:
+        app()
+    except (ValueError, TypeError, OSError) as error:
+        warn(f"Error: {error}")
+        sys.exit(2)

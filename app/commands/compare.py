@@ -1,0 +1,29 @@
+"""`latentzoo compare`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from latentzoo.analysis.comparison import compare
+from latentzoo.zoo import load
+
+from .output import say
+
+_FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "ess_per_second": ".1f", "r_hat": ".3f"}
+_FORMATS |= {"seconds": ".1f"}
+_HEADINGS = {"ess_bulk": "ESS", "ess_tail": "tail ESS", "ess_per_second": "ESS/s", "r_hat": "R-hat"}
+
+
+def show(table: pd.DataFrame) -> None:
+    shown = table.drop(columns=["stuck", "max_z", "reference"]).rename_axis(None)
+    for column, style in _FORMATS.items():
+        shown[column] = table[column].map(f"{{:{style}}}".format)
+    words = {True: "yes", False: "no"}
+    shown["converged"] = table["converged"].map(words).mask(table["stuck"], "stuck")
+    agrees = table["agrees"].map(words).astype(object).fillna("unknown")
+    shown["agrees"] = agrees.mask(table["reference"], "reference")
+    say(shown.rename(columns=_HEADINGS).to_string())
+
+
+def run(paths: list[Path]) -> None:
+    show(compare({str(path): load(path) for path in paths}))

@@ -1,0 +1,58 @@
+"""`latentzoo demo`."""
+
+from pathlib import Path
+from typing import Any
+
+from latentzoo import datasets, models
+from latentzoo.analysis import plots
+from latentzoo.analysis.comparison import compare
+from latentzoo.analysis.diagnostics import diagnose
+from latentzoo.inference.storage import save
+
+from .compare import show
+from .fit import sample_quietly
+from .output import check_writable, say
+
+_ROUTES: dict[str, dict[str, Any]] = {
+    "block": {},
+    "nuts-noncentered": {"sampler": "nuts", "variant": "noncentered", "warmup": 300},
+    "hmc-riemannian": {"sampler": "hmc", "variant": "riemannian", "warmup": 300},
+    "mala-centered": {"sampler": "mala", "variant": "centered"},
+}
+_PLOTS = ("efficiency.png", "classifier.png", "gplvm.png")
+_OIL_ROWS = 30
+
+
+def run(folder: Path, overwrite: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (*(f"{run}.nc" for run in (*_ROUTES, "gplvm")), *_PLOTS):
+        check_writable(folder / name, overwrite)
+
+    x = datasets.ripley()[::5]
+    y = x.pop("yc")
+    say(f"A GP classifier of {len(y)} rows of Ripley's data, sampled in {len(_ROUTES)} ways\n")
+    fits = {}
+    for name, route in _ROUTES.items():
+        fits[name] = sample_quietly(models.gp_classification, x, y, chains=2, **route)
+        save(fits[name], folder / f"{name}.nc")
+    table = compare(fits)
+    show(table)
+    say(f"\nWhat `diagnose` says of mala-centered:\n{diagnose(fits['mala-centered'])}")
+
+    oil = datasets.oil_flow()[:_OIL_ROWS]
+    labels = oil.pop("label")
+    say(f"\nA short run of a GPLVM on {_OIL_ROWS} oil-flow rows\n")
+    embedded = sample_quietly(models.gplvm, oil, chains=2, warmup=200, draws=300)
+    save(embedded, folder / "gplvm.nc")
+    low, middle, high = embedded.idata.posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values
+    say(f"c_IMA has median {middle:.2f} and 90% interval {low:.2f} to {high:.2f}")
+    say(diagnose(embedded))
+
+    figures = (
+        plots.plot_efficiency(table),
+        plots.plot_classifier(fits["block"], x, y),
+        plots.plot_gplvm(embedded, labels),
+    )
+    for name, figure in zip(_PLOTS, figures, strict=True):
+        figure.savefig(folder / name, dpi=120)
+    say(f"\nWrote {', '.join(_PLOTS)} and {len(fits) + 1} run files to {folder}")

@@ -1,0 +1,31 @@
+"""`latentzoo list`."""
+
+import inspect
+from typing import Any
+
+from latentzoo import datasets
+from latentzoo.inference.route import COORDINATES, SAMPLERS
+from latentzoo.zoo import ZOO
+
+from .output import say
+
+
+def _summary(function: Any) -> str:
+    return (inspect.getdoc(function) or "").splitlines()[0]
+
+
+def run() -> None:
+    say("Models")
+    for name, model in ZOO.items():
+        options = [
+            p for p in inspect.signature(model).parameters.values() if p.kind is p.KEYWORD_ONLY
+        ]
+        flags = [
+            f"--{p.name.replace('_', '-')}" + f" {p.default}" * (p.default is not None)
+            for p in options
+        ]
+        say(f"  {name:<24}{_summary(model)}\n  {'':<24}{'  '.join(flags)}")
+    say(f"\nSamplers  {', '.join(SAMPLERS)}\nVariants  {', '.join(COORDINATES)}")
+    say("\nData sets, in latentzoo.datasets")
+    for name in datasets.__all__:
+        say(f"  {name:<24}{_summary(getattr(datasets, name))}")

@@ -1,0 +1,97 @@
+"""`latentzoo predict`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentzoo.analysis.prediction import predict
+from latentzoo.inference.storage import atomically
+from latentzoo.tables import Table, spreadsheet_safe
+from latentzoo.zoo import ZOO, load
+
+from .output import check_writable, say
+from .selection import Columns, find_model
+
+_INTERVAL = (0.05, 0.95)
+
+
+def run(
+    run_file: Path,
+    model_name: str | None,
+    path: Path,
+    decimal: str | None,
+    flags: Columns,
+    settings: dict[str, Any],
+    out: Path,
+    overwrite: bool,
+) -> None:
+    check_writable(out, overwrite, inputs=(path, run_file))
+    fit = load(run_file, None if model_name is None else find_model(model_name))
+    if fit.model is None:
+        name = fit.idata.attrs["model"]
+        raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
+    table, fitted = Table.read(path, decimal), Columns.of(fit)
+    scored = fitted.target if fitted.target is not None and table.has(fitted.target) else None
+    columns = replace(
+        flags,
+        target=flags.target or scored,
+        inputs=flags.inputs or fitted.inputs,
+        exposure=flags.exposure or fitted.exposure,
+    ).found_in(table)
+    x, by_row = columns.arguments(table, fit.model)
+    say(f"Read {len(x)} rows from {path}: inputs {', '.join(columns.inputs or [])}")
+    if fitted.inputs and len(fitted.inputs) == x.shape[1] and fit.model in ZOO.values():
+        x.columns = fitted.inputs
+    classes = fit.constants.get("classes")
+    truth = None if columns.target is None else _truth(table, columns.target, classes)
+
+    summary = _summarise(predict(fit, x, joint=False, **settings, **by_row), classes)
+    with atomically(out) as partial:
+        spreadsheet_safe(summary).to_csv(partial, index=False)
+    if truth is not None:
+        say(f"Scores for {columns.target}: {_scores(summary, truth, classes)}")
+    say(f"Wrote {out}")
+
+
+def _truth(table: Table, target: str, classes: list[Any] | None) -> np.ndarray:
+    """The target as numbers, with NaN for the rows that lack one."""
+    if classes is None:
+        return table.numbers([target], allow_missing=True).to_numpy(float)[:, 0]
+    labels = table.column(target, allow_missing=True)
+    codes = {key: code for code, label in enumerate(classes) for key in (label, str(label))}
+    unknown = labels.notna() & ~labels.isin(list(codes))
+    table.reject(unknown, target, f"is not one of the fitted classes {classes}")
+    return labels.map(codes).to_numpy(float)
+
+
+def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFrame:
+    if "y" not in prediction or prediction["y"].ndim != 3:
+        raise ValueError("the command line predicts one response for each row: use lz.predict")
+    over = ["chain", "draw"]
+    summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(over)})
+    if "mean" in prediction:
+        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(_INTERVAL, over)
+    if classes is None:
+        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(_INTERVAL, over)
+    else:
+        say(f"The mean is the probability of class {classes[1]!r}.")
+        summary["class"] = [classes[int(chance > 0.5)] for chance in summary["mean"]]
+    return summary
+
+
+def _scores(summary: pd.DataFrame, truth: np.ndarray, classes: list[Any] | None) -> str:
+    known = ~np.isnan(truth)
+    if not known.any():
+        return "none, because the column is empty"
+    summary, truth = summary[known], truth[known]
+    if classes is None:
+        error = np.sqrt(np.mean((summary["mean"] - truth) ** 2))
+        covered = np.mean((summary["y_lower"] <= truth) & (truth <= summary["y_upper"]))
+        return f"RMSE {error:.4g}, 90% intervals cover {covered:.1%}, over {len(truth)} rows"
+    chance = np.where(truth == 1, summary["mean"], 1 - summary["mean"])
+    loss, wrong = -np.mean(np.log(chance)), np.mean((summary["mean"] > 0.5) != truth)
+    return f"log loss {loss:.3f}, error rate {wrong:.3f}, over {len(truth)} rows"

@@ -1,0 +1,86 @@
+"""From the command line's words to a model function and its arguments."""
+
+import json
+import runpy
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from latentzoo.gp.messages import Model
+from latentzoo.inference.fit import Fit
+from latentzoo.tables import Table
+from latentzoo.zoo import ZOO
+
+_ATTRIBUTE = "table_columns"
+
+
+def find_model(name: str) -> Model:
+    if name in ZOO:
+        return ZOO[name]
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"there is no model {name!r}: use {', '.join(ZOO)}, or file.py:function")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"there is no model file at {file}")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
+    try:
+        model = runpy.run_path(file).get(function)
+    except (SyntaxError, ImportError) as error:
+        raise ValueError(f"{file} could not be run: {error}") from error
+    if not callable(model):
+        raise ValueError(f"{file} defines no function named {function!r}")
+    return model
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The part that each of a table's columns plays."""
+
+    target: str | None = None
+    inputs: list[str] | None = None
+    exposure: str | None = None
+    label: str | None = None
+
+    @classmethod
+    def from_flags(
+        cls, target: str | None, inputs: str | None, exposure: str | None, label: str | None = None
+    ) -> "Columns":
+        return cls(target, None if inputs is None else inputs.split(","), exposure, label)
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Columns":
+        """As the command line stored them, or as a Python caller's DataFrames name them."""
+        if _ATTRIBUTE in fit.idata.attrs:
+            return cls(**json.loads(fit.idata.attrs[_ATTRIBUTE]))
+        x, y = (*fit.args, None, None)[:2]
+        x, y = fit.kwargs.get("x", x), fit.kwargs.get("y", y)
+        names = [getattr(each, "name", None) for each in (y, fit.kwargs.get("exposure"), x)]
+        inputs = list(getattr(x, "columns", names[2:]))
+        return cls(names[0], inputs if all(isinstance(n, str) for n in inputs) else None, names[1])
+
+    def store(self, fit: Fit) -> None:
+        fit.idata.attrs[_ATTRIBUTE] = json.dumps(asdict(self))
+
+    def found_in(self, table: Table) -> "Columns":
+        """With the table's own spellings, and every other column as an input unless some are named."""
+        target, exposure, label = (
+            None if name is None else table.find(name)
+            for name in (self.target, self.exposure, self.label)
+        )
+        special = [name for name in (target, exposure, label) if name is not None]
+        inputs = (
+            [table.find(name) for name in self.inputs] if self.inputs else table.others(special)
+        )
+        every = [*special, *inputs]
+        if twice := [name for name in every if every.count(name) > 1]:
+            raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
+        return replace(self, target=target, inputs=inputs, exposure=exposure, label=label)
+
+    def arguments(self, table: Table, model: Model) -> tuple[Any, dict[str, Any]]:
+        """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
+        x = table.numbers(self.inputs or [])
+        options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
+        if model in ZOO.values():
+            return x, options
+        return x.to_numpy(float), {name: value.to_numpy(float) for name, value in options.items()}

@@ -1,0 +1,50 @@
+"""Real data sets as DataFrames. Each keeps its own terms: the MIT licence does not cover them.
+
+Full credits are in data/README.md, which is installed beside this module.
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+__all__ = ["coal_mining", "motorcycle", "oil_flow", "pima", "pound_dollar", "ripley"]
+
+
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
+
+
+def _read_split(name: str, split: str) -> pd.DataFrame:
+    if split not in ("train", "test"):
+        raise ValueError(f"split must be 'train' or 'test', not {split!r}")
+    return _read(f"{name}_{split}")
+
+
+def oil_flow(split: str = "train") -> pd.DataFrame:
+    """Simulated gamma densitometry `x1` to `x12`, and the flow's `label` (Bishop and James 1993)."""
+    return _read_split("oil_flow", split)
+
+
+def pima(split: str = "train") -> pd.DataFrame:
+    """Health records of Pima women, with `diabetes` as 0 or 1 (NIDDK; Smith et al. 1988)."""
+    return _read_split("pima", split)
+
+
+def ripley(split: str = "train") -> pd.DataFrame:
+    """Synthetic inputs `xs` and `ys`, and the class `yc` (Ripley 1994)."""
+    return _read_split("ripley_synth", split)
+
+
+def motorcycle() -> pd.DataFrame:
+    """Head acceleration `accel` in g, at `times` in ms after an impact (Silverman 1985)."""
+    return _read("mcycle")
+
+
+def coal_mining() -> pd.DataFrame:
+    """British coal-mine `disasters` in each `year` from 1851 to 1962 (Jarrett 1979)."""
+    return _read("coal_mining")
+
+
+def pound_dollar() -> pd.DataFrame:
+    """Daily `log_return_pct`, 1981 to 1985; `date` is approximate (Harvey et al. 1994)."""
+    return _read("pound_dollar")

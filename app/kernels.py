@@ -1,0 +1,29 @@
+"""Covariance functions. They combine with `+` and `*`; amplitudes are standard deviations."""
+
+from latentzoo.gp.kernels import (
+    RBF,
+    Additive,
+    Constant,
+    Kernel,
+    Linear,
+    Matern12,
+    Matern32,
+    Matern52,
+    Periodic,
+    Polynomial,
+    RationalQuadratic,
+)
+
+__all__ = [
+    "RBF",
+    "Additive",
+    "Constant",
+    "Kernel",
+    "Linear",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Periodic",
+    "Polynomial",
+    "RationalQuadratic",
+]

@@ -1,0 +1,1 @@
+"""The vocabulary of models: kernels, Gaussian priors, the mark, variants and c_IMA."""

@@ -1,0 +1,145 @@
+"""A model as functions of flat, unconstrained parameters and of its Gaussian fields."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer import init_to_median
+from numpyro.infer.util import potential_energy
+
+from .mark import Mark, realise
+from .messages import Listener
+
+Fields = dict[str, Array]
+Site = dict[str, Any]
+
+
+class Execution(NamedTuple):
+    log_density: Array
+    trace: dict[str, Site]
+    marks: dict[str, Mark]
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_response(site: Site) -> bool:
+    """An observed site, as opposed to a term added by `numpyro.factor`."""
+    return (
+        site["type"] == "sample"
+        and site["is_observed"]
+        and not isinstance(base_distribution(site["fn"]), dist.Unit)
+    )
+
+
+def base_distribution(law: dist.Distribution) -> dist.Distribution:
+    while isinstance(law, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+        law = law.base_dist
+    return law
+
+
+def site_log_density(site: Site) -> Array:
+    terms = site["fn"].log_prob(site["value"])
+    return terms if site["scale"] is None else site["scale"] * terms
+
+
+def unconstrain(site: Site) -> Array:
+    return biject_to(site["fn"].support).inv(site["value"])
+
+
+def supplying(fields: Fields) -> realise:
+    """Give each mark its field from `fields`, or zeros, in place of sampling it."""
+    return realise(lambda mark: mark.record(fields.get(mark.name, jnp.zeros(mark.field_shape))))
+
+
+def starting_trace(
+    model: Callable[[], Any], key: Array, init: Mapping[str, Any] | None = None
+) -> dict[str, Site]:
+    """Run the model at a random point near the middle of its prior.
+
+    A site may offer a better start as `infer={"start": function of a key}`.
+    """
+
+    def start(site: Site) -> Array | None:
+        if not is_latent(site) or site["value"] is not None:
+            return None
+        if init and site["name"] in init:
+            return jnp.broadcast_to(jnp.asarray(init[site["name"]], float), site["fn"].shape())
+        if "start" in site["infer"]:
+            return site["infer"]["start"](site["kwargs"]["rng_key"])
+        return init_to_median(site, num_samples=5)
+
+    started = handlers.substitute(handlers.seed(model, key), substitute_fn=start)
+    return handlers.trace(started).get_trace()
+
+
+class Joint:
+    """The density of a model that takes no arguments. Nothing is compiled on construction.
+
+    With `fields_apart`, each mark's field is an argument, and the density leaves out the fields'
+    Gaussian priors. Otherwise the variant's own sites are parameters like any other.
+    """
+
+    def __init__(self, model: Callable[[], Any], *, fields_apart: bool = True) -> None:
+        self.model, self.fields_apart = model, fields_apart
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.field_shapes: dict[str, tuple[int, int]] = {}
+        jax.eval_shape(self._measure)
+        self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+
+    def _measure(self) -> None:
+        with handlers.block(), Listener("mark") as heard:
+            trace = starting_trace(self._given({}), jax.random.PRNGKey(0))
+        for name, site in sorted(trace.items()):
+            if is_latent(site):
+                if site["fn"].support.is_discrete:
+                    raise ValueError(
+                        f"site {name!r} is discrete and unobserved, so it cannot be sampled: pass "
+                        "its data, or use numpyro.infer.Predictive to simulate from the prior"
+                    )
+                self.shapes[name] = jnp.shape(unconstrain(site))
+        if self.fields_apart:
+            self.field_shapes = {m["args"][0].name: m["args"][0].field_shape for m in heard}
+
+    def _given(self, fields: Fields) -> Callable[[], Any]:
+        def model() -> Any:
+            with supplying(fields) if self.fields_apart else nullcontext():
+                return self.model()
+
+        return model
+
+    def zero_fields(self) -> Fields:
+        return {name: np.zeros(shape) for name, shape in self.field_shapes.items()}  # type: ignore[misc]
+
+    def unflatten(self, theta: Array) -> dict[str, Array]:
+        """Unconstrained values by site. The order is that of `jax.flatten_util.ravel_pytree`."""
+        ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes.values()], dtype=int)
+        parts = zip(self.shapes.items(), jnp.split(theta, ends), strict=False)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def flatten(self, trace: Mapping[str, Site]) -> Array:
+        parts = [jnp.ravel(unconstrain(trace[name])) for name in self.shapes]
+        return jnp.concatenate([jnp.zeros(0), *parts])
+
+    def start(self, key: Array, init: Mapping[str, Any] | None = None) -> Array:
+        """Random starting parameters, with any constrained values in `init` held."""
+        with handlers.block():
+            return self.flatten(starting_trace(self._given({}), key, init))
+
+    def run(self, theta: Array, fields: Fields | None = None) -> Execution:
+        tracer = handlers.trace(self._given(fields or {}))
+        with handlers.block(), Listener("mark") as heard:
+            energy = potential_energy(tracer, (), {}, self.unflatten(theta))
+        marks = {message["args"][0].name: message["args"][0] for message in heard}
+        return Execution(-jnp.asarray(energy), tracer.trace, marks)
+
+    def log_density(self, theta: Array, fields: Fields | None = None) -> Array:
+        return self.run(theta, fields).log_density

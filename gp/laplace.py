@@ -1,0 +1,142 @@
+"""Gaussian approximations to a likelihood. They shape coordinates and proposals, never targets."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from scipy.optimize import minimize
+
+from .joint import Fields, Joint
+from .marginal import slope_and_curvature
+from .sites import Sites
+
+_PRECISION_FLOOR = 1e-4  # relative to the prior's, for likelihoods that are flat or convex
+_NEWTON_STEPS = 30
+_NEWTON_TOLERANCE = 1e-2
+_ROUNDS = 2
+
+
+class Expansion(NamedTuple):
+    """Sites fitted around (theta, anchor), whose targets follow θ to first order.
+
+    The drift lets the sites keep up with a parameter that is added to f, such as an intercept.
+    """
+
+    theta: Array
+    anchor: Fields
+    sites: dict[str, Sites]
+    drift: Fields  # (rows, outputs, parameters)
+
+    def at(self, theta: Array) -> tuple[dict[str, Sites], Fields]:
+        """The sites and the anchor, moved to `theta`."""
+        shift = {name: drift @ (theta - self.theta) for name, drift in self.drift.items()}
+        sites = {name: Sites(s.precision, s.target + shift[name]) for name, s in self.sites.items()}
+        return sites, {name: field + shift[name] for name, field in self.anchor.items()}
+
+
+class _Local(NamedTuple):
+    """The likelihood's derivatives at one point."""
+
+    log_density: Array
+    slope: Fields
+    curvature: Fields
+    cross: Fields  # of the slope, in θ
+    floor: Fields
+
+
+def log_surrogate(joint: Joint, theta: Array, expansion: Expansion) -> Array:
+    """log p(y, θ) up to a constant, with the sites in place of the likelihood."""
+    sites, anchor = expansion.at(theta)
+    density, _, marks = joint.run(theta, anchor)
+    return density + sum(marks[name].prior.log_evidence(site) for name, site in sites.items())
+
+
+def climb(
+    value_and_slope: Callable[[np.ndarray], tuple[Any, Any]],
+    start: np.ndarray,
+    spread: np.ndarray | float = 1.0,
+    steps: int = 25,
+) -> np.ndarray:
+    """Move uphill by L-BFGS, in units of `spread`. The result need not be a maximum."""
+
+    def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = jax.device_get(value_and_slope(start + spread * step))
+        if not (np.isfinite(value) and np.isfinite(slope).all()):
+            return 1e100, np.zeros_like(step)
+        return -float(value), -slope * spread
+
+    if not start.size:
+        return start
+    options = {"maxiter": steps, "gtol": 0.02}
+    found = minimize(descent, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
+    return start + spread * found.x
+
+
+class Laplace:
+    """Fits sites to one model, by Newton's method or from posterior draws."""
+
+    def __init__(self, joint: Joint) -> None:
+        self.joint = joint
+        self._local = jax.jit(self._derivatives)
+        self._mean = jax.jit(self._mean_given)
+        self.surrogate = jax.jit(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
+
+    def _derivatives(self, theta: Array, fields: Fields) -> _Local:
+        density, _, marks = self.joint.run(theta, fields)
+        cross = jax.jacfwd(jax.grad(self.joint.log_density, 1))(theta, fields)
+        floor = {n: _PRECISION_FLOOR / jnp.mean(m.prior.variances()) for n, m in marks.items()}
+        return _Local(density, *slope_and_curvature(self.joint, theta, fields), cross, floor)
+
+    def _mean_given(self, theta: Array, sites: dict[str, Sites], fields: Fields) -> Any:
+        marks = self.joint.run(theta, fields).marks
+        solved = {name: marks[name].prior.mean_given(site) for name, site in sites.items()}
+        return tuple({name: pair[i] for name, pair in solved.items()} for i in range(2))
+
+    def around(self, points: Sequence[tuple[Any, Any]]) -> Expansion:
+        """The sites that match the likelihood's mean slope and curvature over (θ, fields) points."""
+        total = None
+        for point in points:
+            local = jax.device_get((point, self._local(*point)))
+            total = local if total is None else jax.tree.map(np.add, total, local)
+        (theta, anchor), mean = jax.tree.map(lambda leaf: leaf / len(points), total)
+        sites, drift = {}, {}
+        for name, field in anchor.items():
+            precision = np.maximum(mean.curvature[name], mean.floor[name])
+            sites[name] = Sites(precision, field + mean.slope[name] / precision)
+            informed = mean.curvature[name] > mean.floor[name]
+            drift[name] = mean.cross[name] * (informed / precision)[..., None]
+        return Expansion(theta, anchor, sites, drift)
+
+    def mode(self, theta: np.ndarray) -> Expansion:
+        """The expansion around the most probable fields at `theta`, by damped Newton steps."""
+
+        def height(fields: Fields, weights: Fields) -> float:
+            penalty = sum(np.vdot(fields[name], weights[name]) for name in fields) / 2
+            return float(self._local(theta, fields).log_density) - float(penalty)
+
+        current = (self.joint.zero_fields(), self.joint.zero_fields())
+        best = height(*current)
+        for _ in range(_NEWTON_STEPS):
+            sites = self.around([(theta, current[0])]).sites
+            trial = jax.device_get(self._mean(theta, sites, current[0]))
+            for _ in range(_NEWTON_STEPS):
+                if (reached := height(*trial)) >= best:
+                    break
+                trial = jax.tree.map(lambda old, new: (old + new) / 2, current, trial)
+            else:
+                break
+            current, gain, best = trial, reached - best, reached
+            if gain < _NEWTON_TOLERANCE:
+                break
+        return self.around([(theta, current[0])])
+
+    def fit(self, theta: np.ndarray, spread: np.ndarray | float = 1.0) -> Expansion:
+        """Alternate between the fields' mode and the best θ under the resulting sites."""
+        expansion = self.mode(theta)
+        for _ in range(_ROUNDS):
+            theta = climb(lambda t, fixed=expansion: self.surrogate(t, fixed), theta, spread)  # type: ignore[misc]
+            expansion = self.mode(theta)
+        return expansion

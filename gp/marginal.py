@@ -1,0 +1,43 @@
+"""Integrating out a latent whose likelihood is Gaussian, and drawing it again."""
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+
+from .joint import Fields, Joint
+from .sites import Sites
+
+
+def slope_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fields, Fields]:
+    """∂ log p and -∂² log p in each entry of each field, where the likelihood is pointwise."""
+    slopes, curvatures = {}, {}
+    for name, field in fields.items():
+        slope = jax.grad(lambda g, name=name: joint.log_density(theta, {**fields, name: g}))
+        slopes[name], curvatures[name] = jax.jvp(slope, (field,), (-jnp.ones_like(field),))
+    return slopes, curvatures
+
+
+def exact_sites(joint: Joint, theta: Array) -> dict[str, Sites]:
+    """The likelihood itself as sites, for a model whose `Structure` is gaussian."""
+    slopes, curvatures = slope_and_curvature(joint, theta, joint.zero_fields())
+    return {
+        name: Sites(precision, slopes[name] / jnp.where(precision > 0, precision, 1))
+        for name, precision in curvatures.items()
+    }
+
+
+def log_marginal(joint: Joint, theta: Array) -> Array:
+    """log p(y, θ), with the latents integrated out."""
+    sites = exact_sites(joint, theta)
+    peak, _, marks = joint.run(theta, {name: site.target for name, site in sites.items()})
+    return peak + sum(marks[name].prior.log_evidence(site) for name, site in sites.items())
+
+
+def draw_fields(joint: Joint, theta: Array, key: Array) -> Fields:
+    """An exact draw of the latents given θ and the data."""
+    sites, marks = exact_sites(joint, theta), joint.run(theta).marks
+    keys = jax.random.split(key, len(sites))
+    return {
+        name: marks[name].prior.draw_given(site, key)
+        for (name, site), key in zip(sites.items(), keys, strict=True)
+    }

@@ -1,0 +1,84 @@
+"""What a model tells the library besides its sample sites, sent down NumPyro's handler stack.
+
+These messages have no "name" key, so NumPyro's own handlers and traces pass over them.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from numpyro.primitives import Messenger, apply_stack
+
+Model = Callable[..., Any]
+T = TypeVar("T")
+
+
+class LatentzooWarning(UserWarning):
+    """Something about the data or the run that the user should know."""
+
+
+def note(text: str) -> None:
+    warnings.warn(text, LatentzooWarning, stacklevel=3)
+
+
+def send(kind: str, compute: Callable[..., T], *args: Any) -> T:
+    """Return `compute(*args)`, unless a handler replaces the function or supplies the value."""
+    message = {"type": kind, "fn": compute, "args": args, "kwargs": {}, "value": None}
+    return apply_stack(message)["value"]
+
+
+class Listener(Messenger):
+    """Collects the finished messages of one kind."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+        self.heard: list[dict[str, Any]] = []
+
+    def __enter__(self) -> list[dict[str, Any]]:
+        super().__enter__()
+        self.heard = []
+        return self.heard
+
+    def postprocess_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == self.kind:
+            self.heard.append(message)
+
+
+def from_data(name: str, fn: Callable[[], T]) -> T:
+    """A constant derived from the data, such as a centre, a scale or a list of classes.
+
+    `fn` is called once for a fit. Its result is stored with the run and replayed in prediction,
+    so priors do not move when the data does. It may return numbers, text, arrays, and lists or
+    dicts of them.
+    """
+    return send("from_data", lambda _: fn(), name)
+
+
+class remember(Messenger):
+    """Replays the `from_data` constants in `constants`, and adds any new ones to it."""
+
+    def __init__(self, constants: dict[str, Any]) -> None:
+        super().__init__()
+        self.constants = constants
+
+    def process_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == "from_data":
+            message["fn"] = lambda name, compute=message["fn"]: self._recall(name, compute)
+
+    def _recall(self, name: str, compute: Callable[[str], Any]) -> Any:
+        if name not in self.constants:
+            self.constants[name] = outside_traces(lambda: compute(name))
+        return self.constants[name]
+
+
+def outside_traces(compute: Callable[[], T]) -> T:
+    """Evaluate now, even while JAX is tracing the caller: tracing is local to a thread."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(compute).result()
+
+
+def name_axes(dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[Any]]) -> None:
+    """Name the dimensions of sites, and label those dimensions, for ArviZ."""
+    send("axes", lambda *_: (), dims, coords)

@@ -1,0 +1,1 @@
+"""Samplers, the runner that drives them, fits and run files."""

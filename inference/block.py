@@ -1,0 +1,217 @@
+"""The block sampler: exact MCMC that never differentiates a Cholesky factorisation.
+
+Gaussian sites t approximate the likelihood. Standard normal noise u is mapped to a draw g of the
+prior times the sites, and the chain runs on
+
+    log π(θ, u) = log ∫ t(g) p(g | θ) dg - ½ |u|² + w,    w = log p(y, θ | g) - log t(g),
+
+whose marginal in (θ, g) is the posterior whatever the sites are. Good sites make w nearly flat in
+u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it is, and u is absent.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from latentzoo.gp.joint import Fields, Joint
+from latentzoo.gp.laplace import Expansion, Laplace, climb
+from latentzoo.gp.marginal import log_marginal
+
+from . import block_tuning as tuning
+from .block_moves import (
+    DEGREES_OF_FREEDOM,
+    LATENT,
+    Proposal,
+    acceptance,
+    propose,
+    rotate_and_kick,
+)
+from .kernel_sampler import check_options
+from .runner import Position
+from .starts import Starts
+
+_SITE_DRAWS = 128
+
+
+class Point(NamedTuple):
+    """θ and the noise, with what has been computed from them."""
+
+    theta: Array
+    white: Array
+    conditioned: dict[str, Any]  # each field's factorised prior times sites, at θ
+    fields: Fields
+    evidence: Array
+    correction: Array  # w
+
+
+class BlockState(NamedTuple):
+    point: Point
+    stale: Array  # the sites have changed since `point` was computed
+    expansion: Expansion | None
+    proposal: Proposal
+    tuner: tuning.Tuner
+    curvature: Array  # the covariance of θ by Laplace's method, which steadies later estimates
+
+
+def _choose(accepted: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+
+
+class BlockSampler:
+    def __init__(
+        self, joint: Joint, gaussian: bool, starts: Starts, warmup: int, options: Mapping[str, Any]
+    ) -> None:
+        check_options("block", options, ["sweeps"])
+        self.sweeps = options.get("sweeps")
+        if self.sweeps is not None and not (isinstance(self.sweeps, int) and self.sweeps > 0):
+            raise ValueError(f"sweeps must be a whole number of at least 1, not {self.sweeps!r}")
+        self.joint, self.starts, self.warmup = joint, starts, warmup
+        self.adapt_at = tuning.schedule(warmup)
+        self.laplace = None if gaussian else Laplace(joint)
+        exact = jax.value_and_grad(lambda theta, _: log_marginal(joint, theta))
+        self.surrogate = self.laplace.surrogate if self.laplace else jax.jit(exact)
+        shapes = {} if gaussian else joint.field_shapes
+        self.noise_shapes = {name: (2, *shape) for name, shape in shapes.items()}
+
+    def _correction(
+        self, theta: Array, white: Array, conditioned: dict[str, Any], expansion: Expansion
+    ) -> tuple[Array, Fields]:
+        unravel = ravel_pytree({n: jnp.zeros(shape) for n, shape in self.noise_shapes.items()})[1]
+        fields = {name: conditioned[name].field(noise) for name, noise in unravel(white).items()}
+        sites = expansion.at(theta)[0]
+        approximation = sum(sites[name].log_density(field) for name, field in fields.items())
+        return self.joint.log_density(theta, fields) - approximation, fields
+
+    def _evaluate(self, theta: Array, white: Array, expansion: Expansion | None) -> Point:
+        if expansion is None:
+            return Point(theta, white, {}, {}, log_marginal(self.joint, theta), jnp.zeros(()))
+        marks, sites = self.joint.run(theta).marks, expansion.at(theta)[0]
+        conditioned = {name: marks[name].prior.condition(site) for name, site in sites.items()}
+        evidence = sum(each.log_evidence() for each in conditioned.values())
+        correction, fields = self._correction(theta, white, conditioned, expansion)
+        return Point(theta, white, conditioned, fields, evidence, correction)
+
+    def _move_parameters(
+        self, state: BlockState, normal: Array, uniform: Array
+    ) -> tuple[BlockState, Array, Array]:
+        old = state.point
+        theta, log_ratio, kind = propose(
+            old.theta,
+            state.proposal,
+            state.tuner.steps,
+            lambda theta: self.surrogate(theta, state.expansion)[1],
+            normal,
+            uniform[:2],
+        )
+        new = self._evaluate(jnp.where(state.stale, old.theta, theta), old.white, state.expansion)
+        log_ratio += new.evidence + new.correction - old.evidence - old.correction
+        chance = jnp.where(state.stale, 1, acceptance(log_ratio))
+        tuner = _choose(state.stale, state.tuner, state.tuner.learn(kind, chance))
+        point = _choose(uniform[2] < chance, new, old)
+        failed = jnp.isnan(new.evidence + new.correction)
+        return state._replace(point=point, tuner=tuner, stale=jnp.array(False)), chance, failed
+
+    def _move_latents(
+        self, state: BlockState, momentum: Array, uniform: Array
+    ) -> tuple[BlockState, Array]:
+        old, expansion = state.point, state.expansion
+        assert expansion is not None
+
+        def correction(white: Array) -> tuple[Array, Fields]:
+            return self._correction(old.theta, white, old.conditioned, expansion)
+
+        def slope(white: Array) -> Array:
+            return jax.grad(correction, has_aux=True)(white)[0]
+
+        step = state.tuner.steps[LATENT]
+        white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], slope)
+        moved = white, *correction(white)
+        chance = acceptance(log_ratio + moved[1] - old.correction)
+        white, w, fields = _choose(
+            uniform[1] < chance, moved, (old.white, old.correction, old.fields)
+        )
+        point = old._replace(white=white, correction=w, fields=fields)
+        return state._replace(point=point, tuner=state.tuner.learn(LATENT, chance)), chance
+
+    def _sweep(self, key: Array, state: BlockState) -> tuple[BlockState, dict[str, Array]]:
+        for_theta = self.joint.size + DEGREES_OF_FREEDOM
+        # One call for all random numbers, because each call is slow to compile.
+        uniform = jax.random.uniform(key, (5 + for_theta + state.point.white.size,), minval=1e-300)
+        normal = jax.scipy.special.ndtri(uniform[5:])
+        state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform[:3])
+        stats = {"acceptance_rate": chance, "failed_density": failed.astype(int)}
+        if self.laplace:
+            state, chance = self._move_latents(state, normal[for_theta:], uniform[3:5])
+            stats["latent_acceptance_rate"] = chance
+        return state, stats
+
+    def step(self, key: Array, state: BlockState) -> tuple[BlockState, Position, dict[str, Array]]:
+        def sweep(number: Array, carried: tuple[BlockState, Any]) -> tuple[BlockState, Any]:
+            state, stats = self._sweep(jax.random.fold_in(key, number), carried[0])
+            return state, jax.tree.map(jnp.add, carried[1], stats)
+
+        rates = ["acceptance_rate"] + ["latent_acceptance_rate"] * bool(self.laplace)
+        zeros = {"failed_density": jnp.zeros((), int)} | {name: jnp.zeros(()) for name in rates}
+        sweeps = state.tuner.sweeps
+        state, stats = jax.lax.fori_loop(0, sweeps, sweep, (state, zeros))
+        point = state.point
+        stats |= {name: stats[name] / sweeps for name in rates}
+        stats["lp"] = point.evidence + point.correction - point.white @ point.white / 2
+        return state, Position(point.theta, point.fields), stats | {"sweeps": sweeps}
+
+    def start(self, key: Array, chains: int) -> list[BlockState]:
+        """Each chain climbs from its own draw of the prior, then steps back by a random amount."""
+        spread, starts = self.starts.spread(key), self.starts
+        rng = np.random.default_rng(np.asarray(key))
+        expansion = None
+        if laplace := self.laplace:
+            expansion = starts.first_usable(key, 0, lambda theta: laplace.fit(theta, spread))
+
+        def surrogate(theta: np.ndarray) -> tuple[Array, Array]:
+            return self.surrogate(theta, expansion)
+
+        def ascend(theta: np.ndarray) -> tuple[np.ndarray, Any]:
+            peak = climb(surrogate, theta, spread * ~starts.held)
+            return peak, surrogate(peak)
+
+        found = [starts.first_usable(key, chain, ascend) for chain in range(chains)]
+        best = max(found, key=lambda peak: peak[1][0])[0]
+        curvature = tuning.laplace_covariance(lambda theta: surrogate(theta)[1], best, spread)
+        proposal = tuning.first_proposal(best, curvature)
+        tuner = tuning.Tuner.first(self.joint.size, self.sweeps, adapting=self.warmup > 0)
+
+        states = []
+        for peak, _ in found:
+            theta = peak + ~starts.held * (proposal.factor @ rng.normal(size=len(peak)))
+            theta = theta if np.isfinite(surrogate(theta)[0]) else peak
+            white = rng.normal(size=sum(map(np.prod, self.noise_shapes.values()))) / 2
+            states.append(BlockState(self._blank(theta, white, expansion), np.True_, expansion,
+                                     proposal, tuner, curvature))  # fmt: skip
+        return states
+
+    def _blank(self, theta: Any, white: Any, expansion: Expansion | None) -> Point:
+        """A point for the first sweep to fill in, which saves compiling `_evaluate` twice."""
+        shapes = jax.eval_shape(self._evaluate, theta, white, expansion)
+        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        return blank._replace(theta=theta, white=white)
+
+    def adapt(
+        self, states: list[BlockState], iteration: int, visited: Position
+    ) -> list[BlockState]:
+        """Refit the sites and the proposal from the recent draws of all chains together."""
+        recent = jax.tree.map(lambda rows: np.concatenate(rows[:, iteration // 3 :]), visited)
+        last, changes = iteration == self.warmup, dict[str, Any]()
+        if self.laplace and not last:
+            picks = np.unique(np.linspace(0, len(recent.theta) - 1, _SITE_DRAWS).astype(int))
+            points = [jax.tree.map(lambda rows, i=i: rows[i], tuple(recent)) for i in picks]
+            changes = {"expansion": self.laplace.around(points), "stale": np.True_}
+        tuners = jax.device_get([state.tuner for state in states])
+        changes["proposal"], changes["tuner"] = tuning.retune(
+            recent.theta, np.asarray(states[0].curvature), tuners, self.sweeps, last
+        )
+        return [state._replace(**changes) for state in states]

@@ -1,0 +1,87 @@
+"""The two transitions of the block sampler: hyperparameters, and the latents' white noise."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+INDEPENDENT, WALK, GRADIENT, LATENT = range(4)
+DEGREES_OF_FREEDOM = 7
+_QUARTER_TURN = jnp.pi / 2  # the trajectory that makes a draw of a standard normal independent
+_MOST_GRADIENT_STEPS = 10
+_MOST_LATENT_STEPS = 24
+
+
+class Proposal(NamedTuple):
+    """A fitted location and scale for θ, and how often to use each kind of move."""
+
+    centre: Array
+    factor: Array  # lower triangular
+    shares: Array  # of INDEPENDENT, WALK and GRADIENT
+
+
+def acceptance(log_ratio: Array) -> Array:
+    return jnp.where(jnp.isnan(log_ratio), 0, jnp.exp(jnp.minimum(log_ratio, 0)))
+
+
+def propose(
+    theta: Array,
+    proposal: Proposal,
+    steps: Array,
+    slope: Callable[[Array], Array],
+    normal: Array,
+    uniform: Array,
+) -> tuple[Array, Array, Array]:
+    """A new θ, the log ratio of reverse to forward proposal densities, and the kind of move.
+
+    `slope` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
+    `normal` has len(θ) + DEGREES_OF_FREEDOM entries, and `uniform` has two.
+    """
+    centre, factor, shares = proposal
+    kind = jnp.sum(uniform[0] > jnp.cumsum(shares)[:-1])
+    momentum, for_tails = jnp.split(normal, [len(theta)])
+
+    heavy = momentum / jnp.sqrt(jnp.mean(for_tails**2))
+    current = solve_triangular(factor, theta - centre, lower=True)
+    tails = [jnp.log1p(u @ u / DEGREES_OF_FREEDOM) for u in (heavy, current)]
+    student_ratio = (DEGREES_OF_FREEDOM + len(theta)) / 2 * (tails[0] - tails[1])
+
+    # With no leapfrog steps, what is left is a random walk.
+    step = steps[kind] * (0.7 + 0.6 * uniform[1])
+    count = jnp.minimum(jnp.ceil(_QUARTER_TURN / steps[GRADIENT]), _MOST_GRADIENT_STEPS)
+
+    def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
+        halfway = phase[0] + step / 2 * factor @ phase[1]
+        kicked = phase[1] + step * slope(halfway) @ factor
+        return halfway + step / 2 * factor @ kicked, kicked
+
+    count = jnp.where(kind == GRADIENT, count, 0).astype(int)
+    flown, final = jax.lax.fori_loop(0, count, leapfrog, (theta, momentum))
+    candidates = jnp.stack([centre + factor @ heavy, theta + step * factor @ momentum, flown])
+    kinetic_ratio = (momentum @ momentum - final @ final) / 2
+    return candidates[kind], jnp.where(kind == INDEPENDENT, student_ratio, kinetic_ratio), kind
+
+
+def rotate_and_kick(
+    white: Array, momentum: Array, step: Array, jitter: Array, slope: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """HMC for N(0, I) times exp(w), with the Gaussian part integrated exactly as a rotation.
+
+    Returns the end point, and the fall in its Gaussian and kinetic energy. `slope` is ∇w.
+    """
+    count = jnp.minimum(jnp.ceil(_QUARTER_TURN / step), _MOST_LATENT_STEPS)
+    angle = jnp.minimum(step, _QUARTER_TURN / count) * (0.85 + 0.3 * jitter)
+    cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
+
+    def turn(q: Array, p: Array) -> tuple[Array, Array]:
+        return cos * q + sin * p, cos * p - sin * q
+
+    def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
+        q, p = turn(*phase)
+        return turn(q, p + angle * slope(q))
+
+    q, p = jax.lax.fori_loop(0, count.astype(int), leapfrog, (white, momentum))
+    return q, (white @ white + momentum @ momentum - q @ q - p @ p) / 2

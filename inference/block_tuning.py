@@ -1,0 +1,96 @@
+"""Warm-up of the block sampler's proposals. Nothing here changes once warm-up ends."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+
+from .block_moves import INDEPENDENT, Proposal
+
+# By kind of move: independent (which has no step), walk, gradient, latent.
+_TARGET_ACCEPTANCE = np.array([0.0, 0.3, 0.75, 0.85])
+_LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
+
+# Shares of the independent, walk and gradient moves. The walk frees a chain from a heavy tail.
+_WITHOUT_GRADIENTS = np.array([0.8, 0.2, 0.0])
+_WITH_GRADIENTS = np.array([0.15, 0.05, 0.8])
+_FEW_PARAMETERS = 10
+_USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
+_MOST_SWEEPS = 5
+_SHORTEST_WINDOW = 8
+
+
+class Tuner(NamedTuple):
+    """Step sizes, and the record of acceptance in the current window, by kind of move."""
+
+    steps: Any
+    tried: Any
+    accepted: Any
+    sweeps: Any  # passes over θ and the latents in each iteration
+    adapting: Any
+
+    @classmethod
+    def first(cls, parameters: int, sweeps: int | None, adapting: bool) -> "Tuner":
+        size = max(parameters, 1)
+        steps = np.array([1.0, 2 / size**0.5, 1 / size**0.25, 0.5])
+        return cls(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or 1), np.bool_(adapting))
+
+    def learn(self, kind: Array | int, chance: Array) -> "Tuner":
+        """Robbins-Monro on the log step size."""
+        this = self.adapting & (jnp.arange(4) == kind)
+        nudge = this * (chance - _TARGET_ACCEPTANCE) / jnp.sqrt(self.tried + 4)
+        return self._replace(
+            steps=jnp.minimum(self.steps * jnp.exp(nudge), _LARGEST_STEP),
+            tried=self.tried + this,
+            accepted=self.accepted + this * chance,
+        )
+
+
+def schedule(warmup: int) -> list[int]:
+    """The iterations after which the sampler is retuned."""
+    early = [int(warmup * share) for share in (0.15, 0.4, 0.7)]
+    return [at for at in early if at >= _SHORTEST_WINDOW] + [warmup] * (warmup > 0)
+
+
+def laplace_covariance(
+    slope: Callable[[np.ndarray], Array], peak: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    """The inverse curvature at `peak`, kept positive and not much wider than the prior."""
+    nudge, at_peak = 1e-4, np.asarray(slope(peak))
+    rows = [at_peak - np.asarray(slope(peak + nudge * row)) for row in np.diag(spread)]
+    curvature = np.nan_to_num(np.reshape(rows, (len(peak),) * 2) * spread / nudge)
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    vectors = spread[:, None] * vectors
+    return vectors / np.maximum(np.abs(values), 0.7) @ vectors.T
+
+
+def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
+    shares: Any = _WITHOUT_GRADIENTS if len(peak) <= _FEW_PARAMETERS else _WITH_GRADIENTS
+    return Proposal(peak, np.linalg.cholesky(covariance), shares)  # type: ignore[arg-type]
+
+
+def retune(
+    draws: np.ndarray, laplace: np.ndarray, tuners: Sequence[Tuner], sweeps: int | None, last: bool
+) -> tuple[Proposal, Tuner]:
+    """One proposal and one tuner for all chains.
+
+    Independent proposals are cheap but grow rarer to accept as θ grows. While they pay, more
+    sweeps make up for the rejections; after that, gradient moves take over.
+    """
+    count, size = draws.shape
+    centre = draws.mean(0)
+    trust = count / (count + 10 * size)
+    covariance = trust * (draws - centre).T @ (draws - centre) / count + (1 - trust) * laplace
+
+    tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
+    rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
+    useful = rate >= _USEFUL_INDEPENDENT_ACCEPTANCE
+    wanted = min(round(1.1 / rate), _MOST_SWEEPS) if useful else 1
+    steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
+    shares: Any = _WITHOUT_GRADIENTS if useful else _WITH_GRADIENTS
+    return (
+        Proposal(centre, np.linalg.cholesky(covariance), shares),  # type: ignore[arg-type]
+        Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
+    )

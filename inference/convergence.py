@@ -1,0 +1,129 @@
+"""The numbers that say whether a run can be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from . import arviz_compat
+from .fit import Fit, group, with_role
+
+MOST_RHAT = 1.01
+LEAST_ESS = 400
+LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
+_STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this is stuck
+_DISTANCE_PAIRS = 200
+
+
+def monitored(fit: Fit) -> xr.Dataset:
+    """The quantities to judge: the model's own sites, or for a GPLVM, those that survive rotation."""
+    draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
+    for name in with_role(fit, "embedding"):
+        draws = _rotation_invariant(draws, name)
+    return draws.astype(float)
+
+
+def scaled_latents(draws: xr.Dataset, name: str) -> np.ndarray:
+    """The latent inputs in lengthscales, with shape (chain, draw, row, latent)."""
+    z = draws[name].values.reshape(*draws[name].shape[:3], -1)
+    if "lengthscale" in draws and draws["lengthscale"].shape[2:] in ((), z.shape[3:]):
+        return z / draws["lengthscale"].values.reshape(*z.shape[:2], 1, -1)
+    return z
+
+
+def _rotation_invariant(draws: xr.Dataset, name: str) -> xr.Dataset:
+    z = scaled_latents(draws, name)
+    pairs = np.column_stack(np.triu_indices(z.shape[2], 1))
+    first, second = np.random.default_rng(0).permutation(pairs)[:_DISTANCE_PAIRS].T
+    distances = np.linalg.norm(z[:, :, first] - z[:, :, second], axis=-1)
+    draws = draws.drop_vars([name, "c_ima"], errors="ignore")
+    draws["row_distance"] = ("chain", "draw", "row_pair"), distances
+    if "lengthscale" in draws and draws["lengthscale"].ndim == 3:
+        ranked = np.sort(draws["lengthscale"].values, axis=-1)
+        draws = draws.drop_vars("lengthscale")
+        draws["sorted_lengthscale"] = ("chain", "draw", "rank"), ranked
+    return draws
+
+
+def entries(site: xr.DataArray) -> np.ndarray:
+    """A site's draws with shape (chain, draw, entry)."""
+    return site.values.reshape(*site.shape[:2], -1)
+
+
+def as_draws(values: np.ndarray) -> xr.Dataset:
+    return xr.Dataset({"value": (("chain", "draw", "entry"), values)})
+
+
+def _summarise(values: np.ndarray) -> dict[str, float] | None:
+    """The worst R-hat and ESS among a site's entries, or None if it is a constant."""
+    unknown = {"r_hat": np.nan, "ess_bulk": np.nan, "ess_tail": np.nan}
+    if not np.isfinite(values).all() or values.shape[1] < LEAST_DRAWS:
+        return unknown
+    values = values[..., np.ptp(values, axis=(0, 1)) > 0]
+    if not values.size:
+        return None
+    values = (values - values.mean((0, 1))) / values.std((0, 1))  # ArviZ rounds tiny ranges to 0
+    half = values.shape[1] // 2
+    halves = np.concatenate([values[:, :half], values[:, -half:]]) if len(values) == 1 else values
+    with np.errstate(all="ignore"):
+        return {
+            "r_hat": float(arviz_compat.rhat(as_draws(halves))["value"].max()),
+            "ess_bulk": float(arviz_compat.bulk_ess(as_draws(values))["value"].min()),
+            "ess_tail": float(arviz_compat.tail_ess(as_draws(values))["value"].min()),
+        }
+
+
+def _stuck_chains(fit: Fit) -> list[int]:
+    draws = group(fit, "posterior")
+    stuck = np.zeros(draws.sizes["chain"], bool)
+    for role in ("parameter", "latent", "embedding", "auxiliary"):
+        for name in with_role(fit, role) if draws.sizes["draw"] >= LEAST_DRAWS else []:
+            stuck |= np.diff(entries(draws[name]), axis=1).any(2).mean(1) < _STUCK_SHARE
+    return draws["chain"].values[stuck].tolist()
+
+
+@dataclass(frozen=True)
+class Convergence:
+    table: pd.DataFrame  # by site: the largest R-hat, and the smallest bulk and tail ESS
+    stuck_chains: list[int]
+    divergences: int
+    failures: dict[str, int]  # rejected proposals, by the name of their statistic
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Convergence":
+        rows = {name: _summarise(entries(site)) for name, site in monitored(fit).items()}
+        table = pd.DataFrame.from_dict(
+            {name: row for name, row in rows.items() if row},
+            orient="index",
+            columns=["r_hat", "ess_bulk", "ess_tail"],
+        )
+        stats = group(fit, "sample_stats")
+        failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
+        divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        return cls(table, _stuck_chains(fit), divergences, failures)
+
+    @property
+    def unmixed(self) -> pd.Series:
+        return self.table["r_hat"][self.table["r_hat"] > MOST_RHAT]
+
+    @property
+    def scarce(self) -> pd.Series:
+        ess = self.table[["ess_bulk", "ess_tail"]].min(axis=1)
+        return ess[ess < LEAST_ESS]
+
+    @property
+    def unmeasured(self) -> list[str]:
+        return list(self.table.index[self.table.isna().any(axis=1)])
+
+    @property
+    def faults(self) -> list[str]:
+        """A few words on each check that failed."""
+        checks = {
+            "stuck chains": self.stuck_chains,
+            "divergences": self.divergences,
+            f"R-hat above {MOST_RHAT}": len(self.unmixed),
+            f"ESS below {LEAST_ESS}": len(self.scarce),
+            "draws that cannot be checked": self.unmeasured,
+        }
+        return [fault for fault, found in checks.items() if found]

@@ -1,0 +1,81 @@
+"""The result of inference."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from latentzoo.gp.messages import Model
+
+from .arviz_compat import groups_of
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands in for an argument, such as a function or a prior, that a run file cannot hold."""
+
+    description: str
+
+
+@dataclass(eq=False, repr=False)
+class Fit:
+    """A model, the arguments that it was fitted with, and the draws.
+
+    Attributes:
+        model: the model function, or None for a loaded run whose function was not given.
+        args: its positional arguments.
+        kwargs: its keyword arguments.
+        idata: the draws, statistics and data, in the installed ArviZ's own container.
+        constants: the model's `from_data` values.
+    """
+
+    model: Model | None
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    idata: Any
+    constants: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def sampler(self) -> str:
+        return self.idata.attrs["sampler"]
+
+    @property
+    def variant(self) -> str:
+        """The coordinates that were sampled: a variant, "marginal" or "block"."""
+        return self.idata.attrs["variant"]
+
+    @property
+    def reason(self) -> str:
+        """Why this sampler and variant were used."""
+        return self.idata.attrs["reason"]
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Wall time under "compile", "warmup" and "sampling"."""
+        phases = ("compile", "warmup", "sampling")
+        return {phase: float(self.idata.attrs[f"{phase}_seconds"]) for phase in phases}
+
+    def __repr__(self) -> str:
+        sizes = group(self, "posterior").sizes
+        return (
+            f"Fit({self.idata.attrs['model']}: {sizes['chain']} chains of {sizes['draw']} draws, "
+            f"sampler={self.sampler!r}, variant={self.variant!r}, "
+            f"{sum(self.seconds.values()):.1f} s)"
+        )
+
+
+def group(fit: Fit, name: str) -> xr.Dataset:
+    """One group of `fit.idata` as a plain Dataset, which is empty if the group is absent."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"expected a Fit from latentzoo.sample or load, not {type(fit).__name__}")
+    return groups_of(fit.idata).get(name, xr.Dataset())
+
+
+def with_role(fit: Fit, role: str) -> list[str]:
+    """The posterior's sites in one role.
+
+    A "parameter" is moved by the sampler, a "latent" is a `latent_gp`, an "embedding" is the latent
+    inputs of one, "auxiliary" sites belong to a variant, and the rest are "derived".
+    """
+    sites = group(fit, "posterior").items()
+    return [str(name) for name, site in sites if site.attrs.get("role") == role]

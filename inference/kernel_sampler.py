@@ -1,0 +1,88 @@
+"""Runs any NumPyro `MCMCKernel` on a flat log density, as a `Sampler`."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from numpyro.infer import HMC, NUTS
+
+from .mala import MALA
+from .runner import Position, Tree
+from .starts import Starts
+
+# The field of a kernel's state, and its name in ArviZ. Fields named failed_* are kept too.
+_STATISTICS = {
+    "accept_prob": "acceptance_rate",
+    "diverging": "diverging",
+    "energy": "energy",
+    "num_steps": "n_steps",
+}
+_NOT_OPTIONS = {"model", "potential_fn", "init_strategy", "kinetic_fn"}
+_MOST_LEAPFROG_STEPS = 1024
+
+
+class JitteredHMC(HMC):
+    """NumPyro's HMC with each trajectory's length drawn from 0.5 to 1.5 times its setting.
+
+    Any fixed length resonates with some direction of a nearly Gaussian posterior.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self._length = None if options.get("num_steps") else options.get("trajectory_length", 2.0)
+        super().__init__(**{**options, "trajectory_length": self._length})
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        if self._length is not None:
+            key, jitter = jax.random.split(state.rng_key)
+            longest = jnp.minimum(self._length, _MOST_LEAPFROG_STEPS * state.adapt_state.step_size)
+            length = longest * jax.random.uniform(jitter, minval=0.5, maxval=1.5)
+            state = state._replace(rng_key=key, trajectory_length=length)
+        return super().sample(state, model_args, model_kwargs)
+
+
+KERNELS: dict[str, Any] = {"nuts": NUTS, "hmc": JitteredHMC, "mala": MALA}
+
+
+def check_options(sampler: str, options: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := [name for name in options if name not in known]:
+        raise ValueError(
+            f"sampler_options has {unknown[0]!r}, but {sampler} takes only {', '.join(known)}"
+        )
+
+
+class KernelSampler:
+    adapt_at: Sequence[int] = ()
+
+    def __init__(
+        self,
+        name: str,
+        log_density: Callable[[Array], Array],
+        starts: Starts,
+        warmup: int,
+        options: Mapping[str, Any],
+    ) -> None:
+        accepted = inspect.signature(HMC if name == "hmc" else KERNELS[name]).parameters
+        check_options(name, options, [option for option in accepted if option not in _NOT_OPTIONS])
+        potential = jax.jit(lambda theta: -log_density(theta))  # traced once, though used often
+        self.kernel = KERNELS[name](potential_fn=potential, **options)
+        self.starts, self.warmup = starts, warmup
+
+    def start(self, key: Array, chains: int) -> list[Tree]:
+        begin = jax.jit(lambda theta: self.kernel.init(key, self.warmup, theta, (), {}))
+        return [self.starts.first_usable(key, chain, begin) for chain in range(chains)]
+
+    def step(self, key: Array, state: Tree) -> tuple[Tree, Position, dict[str, Array]]:
+        state = self.kernel.sample(state._replace(rng_key=key), (), {})
+        stats = {
+            _STATISTICS.get(name, name): value
+            for name, value in state._asdict().items()
+            if name in _STATISTICS or name.startswith("failed_")
+        }
+        stats |= {"lp": -state.potential_energy, "step_size": state.adapt_state.step_size}
+        return state, Position(state.z, {}), stats
+
+    def adapt(self, states: list[Tree], iteration: int, visited: Position) -> list[Tree]:
+        return states  # these kernels adapt as they step

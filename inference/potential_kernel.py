@@ -1,0 +1,88 @@
+"""The part of NumPyro's `MCMCKernel` protocol that this library's kernels have in common."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpyro.infer import init_to_uniform
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import initialize_model
+from numpyro.util import identity, is_prng_key
+
+from latentzoo.gp.messages import Model
+
+Potential = Callable[[Array], Array]
+
+
+class PotentialKernel(MCMCKernel):
+    """Handles models, pytrees and vectorised chains. Subclasses see one chain and a flat vector.
+
+    A state is a named tuple with at least `i`, `z`, `accept_prob`, `adapt_state` and `rng_key`.
+    """
+
+    sample_field = "z"
+    default_fields = ("z",)
+
+    def __init__(
+        self,
+        model: Model | None,
+        potential_fn: Callable[[Any], Array] | None,
+        init_strategy: Any = init_to_uniform,
+    ) -> None:
+        if (model is None) == (potential_fn is None):
+            raise ValueError("give either a model or a potential_fn, and not both")
+        self.model, self._init_strategy = model, init_strategy
+        self._potential_for: Any = lambda *_, **__: potential_fn
+        self._postprocess_for: Any = lambda *_, **__: identity
+        self.num_warmup = 0
+
+    def begin(self, key: Array, z: Array, potential: Potential) -> Any:
+        """The first state of one chain."""
+        raise NotImplementedError
+
+    def move(self, state: Any, potential: Potential) -> Any:
+        """The next state of one chain."""
+        raise NotImplementedError
+
+    def init(
+        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> Any:
+        self.num_warmup, model_kwargs = num_warmup, model_kwargs or {}
+        if self.model is not None:
+            found, self._potential_for, self._postprocess_for, _ = initialize_model(
+                rng_key,
+                self.model,
+                init_strategy=self._init_strategy,
+                dynamic_args=True,
+                model_args=model_args,
+                model_kwargs=model_kwargs,
+            )
+            init_params = found.z if init_params is None else init_params
+        elif init_params is None:
+            raise ValueError("a potential_fn needs init_params")
+        potential = self._potential_for(*model_args, **model_kwargs)
+
+        def one_chain(key: Array, z: Any) -> Any:
+            flat, unravel = ravel_pytree(z)
+            key = jax.random.fold_in(key, 1)  # the key itself may have chosen z
+            return self.begin(key, flat, lambda v: potential(unravel(v)))._replace(z=z)
+
+        return (one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(rng_key, init_params)
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        one_chain = partial(self._sample, self._potential_for(*model_args, **(model_kwargs or {})))
+        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
+
+    def _sample(self, potential: Callable[[Any], Array], state: Any) -> Any:
+        flat, unravel = ravel_pytree(state.z)
+        state = self.move(state._replace(z=flat), lambda v: potential(unravel(v)))
+        return state._replace(z=unravel(state.z))
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Any:
+        return self._postprocess_for(*model_args, **(model_kwargs or {}))
+
+    def get_diagnostics_str(self, state: Any) -> str:
+        return f"step size {state.adapt_state.step_size:.2e}, acceptance {state.accept_prob:.2f}"

@@ -1,0 +1,116 @@
+"""Chooses a sampler and coordinates from what can be proved about a model."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from latentzoo.gp.joint import Joint
+from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.structure import Structure
+from latentzoo.gp.variants import VARIANTS
+
+from .block import BlockSampler
+from .kernel_sampler import KERNELS, KernelSampler
+from .runner import Sampler
+from .starts import Starts
+
+SAMPLERS = ("auto", "block", *KERNELS)
+COORDINATES = ("auto", *VARIANTS, "marginal")
+_MOST_BLOCK_PARAMETERS = 80
+_MOST_BLOCK_OUTPUTS = 10
+
+
+class Route(NamedTuple):
+    sampler: str
+    variant: str
+    reason: str
+
+    @property
+    def default_warmup(self) -> int:
+        return {"block": 200, "mala": 2000}.get(self.sampler, 500)
+
+
+def check_names(sampler: str, variant: str) -> None:
+    for option, value, known in (("sampler", sampler, SAMPLERS), ("variant", variant, COORDINATES)):
+        if value not in known:
+            raise ValueError(f"{option} must be one of {', '.join(known)}, not {value!r}")
+    if sampler == "block" and variant != "auto":
+        raise ValueError(
+            f"the block sampler has its own coordinates: leave out variant {variant!r}"
+        )
+
+
+def _why_not_apart(joint: Joint, structure: Structure) -> str | None:
+    """Why the latents cannot be handled apart from the other parameters, if they cannot."""
+    if not joint.field_shapes:
+        return "the model has no latent_gp"
+    if structure.altered:
+        return "a plate or handler changes the site of a latent_gp"
+    if structure.nested:
+        return "the prior of one latent_gp depends on another"
+    return None
+
+
+def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
+    if structure.latent_inputs:
+        return f"the inputs {structure.latent_inputs!r} are latent"
+    if not structure.pointwise:
+        return "the likelihood is not provably a sum of terms in one latent value each"
+    if not structure.parameters_first:
+        return "the prior of another unobserved site depends on the latent"
+    if joint.size > _MOST_BLOCK_PARAMETERS:
+        return (
+            f"there are {joint.size} other parameters, over the {_MOST_BLOCK_PARAMETERS} it suits"
+        )
+    outputs = max(shape[1] for shape in joint.field_shapes.values())
+    if outputs > _MOST_BLOCK_OUTPUTS and not structure.gaussian:
+        return f"there are {outputs} outputs, over the {_MOST_BLOCK_OUTPUTS} it suits"
+    return None
+
+
+def choose(joint: Joint, structure: Structure, sampler: str, variant: str) -> Route:
+    barrier = _why_not_apart(joint, structure)
+    if sampler == "block":
+        if barrier:
+            raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
+        return Route("block", "block", "the block sampler was requested")
+    if variant == "marginal" and (barrier or not structure.gaussian):
+        cause = barrier or "it does not provably enter only the mean of a Normal site, affinely"
+        raise ValueError(f"the latent cannot be integrated out, because {cause}")
+    if sampler != "auto":
+        return Route(sampler, "noncentered" if variant == "auto" else variant, "as requested")
+    if variant != "auto":
+        return Route("nuts", variant, f"the {variant} variant was requested, and NUTS runs it")
+
+    integrated = (
+        "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
+    )
+    slow = barrier or _why_block_is_slow(joint, structure)
+    if slow is None:
+        pointwise = (
+            "each term of the likelihood reads one latent value, and other parameters are few"
+        )
+        return Route("block", "block", integrated if structure.gaussian else pointwise)
+    if barrier is None and structure.gaussian:
+        return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")
+    return Route("nuts", "noncentered", f"not the block sampler, because {slow}")
+
+
+def build(
+    route: Route,
+    joint: Joint,
+    structure: Structure,
+    warmup: int,
+    init: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> tuple[Sampler, Joint]:
+    """The route's sampler, and the density whose parameters its positions hold."""
+    if route.sampler == "block":
+        return BlockSampler(joint, structure.gaussian, Starts(joint, init), warmup, options), joint
+    log_density: Any = partial(log_marginal, joint)
+    if route.variant != "marginal":
+        joint = Joint(VARIANTS[route.variant](joint.model), fields_apart=False)
+        log_density = joint.log_density
+    if not joint.size:
+        raise ValueError(f"the model leaves no parameter for {route.sampler} to sample")
+    return KernelSampler(route.sampler, log_density, Starts(joint, init), warmup, options), joint

@@ -1,0 +1,8 @@
+"""The zoo: plain NumPyro models that take raw arrays or DataFrames."""
+
+from .classification import gp_classification
+from .counts import gp_counts
+from .latent_variables import gplvm
+from .regression import gp_regression
+
+__all__ = ["gp_classification", "gp_counts", "gp_regression", "gplvm"]

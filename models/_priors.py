@@ -1,0 +1,118 @@
+"""Default priors that scale with the data, and the `kernel` and `priors` options."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax import numpy as jnp
+from numpyro.primitives import Messenger
+
+from latentzoo.gp import kernels
+from latentzoo.gp.joint import is_latent
+from latentzoo.gp.kernels import Kernel
+from latentzoo.gp.mark import latent_gp
+from latentzoo.gp.messages import name_axes
+
+from . import _data
+
+KernelOption = str | Callable[[], Kernel]
+Priors = Mapping[str, Any] | None
+
+
+def _rational_quadratic(lengthscale: Array, amplitude: Array) -> Kernel:
+    alpha = numpyro.sample("alpha", dist.LogNormal(0.5, 1))
+    return kernels.RationalQuadratic(lengthscale, amplitude, alpha)
+
+
+def _additive(lengthscale: Array, amplitude: Array) -> Kernel:
+    share = amplitude / np.sqrt(len(lengthscale))
+    return kernels.Additive([kernels.RBF(each, share) for each in lengthscale])
+
+
+_NAMED: dict[str, Callable[[Array, Array], Kernel]] = {
+    "rbf": kernels.RBF,
+    "matern12": kernels.Matern12,
+    "matern32": kernels.Matern32,
+    "matern52": kernels.Matern52,
+    "rational_quadratic": _rational_quadratic,
+    "additive": _additive,
+    "linear": kernels.Linear,
+}
+
+
+def sample_kernel(kernel: KernelOption, spread: np.ndarray, amplitude: float) -> Kernel:
+    """A kernel for inputs with standard deviations `spread`, and outputs of size `amplitude`.
+
+    Distances between rows grow as the root of the number of inputs, and so do the lengthscales.
+    """
+    if isinstance(kernel, Kernel | type):
+        raise TypeError(
+            "kernel must be a name, or a function of no arguments that samples its "
+            "hyperparameters and returns a kernel, such as lambda: RBF(1.0, 1.0)"
+        )
+    if callable(kernel):
+        return kernel()
+    build = _NAMED[_data.choice("kernel", kernel, _NAMED)]
+    median = spread * np.sqrt(len(spread))
+    return build(
+        numpyro.sample("lengthscale", dist.LogNormal(np.log(median), 1).to_event(1)),
+        numpyro.sample("amplitude", dist.LogNormal(np.log(amplitude), 1)),
+    )
+
+
+def read_inputs(x: _data.Data, kernel: KernelOption) -> _data.Columns:
+    """A named kernel gets centred, informative columns; the user's own gets them all as given."""
+    inputs = _data.columns("x", x, keep_constant=callable(kernel))
+    if callable(kernel):
+        return inputs
+    name_axes({"lengthscale": ["input"]}, {"input": inputs.names})
+    return inputs._replace(values=inputs.values - inputs.centre)
+
+
+def latent_function(
+    inputs: _data.Columns, kernel: KernelOption, mean: Any = 0.0, amplitude: float = 1.0
+) -> Array:
+    """The site `f` of a supervised model."""
+    covariance = sample_kernel(kernel, inputs.spread, amplitude)
+    return latent_gp("f", covariance, inputs.values, mean, merge_duplicates=True)
+
+
+class replace_priors(Messenger):
+    """Gives the named sites other priors. A number in place of a distribution fixes the site."""
+
+    def __init__(self, priors: Priors) -> None:
+        super().__init__()
+        if not isinstance(priors, Mapping | None):
+            raise TypeError(f"priors must be a dict from site names to distributions: {priors!r}")
+        self.priors, self.seen = dict(priors or {}), list[str]()
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if not is_latent(site) or site["name"] == "f" or site["name"].startswith(("f_", "_")):
+            return
+        name, shape = site["name"], site["fn"].shape()
+        self.seen.append(name)
+        if name not in self.priors:
+            return
+        prior = self.priors[name]
+        try:
+            if isinstance(prior, dist.Distribution):
+                site["fn"] = prior.expand(shape[: len(shape) - prior.event_dim]).to_event()
+                site["infer"] = {}
+                jnp.broadcast_to(np.empty(site["fn"].shape()), shape)
+            else:
+                site["type"] = "deterministic"
+                site["value"] = jnp.broadcast_to(jnp.asarray(prior, float), shape)
+        except (ValueError, TypeError) as error:
+            raise ValueError(
+                f"the prior for {name!r} must be a distribution or value that fits shape {shape}"
+            ) from error
+
+    def __exit__(self, kind: Any, *details: Any) -> None:
+        super().__exit__(kind, *details)
+        if kind is None and (unknown := [name for name in self.priors if name not in self.seen]):
+            raise ValueError(
+                f"priors names {unknown[0]!r}, but this model's priors are {', '.join(self.seen)}"
+            )

@@ -1,0 +1,84 @@
+"""Comparisons whose tolerances come from Monte Carlo error."""
+
+import copy
+import json
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax import numpy as jnp
+from numpyro import handlers
+
+import latentzoo as lz
+from latentzoo.inference import arviz_compat
+from latentzoo.inference.convergence import as_draws
+
+ROOT = Path(__file__).parents[1]
+POSTERIORDB = pd.read_csv(ROOT / "tests/data/gp_pois_regr.csv")
+REFERENCE = json.loads((ROOT / "tests/data/gp_pois_regr_reference.json").read_text())
+
+
+def mean_and_error(draws):
+    """For draws of shape (chain, draw, ...): flat means, and their Monte Carlo errors."""
+    values = np.asarray(draws, float).reshape(*np.shape(draws)[:2], -1)
+    return values.mean((0, 1)), arviz_compat.mcse(as_draws(values), "mean")["value"].values
+
+
+def assert_mean(draws, expected, expected_error=0.0, errors=4.0):
+    mean, error = mean_and_error(draws)
+    spread = np.reshape(np.asarray(draws, float).std((0, 1)), -1)
+    assert (error < 0.15 * spread).all(), "the chains mixed too little for this check to bite"
+    z = (mean - np.ravel(expected)) / np.hypot(error, expected_error)
+    assert np.abs(z).max() < errors, z
+
+
+def assert_same_posterior(first, second, sites):
+    """Means and second moments. The limit allows for about a hundred comparisons."""
+    for site in sites:
+        a, b = (fit.idata.posterior[site].values for fit in (first, second))
+        centre = b.mean((0, 1))
+        for statistic in (lambda v: v, lambda v, centre=centre: np.abs(v - centre)):
+            assert_mean(statistic(a), *mean_and_error(statistic(b)), errors=4.5)
+
+
+def posteriordb_counts(x, k=None):
+    rho = numpyro.sample("rho", dist.Gamma(25, 4))
+    alpha = numpyro.sample("alpha", dist.HalfNormal(2))
+    f = lz.latent_gp("f", lz.kernels.RBF(rho, alpha), x, jitter=1e-10)
+    numpyro.sample("k", dist.Poisson(jnp.exp(f)), obs=k)
+
+
+def posteriordb_regression(x, y=None):
+    rho = numpyro.sample("rho", dist.Gamma(25, 4))
+    alpha = numpyro.sample("alpha", dist.HalfNormal(2))
+    f = lz.latent_gp("f", lz.kernels.RBF(rho, alpha), x, jitter=1e-10)
+    sigma = numpyro.sample("sigma", dist.HalfNormal(1))
+    numpyro.sample("y", dist.Normal(f, jnp.sqrt(sigma)), obs=y)
+
+
+POSTERIORDB_MODELS = {
+    "gp_pois_regr": (posteriordb_counts, POSTERIORDB["x"].to_numpy(), POSTERIORDB["k"].to_numpy()),
+    "gp_regr": (posteriordb_regression, POSTERIORDB["x"].to_numpy(), POSTERIORDB["y"].to_numpy()),
+}
+
+
+def assert_matches_stan(posterior, name):
+    for parameter, stan in REFERENCE[f"gp_pois_regr-{name}"]["parameters"].items():
+        site, _, row = parameter.rstrip("]").partition("[")
+        draws = np.asarray(posterior[site])
+        assert_mean(draws[..., int(row) - 1] if row else draws, stan["mean"], stan["mcse_mean"])
+
+
+def run_once(model, *args, values=None, **kwargs):
+    """The trace of one seeded run."""
+    given = handlers.substitute(handlers.seed(model, 0), data=values or {})
+    return handlers.trace(given).get_trace(*args, **kwargs)
+
+
+def edited(fit):
+    """A copy whose draws a test may overwrite."""
+    twin = copy.copy(fit)
+    twin.idata = copy.deepcopy(fit.idata)
+    return twin

@@ -1,0 +1,68 @@
+"""Samplers against answers that they had no part in."""
+
+import numpy as np
+import pytest
+from helpers import POSTERIORDB_MODELS, assert_matches_stan, assert_mean
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+
+import latentzoo as lz
+from latentzoo.inference import block_tuning
+
+ROUTES = [
+    pytest.param({}, id="default"),
+    pytest.param({"sampler": "nuts", "variant": "riemannian"}, id="nuts"),
+    pytest.param({"sampler": "hmc", "variant": "riemannian"}, id="hmc"),
+    pytest.param({"sampler": "mala", "variant": "riemannian", "draws": 5000}, id="mala"),
+]
+
+
+@pytest.mark.parametrize("name", POSTERIORDB_MODELS)
+@pytest.mark.parametrize("route", ROUTES)
+def test_posteriordb(name, route):
+    fit = lz.sample(*POSTERIORDB_MODELS[name], progress=False, **route)
+    assert fit.sampler == route.get("sampler", "block")
+    assert_matches_stan(fit.idata.posterior, name)
+
+
+@pytest.mark.parametrize("shares", [(0.0, 0.0, 1.0), (0.0, 1.0, 0.0)], ids=["gradient", "walk"])
+def test_each_move_of_the_block_sampler_is_exact_alone(shares, monkeypatch):
+    for mixture in ("_WITH_GRADIENTS", "_WITHOUT_GRADIENTS"):
+        monkeypatch.setattr(block_tuning, mixture, np.array(shares))
+    fit = lz.sample(*POSTERIORDB_MODELS["gp_pois_regr"], draws=4000, progress=False)
+    assert_matches_stan(fit.idata.posterior, "gp_pois_regr")
+
+
+def test_gaussian_regression_and_its_predictions_match_the_closed_form():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 5, 20)
+    y = 10 + np.sin(x) + 0.2 * rng.normal(size=20)
+    fixed = {"lengthscale": 0.9, "amplitude": 1.0, "noise": 0.2}
+    fit = lz.sample(lz.models.gp_regression, x, y, priors=fixed, progress=False)
+    oracle = GaussianProcessRegressor(RBF(0.9), alpha=0.04, optimizer=None)
+    oracle.fit(x[:, None], y - y.mean())
+
+    def check(draws, at):
+        mean, covariance = oracle.predict(at[:, None], return_cov=True)
+        assert_mean(draws, mean + y.mean())
+        centred = draws.values - mean - y.mean()
+        assert_mean(centred**2, np.diag(covariance))
+        assert_mean(centred[..., 1:] * centred[..., :-1], np.diag(covariance, 1))
+
+    check(fit.idata.posterior["f"], x)
+    for at in (np.linspace(-1, 6, 20), np.linspace(1, 2, 7)):
+        prediction = lz.predict(fit, at, progress=False)
+        check(prediction["f"], at)
+        assert_mean((prediction["y"] - prediction["mean"]) ** 2, 0.04)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "target", "limit"), [("pima", "diabetes", 0.46), ("ripley", "yc", 0.26)])
+def test_default_classifiers_converge_and_predict_well(name, target, limit):
+    train, test = (getattr(lz.datasets, name)(split) for split in ("train", "test"))
+    y = train.pop(target)
+    fit = lz.sample(lz.models.gp_classification, train, y, progress=False)
+    assert fit.sampler == "block"
+    assert lz.diagnose(fit).ok
+    chance = lz.predict(fit, test, joint=False, progress=False)["mean"].mean(["chain", "draw"])
+    assert -np.log(np.where(test[target], chance, 1 - chance)).mean() <= limit

@@ -1,0 +1,113 @@
+"""The default route takes a shortcut only where it is proved, and agrees with plain NUTS."""
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import assert_same_posterior
+from jax import numpy as jnp
+
+import latentzoo as lz
+from latentzoo.gp.joint import Joint
+from latentzoo.gp.structure import analyse
+from latentzoo.inference import route
+
+X, INDEX = np.linspace(0, 3, 6), np.array([0, 0, 2, 3, 5, 5])
+Y = np.array([0.9, 1.6, 2.1, 0.4, 0.7, 1.2])
+
+
+def gp(name="f", x=X):
+    lengthscale = numpyro.sample(f"{name}_lengthscale", dist.LogNormal(0, 0.4))
+    return lz.latent_gp(name, lz.kernels.Matern52(lengthscale, 0.7), x)
+
+
+def observing(likelihood):
+    def model():
+        f = gp()
+        numpyro.sample("y", likelihood(f, numpyro.sample("s", dist.LogNormal(-0.3, 0.3))), obs=Y)
+
+    return model
+
+
+def penalised():
+    f = gp()
+    numpyro.sample("y", dist.Normal(f, 1), obs=Y)
+    numpyro.factor("penalty", -jnp.sum(jnp.abs(f)))
+
+
+def tempered_prior():
+    with numpyro.handlers.scale(scale=0.5):
+        f = gp()
+    numpyro.sample("y", dist.Normal(f, 1), obs=Y)
+
+
+INTEGRATED, BLOCK, NUTS = ("block", True), ("block", False), ("nuts", False)
+MODELS = {
+    "affine": (observing(lambda f, s: dist.Normal(s * f / 3 - X, s).to_event(1)), INTEGRATED),
+    "indexed": (observing(lambda f, s: dist.Normal(f[INDEX], s)), INTEGRATED),
+    "exp mean": (observing(lambda f, s: dist.Normal(jnp.exp(f), s)), BLOCK),
+    "exp scale": (observing(lambda f, s: dist.Normal(0, jnp.exp(f))), BLOCK),
+    "added intercept": (observing(lambda f, s: dist.Gamma(5, 5 / jnp.exp(f + s))), BLOCK),
+    "square": (observing(lambda f, s: dist.Normal(f * f, s)), BLOCK),
+    "affine until far out": (observing(lambda f, s: dist.Normal(jnp.clip(f, -50, 50), s)), BLOCK),
+    "relu": (observing(lambda f, s: dist.Normal(jax.nn.relu(f), s)), BLOCK),
+    "rounded": (observing(lambda f, s: dist.Normal(f.astype(int), s)), BLOCK),
+    "masked by f": (observing(lambda f, s: dist.Normal(f, s).mask(f > 0)), BLOCK),
+    "truncated": (observing(lambda f, s: dist.TruncatedNormal(f, s, low=0.0)), BLOCK),
+    "factor": (penalised, BLOCK),
+    "cumulative": (observing(lambda f, s: dist.Normal(jnp.cumsum(f), s)), NUTS),
+    "differences": (observing(lambda f, s: dist.Normal(f[INDEX] - f[::-1], s)), NUTS),
+    "demeaned": (observing(lambda f, s: dist.Normal(f - f.mean(), s)), NUTS),
+    "sorted": (observing(lambda f, s: dist.Normal(jnp.sort(f), s)), NUTS),
+    "two latents": (observing(lambda f, s: dist.Normal(f, jnp.exp(gp("g") / 2))), NUTS),
+    "two added": (observing(lambda f, s: dist.Normal(f + gp("g"), s)), NUTS),
+    "nested": (observing(lambda f, s: dist.Normal(gp("g", f), s)), NUTS),
+    "tempered prior": (tempered_prior, NUTS),
+    "no mark": (lambda: numpyro.sample("a", dist.Normal()), NUTS),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_route_follows_the_structure(name):
+    model, expected = MODELS[name]
+    joint = Joint(model)
+    structure = analyse(joint)
+    chosen = route.choose(joint, structure, "auto", "auto")
+    integrated = chosen.variant != "noncentered" and structure.gaussian
+    assert (chosen.sampler, integrated) == expected
+    assert chosen.sampler == "block" or "because" in chosen.reason
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "indexed",
+        "exp mean",
+        "exp scale",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("affine", "added intercept", "factor")),
+    ],
+)
+def test_the_default_route_agrees_with_plain_nuts(name):
+    model = MODELS[name][0]
+    careful = {"target_accept_prob": 0.95}
+    plain = lz.sample(model, sampler="nuts", sampler_options=careful, progress=False)
+    default = lz.sample(model, draws=2000, progress=False)
+    assert_same_posterior(default, plain, list(default.idata.posterior.data_vars))
+
+
+def test_two_latents_agree_between_nuts_and_the_block_sampler():
+    model = MODELS["two latents"][0]
+    default = lz.sample(model, progress=False)
+    assert (default.sampler, default.variant) == ("nuts", "noncentered")
+    block = lz.sample(model, sampler="block", draws=3000, progress=False)
+    assert_same_posterior(default, block, ["f", "g", "f_lengthscale", "g_lengthscale"])
+
+
+def test_impossible_requests_say_why():
+    with pytest.raises(ValueError, match="has no latent_gp"):
+        lz.sample(MODELS["no mark"][0], sampler="block")
+    with pytest.raises(ValueError, match="cannot be integrated out"):
+        lz.sample(MODELS["exp mean"][0], variant="marginal")
+    with pytest.raises(ValueError, match="its own coordinates"):
+        lz.sample(lz.centered(MODELS["affine"][0]), sampler="block")
