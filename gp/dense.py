@@ -84,7 +84,8 @@ class DensePrior:
     def draw_given(self, sites: Sites, key: Array) -> Array:
         """One draw of the field given the sites, any of which may have zero precision."""
         white, noise = jax.random.normal(key, (2, *sites.target.shape))
-        covariance, prior_draw = self.covariance(), self.colour(white)
+        covariance = self.covariance()
+        prior_draw = algebra.semidefinite_root(covariance) @ white
         residual = sites.root * (sites.target - prior_draw) - noise
         return prior_draw + covariance @ algebra.weights(covariance, sites.root, residual)
 

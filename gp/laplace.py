@@ -25,7 +25,7 @@ class Expansion(NamedTuple):
     The drift lets the sites keep up with a parameter that is added to f, such as an intercept.
     """
 
-    theta: Array
+    theta: Any
     anchor: Fields
     sites: dict[str, Sites]
     drift: Fields  # (rows, outputs, parameters)
@@ -70,7 +70,7 @@ def climb(
 
     if not start.size:
         return start
-    options = {"maxiter": steps, "gtol": 0.02}
+    options = {"maxiter": steps, "gtol": 0.1}
     found = minimize(descent, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
     return start + spread * found.x
 
@@ -83,6 +83,13 @@ class Laplace:
         self._local = jax.jit(self._derivatives)
         self._mean = jax.jit(self._mean_given)
         self.surrogate = jax.jit(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
+
+    def blank(self) -> Expansion:
+        """An expansion of the right shapes, filled with zeros."""
+        fields, size = self.joint.zero_fields(), self.joint.size
+        sites = {name: Sites(field, field) for name, field in fields.items()}
+        drift: Any = {name: np.zeros((*field.shape, size)) for name, field in fields.items()}
+        return Expansion(np.zeros(size), fields, sites, drift)
 
     def _derivatives(self, theta: Array, fields: Fields) -> _Local:
         density, _, marks = self.joint.run(theta, fields)
@@ -110,7 +117,7 @@ class Laplace:
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
         return Expansion(theta, anchor, sites, drift)
 
-    def mode(self, theta: np.ndarray) -> Expansion:
+    def mode(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:
         """The expansion around the most probable fields at `theta`, by damped Newton steps."""
 
         def height(fields: Fields, weights: Fields) -> float:
@@ -119,8 +126,8 @@ class Laplace:
 
         current = (self.joint.zero_fields(), self.joint.zero_fields())
         best = height(*current)
-        for _ in range(_NEWTON_STEPS):
-            sites = self.around([(theta, current[0])]).sites
+        for step in range(_NEWTON_STEPS):
+            sites = (guess if guess and not step else self.around([(theta, current[0])])).sites
             trial = jax.device_get(self._mean(theta, sites, current[0]))
             for _ in range(_NEWTON_STEPS):
                 if (reached := height(*trial)) >= best:
@@ -138,5 +145,5 @@ class Laplace:
         expansion = self.mode(theta)
         for _ in range(_ROUNDS):
             theta = climb(lambda t, fixed=expansion: self.surrogate(t, fixed), theta, spread)  # type: ignore[misc]
-            expansion = self.mode(theta)
+            expansion = self.mode(theta, expansion)
         return expansion

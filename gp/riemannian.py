@@ -18,7 +18,8 @@ from .structure import analyse
 
 def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
     """Fit sites to a model whose data is bound, and return the model in whitened coordinates."""
-    if not _has_data(model):
+    own_sites = _observed_by_site(model)
+    if not any(own_sites.values()):
         return lambda: _run(model, realise(sample_noncentered))  # the metric is the identity
 
     joint = Joint(model)
@@ -46,7 +47,9 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
     def in_two_passes() -> Any:
         # The sites read parameters, such as the noise, that the model may sample after its mark.
         names = set(joint.shapes)
-        with handlers.block(hide_fn=lambda site: site.get("name") not in names):
+        # Hide the rest by name: sites that outer handlers add, such as Jacobians, must get through.
+        rest = own_sites.keys() - names
+        with handlers.block(hide_fn=lambda m: m["type"] == "mark" or m.get("name") in rest):
             trace = handlers.trace(_run).get_trace(model, supplying({}))
         values: dict[str, Array] = {name: trace[name]["value"] for name in names}
         sites = sites_at(joint.flatten(trace))
@@ -61,13 +64,13 @@ def _run(model: Callable[[], Any], marks: realise) -> Any:
         return model()
 
 
-def _has_data(model: Callable[[], Any]) -> bool:
-    found: list[bool] = []
+def _observed_by_site(model: Callable[[], Any]) -> dict[str, bool]:
+    found: dict[str, bool] = {}
 
     def inspect() -> None:
         trace = starting_trace(lambda: _run(model, supplying({})), jax.random.PRNGKey(0))
-        found.extend(site["type"] == "sample" and site["is_observed"] for site in trace.values())
+        found.update({name: site.get("is_observed", False) for name, site in trace.items()})
 
     with handlers.block():
         jax.eval_shape(inspect)
-    return any(found)
+    return found

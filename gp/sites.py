@@ -32,6 +32,17 @@ def upper_factor(matrix: Array) -> Array:
     return jax.lax.linalg.cholesky(matrix.mT, symmetrize_input=False).mT
 
 
+def semidefinite_root(matrix: Array) -> Array:
+    """A with A Aᵀ = matrix. The evidence exists for a singular K, so its draws must too."""
+
+    def by_eigenvalues() -> Array:
+        values, vectors = jnp.linalg.eigh(matrix)
+        return vectors * jnp.sqrt(jnp.maximum(values, 0))
+
+    lower = upper_factor(matrix).T
+    return jax.lax.cond(jnp.isfinite(lower[-1, -1]), lambda: lower, by_eigenvalues)
+
+
 def solve_lower(upper: Array, right: Array) -> Array:
     """U⁻ᵀ right."""
     return solve_triangular(upper.T, right, lower=True)

@@ -9,6 +9,7 @@ whose marginal in (θ, g) is the posterior whatever the sites are. Good sites ma
 u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it is, and u is absent.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -27,11 +28,11 @@ from .block_moves import (
     DEGREES_OF_FREEDOM,
     LATENT,
     Proposal,
-    acceptance,
     propose,
     rotate_and_kick,
 )
 from .kernel_sampler import check_options
+from .metropolis import acceptance, choose
 from .runner import Position
 from .starts import Starts
 
@@ -51,15 +52,11 @@ class Point(NamedTuple):
 
 class BlockState(NamedTuple):
     point: Point
-    stale: Array  # the sites have changed since `point` was computed
+    stale: Any  # the sites have changed since `point` was computed
     expansion: Expansion | None
     proposal: Proposal
     tuner: tuning.Tuner
-    curvature: Array  # the covariance of θ by Laplace's method, which steadies later estimates
-
-
-def _choose(accepted: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+    curvature: Any  # the covariance of θ by Laplace's method, which steadies later estimates
 
 
 class BlockSampler:
@@ -111,8 +108,8 @@ class BlockSampler:
         new = self._evaluate(jnp.where(state.stale, old.theta, theta), old.white, state.expansion)
         log_ratio += new.evidence + new.correction - old.evidence - old.correction
         chance = jnp.where(state.stale, 1, acceptance(log_ratio))
-        tuner = _choose(state.stale, state.tuner, state.tuner.learn(kind, chance))
-        point = _choose(uniform[2] < chance, new, old)
+        tuner = choose(state.stale, state.tuner, state.tuner.learn(kind, chance))
+        point = choose(uniform[2] < chance, new, old)
         failed = jnp.isnan(new.evidence + new.correction)
         return state._replace(point=point, tuner=tuner, stale=jnp.array(False)), chance, failed
 
@@ -132,7 +129,7 @@ class BlockSampler:
         white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], slope)
         moved = white, *correction(white)
         chance = acceptance(log_ratio + moved[1] - old.correction)
-        white, w, fields = _choose(
+        white, w, fields = choose(
             uniform[1] < chance, moved, (old.white, old.correction, old.fields)
         )
         point = old._replace(white=white, correction=w, fields=fields)
@@ -140,9 +137,11 @@ class BlockSampler:
 
     def _sweep(self, key: Array, state: BlockState) -> tuple[BlockState, dict[str, Array]]:
         for_theta = self.joint.size + DEGREES_OF_FREEDOM
-        # One call for all random numbers, because each call is slow to compile.
-        uniform = jax.random.uniform(key, (5 + for_theta + state.point.white.size,), minval=1e-300)
-        normal = jax.scipy.special.ndtri(uniform[5:])
+        # One call for all random numbers, and Box-Muller, because the usual calls compile slowly.
+        count = 5 + for_theta + state.point.white.size
+        uniform = jax.random.uniform(key, (2, count))
+        normal = jnp.sqrt(-2 * jnp.log1p(-uniform[0, 5:])) * jnp.cos(2 * jnp.pi * uniform[1, 5:])
+        normal, uniform = jax.lax.optimization_barrier((normal, uniform[0, :5]))
         state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform[:3])
         stats = {"acceptance_rate": chance, "failed_density": failed.astype(int)}
         if self.laplace:
@@ -152,7 +151,7 @@ class BlockSampler:
 
     def step(self, key: Array, state: BlockState) -> tuple[BlockState, Position, dict[str, Array]]:
         def sweep(number: Array, carried: tuple[BlockState, Any]) -> tuple[BlockState, Any]:
-            state, stats = self._sweep(jax.random.fold_in(key, number), carried[0])
+            state, stats = self._sweep(key.at[0].add(number.astype(key.dtype)), carried[0])
             return state, jax.tree.map(jnp.add, carried[1], stats)
 
         rates = ["acceptance_rate"] + ["latent_acceptance_rate"] * bool(self.laplace)
@@ -183,22 +182,26 @@ class BlockSampler:
         best = max(found, key=lambda peak: peak[1][0])[0]
         curvature = tuning.laplace_covariance(lambda theta: surrogate(theta)[1], best, spread)
         proposal = tuning.first_proposal(best, curvature)
-        tuner = tuning.Tuner.first(self.joint.size, self.sweeps, adapting=self.warmup > 0)
 
-        states = []
+        blank, states = self.blank(), []
         for peak, _ in found:
             theta = peak + ~starts.held * (proposal.factor @ rng.normal(size=len(peak)))
             theta = theta if np.isfinite(surrogate(theta)[0]) else peak
-            white = rng.normal(size=sum(map(np.prod, self.noise_shapes.values()))) / 2
-            states.append(BlockState(self._blank(theta, white, expansion), np.True_, expansion,
-                                     proposal, tuner, curvature))  # fmt: skip
+            white: Any = rng.normal(size=blank.point.white.size) / 2
+            point = blank.point._replace(theta=theta, white=white)
+            states.append(BlockState(point, np.True_, expansion, proposal, blank.tuner, curvature))
         return states
 
-    def _blank(self, theta: Any, white: Any, expansion: Expansion | None) -> Point:
-        """A point for the first sweep to fill in, which saves compiling `_evaluate` twice."""
+    def blank(self) -> BlockState:
+        """Stale, so that the first sweep fills it in, which saves compiling `_evaluate` twice."""
+        theta, identity = np.zeros(self.joint.size), np.eye(self.joint.size)
+        white = np.zeros(sum(map(math.prod, self.noise_shapes.values())))
+        expansion = self.laplace.blank() if self.laplace else None
         shapes = jax.eval_shape(self._evaluate, theta, white, expansion)
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return blank._replace(theta=theta, white=white)
+        point = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        tuner = tuning.Tuner.first(self.joint.size, self.sweeps, adapting=self.warmup > 0)
+        proposal = tuning.first_proposal(theta, identity)
+        return BlockState(point, np.True_, expansion, proposal, tuner, identity)
 
     def adapt(
         self, states: list[BlockState], iteration: int, visited: Position
@@ -210,8 +213,9 @@ class BlockSampler:
             picks = np.unique(np.linspace(0, len(recent.theta) - 1, _SITE_DRAWS).astype(int))
             points = [jax.tree.map(lambda rows, i=i: rows[i], tuple(recent)) for i in picks]
             changes = {"expansion": self.laplace.around(points), "stale": np.True_}
+        rows = max(shape[0] for shape in self.joint.field_shapes.values())
         tuners = jax.device_get([state.tuner for state in states])
         changes["proposal"], changes["tuner"] = tuning.retune(
-            recent.theta, np.asarray(states[0].curvature), tuners, self.sweeps, last
+            recent.theta, np.asarray(states[0].curvature), tuners, rows, self.sweeps, last
         )
         return [state._replace(**changes) for state in states]

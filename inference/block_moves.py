@@ -1,12 +1,14 @@
 """The two transitions of the block sampler: hyperparameters, and the latents' white noise."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 from jax import numpy as jnp
 from jax.scipy.linalg import solve_triangular
+
+from .metropolis import choose
 
 INDEPENDENT, WALK, GRADIENT, LATENT = range(4)
 DEGREES_OF_FREEDOM = 7
@@ -18,13 +20,10 @@ _MOST_LATENT_STEPS = 24
 class Proposal(NamedTuple):
     """A fitted location and scale for θ, and how often to use each kind of move."""
 
-    centre: Array
-    factor: Array  # lower triangular
-    shares: Array  # of INDEPENDENT, WALK and GRADIENT
-
-
-def acceptance(log_ratio: Array) -> Array:
-    return jnp.where(jnp.isnan(log_ratio), 0, jnp.exp(jnp.minimum(log_ratio, 0)))
+    centre: Any
+    factor: Any  # lower triangular
+    walk_share: Any
+    gradient_share: Any  # None if the move is never used, so that it is not compiled
 
 
 def propose(
@@ -40,17 +39,21 @@ def propose(
     `slope` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
     `normal` has len(θ) + DEGREES_OF_FREEDOM entries, and `uniform` has two.
     """
-    centre, factor, shares = proposal
-    kind = jnp.sum(uniform[0] > jnp.cumsum(shares)[:-1])
+    centre, factor, walk_share, gradient_share = proposal
+    kind = jnp.where(uniform[0] < walk_share, WALK, INDEPENDENT)
     momentum, for_tails = jnp.split(normal, [len(theta)])
+    jitter = 0.7 + 0.6 * uniform[1]
 
     heavy = momentum / jnp.sqrt(jnp.mean(for_tails**2))
     current = solve_triangular(factor, theta - centre, lower=True)
     tails = [jnp.log1p(u @ u / DEGREES_OF_FREEDOM) for u in (heavy, current)]
     student_ratio = (DEGREES_OF_FREEDOM + len(theta)) / 2 * (tails[0] - tails[1])
+    white = jnp.where(kind == WALK, current + steps[WALK] * jitter * momentum, heavy)
+    cheap = centre + factor @ white, jnp.where(kind == WALK, 0, student_ratio), kind
+    if gradient_share is None:
+        return cheap
 
-    # With no leapfrog steps, what is left is a random walk.
-    step = steps[kind] * (0.7 + 0.6 * uniform[1])
+    step = steps[GRADIENT] * jitter
     count = jnp.minimum(jnp.ceil(_QUARTER_TURN / steps[GRADIENT]), _MOST_GRADIENT_STEPS)
 
     def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -58,11 +61,9 @@ def propose(
         kicked = phase[1] + step * slope(halfway) @ factor
         return halfway + step / 2 * factor @ kicked, kicked
 
-    count = jnp.where(kind == GRADIENT, count, 0).astype(int)
-    flown, final = jax.lax.fori_loop(0, count, leapfrog, (theta, momentum))
-    candidates = jnp.stack([centre + factor @ heavy, theta + step * factor @ momentum, flown])
-    kinetic_ratio = (momentum @ momentum - final @ final) / 2
-    return candidates[kind], jnp.where(kind == INDEPENDENT, student_ratio, kinetic_ratio), kind
+    chosen = 1 - uniform[0] <= gradient_share
+    flown, final = jax.lax.fori_loop(0, (chosen * count).astype(int), leapfrog, (theta, momentum))
+    return choose(chosen, (flown, (momentum @ momentum - final @ final) / 2, GRADIENT), cheap)
 
 
 def rotate_and_kick(

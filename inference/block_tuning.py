@@ -13,12 +13,13 @@ from .block_moves import INDEPENDENT, Proposal
 _TARGET_ACCEPTANCE = np.array([0.0, 0.3, 0.75, 0.85])
 _LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
 
-# Shares of the independent, walk and gradient moves. The walk frees a chain from a heavy tail.
-_WITHOUT_GRADIENTS = np.array([0.8, 0.2, 0.0])
-_WITH_GRADIENTS = np.array([0.15, 0.05, 0.8])
+# Shares of the walk and gradient moves; the rest are independent.
+# The walk frees a chain from a heavy tail.
+_WITHOUT_GRADIENTS = np.float64(0.12), None
+_WITH_GRADIENTS = np.float64(0.05), np.float64(0.8)
 _FEW_PARAMETERS = 10
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
-_MOST_SWEEPS = 5
+_FEW_ROWS = 150  # up to here a sweep costs little beside compiling, so more are made
 _SHORTEST_WINDOW = 8
 
 
@@ -67,12 +68,17 @@ def laplace_covariance(
 
 
 def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
-    shares: Any = _WITHOUT_GRADIENTS if len(peak) <= _FEW_PARAMETERS else _WITH_GRADIENTS
-    return Proposal(peak, np.linalg.cholesky(covariance), shares)  # type: ignore[arg-type]
+    shares = _WITHOUT_GRADIENTS if len(peak) <= _FEW_PARAMETERS else _WITH_GRADIENTS
+    return Proposal(peak, np.linalg.cholesky(covariance), *shares)
 
 
 def retune(
-    draws: np.ndarray, laplace: np.ndarray, tuners: Sequence[Tuner], sweeps: int | None, last: bool
+    draws: np.ndarray,
+    laplace: np.ndarray,
+    tuners: Sequence[Tuner],
+    rows: int,
+    sweeps: int | None,
+    last: bool,
 ) -> tuple[Proposal, Tuner]:
     """One proposal and one tuner for all chains.
 
@@ -87,10 +93,10 @@ def retune(
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
     useful = rate >= _USEFUL_INDEPENDENT_ACCEPTANCE
-    wanted = min(round(1.1 / rate), _MOST_SWEEPS) if useful else 1
+    wanted = round((3 if rows <= _FEW_ROWS else 1) / rate) if useful else 1
     steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
-    shares: Any = _WITHOUT_GRADIENTS if useful else _WITH_GRADIENTS
+    shares = _WITHOUT_GRADIENTS if useful else _WITH_GRADIENTS
     return (
-        Proposal(centre, np.linalg.cholesky(covariance), shares),  # type: ignore[arg-type]
+        Proposal(centre, np.linalg.cholesky(covariance), *shares),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
     )

@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from numpyro.infer import HMC, NUTS
@@ -68,10 +70,15 @@ class KernelSampler:
         check_options(name, options, [option for option in accepted if option not in _NOT_OPTIONS])
         potential = jax.jit(lambda theta: -log_density(theta))  # traced once, though used often
         self.kernel = KERNELS[name](potential_fn=potential, **options)
-        self.starts, self.warmup = starts, warmup
+        self.starts = starts
+        self._begin = jax.jit(lambda key, theta: self.kernel.init(key, warmup, theta, (), {}))
+
+    def blank(self) -> Tree:
+        shapes = jax.eval_shape(self._begin, np.zeros(2, np.uint32), np.zeros(self.starts.size))
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
     def start(self, key: Array, chains: int) -> list[Tree]:
-        begin = jax.jit(lambda theta: self.kernel.init(key, self.warmup, theta, (), {}))
+        begin = partial(self._begin, key)
         return [self.starts.first_usable(key, chain, begin) for chain in range(chains)]
 
     def step(self, key: Array, state: Tree) -> tuple[Tree, Position, dict[str, Array]]:

@@ -2,6 +2,8 @@
 
 import functools
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -53,17 +55,17 @@ def progress_bar(shown: bool) -> bars.Progress:
 
 
 @functools.cache
-def _compile_meter() -> list[float]:
-    total = [0.0]
+def _compile_meter() -> dict[int, float]:
+    totals: dict[int, float] = defaultdict(float)
 
     def add(event: str, duration_secs: float, **_: Any) -> None:
         if event.endswith(_COMPILE_EVENTS):
-            total[0] += duration_secs
+            totals[threading.get_ident()] += duration_secs
 
     jax.monitoring.register_event_duration_secs_listener(add)
-    return total
+    return totals
 
 
 def seconds_compiling() -> float:
-    """A running total of JAX's compile time. Only differences have meaning."""
-    return _compile_meter()[0]
+    """A running total of JAX's compile time in this thread. Only differences have meaning."""
+    return _compile_meter()[threading.get_ident()]

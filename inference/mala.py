@@ -11,6 +11,7 @@ from numpyro.infer.hmc_util import warmup_adapter
 
 from latentzoo.gp.messages import Model
 
+from .metropolis import acceptance, choose
 from .potential_kernel import Potential, PotentialKernel
 
 
@@ -78,10 +79,9 @@ class MALA(PotentialKernel):
         log_ratio = state.potential_energy + kinetic[0] - energy - kinetic[1]
 
         failed = jnp.isnan(log_ratio)
-        accept_prob = jnp.where(failed, 0, jnp.exp(jnp.minimum(log_ratio, 0)))
-        accepted = jax.random.uniform(accept_key) < accept_prob
-        z, energy, gradient = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old),
+        accept_prob = acceptance(log_ratio)
+        z, energy, gradient = choose(
+            jax.random.uniform(accept_key) < accept_prob,
             (z, energy, gradient),
             (state.z, state.potential_energy, state.gradient),
         )

@@ -25,9 +25,9 @@ class Route(NamedTuple):
     variant: str
     reason: str
 
-    @property
-    def default_warmup(self) -> int:
-        return {"block": 200, "mala": 2000}.get(self.sampler, 500)
+    def default_warmup(self, parameters: int) -> int:
+        """The block sampler starts near the mode, and its chains tune together."""
+        return {"block": 100 + 5 * parameters, "mala": 2000}.get(self.sampler, 500)
 
 
 def check_names(sampler: str, variant: str) -> None:

@@ -5,8 +5,8 @@ draws do not depend on where chunks end, and a run can continue from any state t
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +16,8 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.joint import Fields
+
+from .machine import seconds_compiling
 
 Tree = Any  # arrays in nested tuples and dicts
 _CHUNK_ROWS = 128
@@ -32,7 +34,11 @@ class Sampler(Protocol):
 
     adapt_at: Sequence[int]
 
-    def start(self, key: Array, chains: int) -> list[Tree]: ...
+    def blank(self) -> Tree:
+        """A state with the right shapes and types, which costs no computation."""
+        ...
+
+    def start(self, key: Any, chains: int) -> list[Tree]: ...
 
     def step(self, key: Array, state: Tree) -> tuple[Tree, Position, dict[str, Array]]: ...
 
@@ -69,41 +75,61 @@ def _repeat(step: Callable[[Array, Tree], tuple[Tree, Tree]], state: Tree, count
     return jax.lax.fori_loop(np.int64(0), count, fill, (state, rows))
 
 
+def _key(seed: int, *stream: int) -> np.ndarray:
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+def _at_iteration(key: Array, iteration: Array) -> Array:
+    # Threefry is a cipher, so keys that differ at all give unrelated streams. Hashing them first,
+    # as `fold_in` does, would only add compile time.
+    return key + jnp.array([0, 1], jnp.uint32) * iteration.astype(jnp.uint32)
+
+
 class Runner:
-    """Compiles a sampler, and the function `record(key, position)` that makes a kept draw."""
+    """Compiles a sampler, and the function `record(key, position)` that makes a kept draw.
+
+    Compilation goes on in the background, while `start` finds where the chains begin.
+    """
 
     def __init__(
-        self,
-        sampler: Sampler,
-        record: Callable[[Array, Position], Tree],
-        example: Tree,
-        seed: int,
-        pool: Executor,
+        self, sampler: Sampler, record: Callable[[Array, Position], Tree], seed: int, pool: Executor
     ) -> None:
-        def key_for(stream: int, chain: Array, iteration: Array) -> Array:
-            key = jax.random.fold_in(jax.random.PRNGKey(seed), 2 * chain + stream + 1)
-            return jax.random.fold_in(key, iteration)
-
-        def advance(chain: Array, first: Array, count: Array, state: Tree) -> Tree:
-            def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
-                state, position, stats = sampler.step(key_for(0, chain, first + row), state)
-                return state, (position, stats)
-
-            return _repeat(step, state, count)
-
-        def keep(chain: Array, first: Array, count: Array, positions: Position) -> Tree:
+        def keep(key: Array, first: Array, count: Array, positions: Position) -> Tree:
             def step(row: Array, _: Tree) -> tuple[Tree, Tree]:
                 position = jax.tree.map(lambda rows: rows[row], positions)
-                return (), record(key_for(1, chain, first + row), position)
+                return (), record(_at_iteration(key, first + row), position)
 
             return _repeat(step, (), count)[1]
 
-        self.sampler, self.pool = sampler, pool
-        numbers = (np.int64(0),) * 3
-        advancing = jax.jit(advance).lower(*numbers, example)
-        compiling = pool.submit(advancing.compile)
-        self._keep = jax.jit(keep).lower(*numbers, advancing.out_info[1][0]).compile()
-        self._advance = compiling.result()
+        self.sampler, self.seed, self.pool = sampler, seed, pool
+        self._numbers = _key(seed), np.int64(0), np.int64(0)
+        self._compiled: dict[Hashable, Future[Any]] = {}
+        positions = self._lower(sampler.blank()).out_info[1][0]
+        self._keep = jax.jit(keep).lower(*self._numbers, positions).compile()
+
+    def _advance(self, key: Array, first: Array, count: Array, state: Tree) -> Tree:
+        def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
+            state, position, stats = self.sampler.step(_at_iteration(key, first + row), state)
+            return state, (position, stats)
+
+        return _repeat(step, state, count)
+
+    def _lower(self, state: Tree) -> Any:
+        lowered = jax.jit(self._advance).lower(*self._numbers, state)
+        self._compiled[jax.tree.structure(state)] = self.pool.submit(lowered.compile)
+        return lowered
+
+    def _advance_for(self, state: Tree) -> Any:
+        """Adaptation may change a state's structure, to bring in a move that is slow to compile."""
+        if jax.tree.structure(state) not in self._compiled:
+            self._lower(state)
+        return self._compiled[jax.tree.structure(state)].result()
+
+    def start(self, chains: int) -> RunState:
+        began, compiling = time.perf_counter(), seconds_compiling()
+        run = RunState(self.sampler.start(_key(self.seed), chains))
+        run.seconds["warmup"] = time.perf_counter() - began - (seconds_compiling() - compiling)
+        return run
 
     def run(self, run: RunState, warmup: int, total: int) -> Iterator[RunState]:
         """Advance `run` to `total` iterations, yielding it after each chunk."""
@@ -111,8 +137,9 @@ class Runner:
         while run.iteration < total:
             warming = run.iteration < warmup
             stop = min(at for at in (*self.sampler.adapt_at, warmup, total) if at > run.iteration)
+            advance = self._advance_for(run.chains[0])
             began, steps = time.perf_counter(), min(count, stop - run.iteration)
-            self._chunk(run, steps, warming)
+            self._chunk(advance, run, steps, warming)
             elapsed = time.perf_counter() - began
             count = int(np.clip(steps * _CHUNK_SECONDS / elapsed, 1, min(4 * count, _CHUNK_ROWS)))
             if run.iteration in self.sampler.adapt_at:
@@ -122,11 +149,12 @@ class Runner:
             run.seconds["warmup" if warming else "sampling"] += time.perf_counter() - began
             yield run
 
-    def _chunk(self, run: RunState, steps: int, warming: bool) -> None:
+    def _chunk(self, advance: Any, run: RunState, steps: int, warming: bool) -> None:
         def one_chain(chain: int) -> tuple[Tree, Tree]:
-            numbers = np.int64(chain), np.int64(run.iteration), np.int64(steps)
-            state, (positions, stats) = self._advance(*numbers, run.chains[chain])
-            rows = positions if warming else (self._keep(*numbers, positions), stats)
+            span = np.int64(run.iteration), np.int64(steps)
+            stepping, keeping = (_key(self.seed, chain, stream) for stream in range(2))
+            state, (positions, stats) = advance(stepping, *span, run.chains[chain])
+            rows = positions if warming else (self._keep(keeping, *span, positions), stats)
             return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:steps], rows)
 
         states, rows = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)

@@ -132,23 +132,19 @@ def sample(
     layout, joint = Layout(bound), Joint(bound)
     structure = analyse(joint)
     chosen = route.choose(joint, structure, sampler, variant)
-    warmup = chosen.default_warmup if warmup is None else warmup
+    warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
 
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
         task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + draws)
-        preparing, compiled = time.perf_counter(), machine.seconds_compiling()
-        transition, density = route.build(
-            chosen, joint, structure, warmup, init, sampler_options or {}
-        )
-        run = RunState(transition.start(jax.random.PRNGKey(seed), chains))
-        compiled = machine.seconds_compiling() - compiled
-        run.seconds["warmup"] = max(time.perf_counter() - preparing - compiled, 0)
-        runner = Runner(transition, functools.partial(_record, density), run.chains[0], seed, pool)
-        run.seconds["compile"] = time.perf_counter() - began - run.seconds["warmup"]
+        options = sampler_options or {}
+        transition, density = route.build(chosen, joint, structure, warmup, init, options)
+        runner = Runner(transition, functools.partial(_record, density), seed, pool)
+        run = runner.start(chains)
         for _ in runner.run(run, warmup, warmup + draws):
             phase = "warming up" if run.iteration < warmup else "sampling"
             bar.update(task, completed=run.iteration, description=f"{chosen.sampler}: {phase}")
 
+    run.seconds["compile"] = time.perf_counter() - began - sum(run.seconds.values())
     attrs = {
         "model": name_of(model),
         **chosen._asdict(),

@@ -21,9 +21,9 @@ class Starts:
             raise ValueError(
                 f"init names {unknown[0]!r}, but this route samples only {', '.join(joint.shapes)}"
             )
-        self.init = init or {}
+        self.size = joint.size
         self.held = np.repeat(
-            [name in self.init for name in joint.shapes],
+            [name in (init or {}) for name in joint.shapes],
             [int(np.prod(shape)) for shape in joint.shapes.values()],
         ).astype(bool)
 

@@ -20,7 +20,9 @@ def test_arviz_reads_the_fit(classifier):
     assert "lengthscale[xs]" in az.summary(idata, var_names=["lengthscale"]).index
     assert list(idata.observed_data["class"].values) == ["no", "yes"]
     chance, y = special.expit(idata.posterior["f"].values), idata.observed_data["y"].values
-    np.testing.assert_allclose(idata.log_likelihood["y"], stats.bernoulli.logpmf(y, chance), atol=1e-6)
+    np.testing.assert_allclose(
+        idata.log_likelihood["y"], stats.bernoulli.logpmf(y, chance), atol=1e-6
+    )
     assert len(az.loo(idata, pointwise=True).pareto_k) == 25
     assert min(classifier.seconds.values()) > 0
 
@@ -47,7 +49,9 @@ def test_a_stuck_run_never_tops_a_comparison_and_a_wrong_one_disagrees(classifie
     for site in stuck.idata.posterior.data_vars.values():
         site.values[2] = site.values[2, 0]
     wrong.idata.posterior["f"].values[..., 3] += 1
-    nuts = lz.sample(lz.models.gp_classification, *ripley, sampler="nuts", draws=500, progress=False)
+    nuts = lz.sample(
+        lz.models.gp_classification, *ripley, sampler="nuts", draws=500, progress=False
+    )
     assert lz.diagnose(stuck).stuck_chains == [2]
 
     table = lz.compare({"stuck": stuck, "block": classifier, "nuts": nuts, "wrong": wrong})

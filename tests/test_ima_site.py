@@ -39,7 +39,9 @@ def test_the_jacobian_and_the_site_match_finite_differences(family):
     grams = means.mT @ means + 3 * covariances
     expected = np.log(grams[:, 0, 0] * grams[:, 1, 1] / np.linalg.det(grams)) / 2
     np.testing.assert_allclose(trace["c_ima"]["value"], expected.mean(), rtol=1e-3)
-    np.testing.assert_allclose(trace["ima_penalty"]["fn"].log_factor, -2 * expected.sum(), rtol=1e-3)
+    np.testing.assert_allclose(
+        trace["ima_penalty"]["fn"].log_factor, -2 * expected.sum(), rtol=1e-3
+    )
 
 
 def test_identical_and_isolated_rows_keep_the_gradient_and_the_site_finite():
@@ -47,7 +49,9 @@ def test_identical_and_isolated_rows_keep_the_gradient_and_the_site_finite():
     values = {"lengthscale": np.ones(2), "amplitude": 1.0, "noise": 0.3, "f_white": FIELD}
 
     def density(z):
-        total, trace = log_density(lz.models.gplvm, (FIELD,), {"kernel": "matern32"}, values | {"z": z})
+        total, trace = log_density(
+            lz.models.gplvm, (FIELD,), {"kernel": "matern32"}, values | {"z": z}
+        )
         return total, trace["c_ima"]["value"]
 
     gradient, contrast = jax.jit(jax.grad(density, has_aux=True))(z)

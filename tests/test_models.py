@@ -38,7 +38,12 @@ BAD = [
     (gp_regression, (X, REAL), {"kernel": "rfb"}, "kernel must be one of"),
     (gp_regression, (X, REAL), {"kernal": "rbf"}, "kernal"),
     (gp_regression, (X, REAL), {"priors": {"noize": dist.HalfNormal()}}, "noize"),
-    (gp_regression, (X, REAL), {"priors": {"lengthscale": dist.HalfNormal(np.ones(3))}}, "lengthscale"),
+    (
+        gp_regression,
+        (X, REAL),
+        {"priors": {"lengthscale": dist.HalfNormal(np.ones(3))}},
+        "lengthscale",
+    ),
     (gp_classification, (X, 0 * BINARY), {}, "only one class"),
     (gp_classification, (X, REAL), {}, "20 classes"),
     (gp_classification, (X, spoilt(BINARY, np.nan)), {}, "missing labels"),
@@ -89,7 +94,9 @@ def test_a_constant_column_is_dropped_by_name():
 
 def test_priors_and_kernels_can_be_replaced():
     tight = dist.Normal(jnp.zeros((20, 2)).at[4].set(9.0), jnp.ones((20, 2)).at[4].set(1e-3))
-    np.testing.assert_allclose(run_once(gplvm, X, priors={"z": tight})["z"]["value"][4], 9, atol=0.01)
+    np.testing.assert_allclose(
+        run_once(gplvm, X, priors={"z": tight})["z"]["value"][4], 9, atol=0.01
+    )
 
     def seasonal():
         return lz.kernels.Periodic(period=numpyro.sample("period", dist.LogNormal()))
@@ -143,7 +150,9 @@ def test_every_variant_agrees_on_repeated_inputs_with_conflicting_labels():
     options = {"kernel": "matern12", "priors": {"amplitude": dist.LogNormal(0, 0.3)}}
     default = lz.sample(gp_classification, x, y, progress=False, **options)
     for variant in ("centered", "noncentered", "riemannian"):
-        fit = lz.sample(gp_classification, x, y, variant=variant, draws=4000, progress=False, **options)
+        fit = lz.sample(
+            gp_classification, x, y, variant=variant, draws=4000, progress=False, **options
+        )
         assert fit.idata.posterior["f"].dims == default.idata.posterior["f"].dims
         assert_same_posterior(fit, default, ["f", "amplitude"])
 

@@ -25,7 +25,7 @@ def test_posteriordb(name, route):
     assert_matches_stan(fit.idata.posterior, name)
 
 
-@pytest.mark.parametrize("shares", [(0.0, 0.0, 1.0), (0.0, 1.0, 0.0)], ids=["gradient", "walk"])
+@pytest.mark.parametrize("shares", [(0.0, 1.0), (1.0, 0.0)], ids=["gradient", "walk"])
 def test_each_move_of_the_block_sampler_is_exact_alone(shares, monkeypatch):
     for mixture in ("_WITH_GRADIENTS", "_WITHOUT_GRADIENTS"):
         monkeypatch.setattr(block_tuning, mixture, np.array(shares))
@@ -57,7 +57,9 @@ def test_gaussian_regression_and_its_predictions_match_the_closed_form():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "target", "limit"), [("pima", "diabetes", 0.46), ("ripley", "yc", 0.26)])
+@pytest.mark.parametrize(
+    ("name", "target", "limit"), [("pima", "diabetes", 0.46), ("ripley", "yc", 0.26)]
+)
 def test_default_classifiers_converge_and_predict_well(name, target, limit):
     train, test = (getattr(lz.datasets, name)(split) for split in ("train", "test"))
     y = train.pop(target)

@@ -22,7 +22,9 @@ MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]
 def test_draws_depend_on_the_seed_and_not_on_chunks_cores_or_pauses(sampler, monkeypatch):
     def draws(seed):
         settings = {"chains": 2, "warmup": 60, "draws": 30, "progress": False}
-        return lz.sample(MODEL, X, COUNTS, sampler=sampler, seed=seed, **settings).idata.posterior["f"]
+        return lz.sample(MODEL, X, COUNTS, sampler=sampler, seed=seed, **settings).idata.posterior[
+            "f"
+        ]
 
     first, unbroken = draws(1), runner.Runner.run
 

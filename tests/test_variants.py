@@ -46,6 +46,21 @@ def test_densities_agree_under_the_change_of_variables(case, variant):
     np.testing.assert_allclose(*both_sides(), rtol=1e-7)
 
 
+@pytest.mark.parametrize("case", ["regression", "counts"])
+def test_sites_that_follow_the_parameters_keep_the_jacobians_of_their_constraints(case):
+    model, *data = CASES[case]
+    joint = Joint(lambda: lz.riemannian(model)(*data), fields_apart=False)
+
+    @jax.jit
+    def both_sides(theta):
+        total, trace, _ = joint.run(theta)
+        values = {name: trace[name]["value"] for name in joint.shapes}
+        logs = [v.sum() for n, v in joint.unflatten(theta).items() if n not in ("f_white", "intercept")]
+        return total, log_density(joint.model, (), {}, values)[0] + sum(logs)
+
+    np.testing.assert_allclose(*both_sides(RNG.normal(size=joint.size)))
+
+
 def test_the_centered_prior_is_scipys_multivariate_normal():
     kernel, mean, f = lz.kernels.Matern32(0.8, 1.5), np.arange(6.0), REAL[:, 0]
     model = lz.centered(lambda: lz.latent_gp("f", kernel, X, mean, jitter=0.01, scale=2.0))
@@ -59,10 +74,14 @@ def test_a_gaussian_likelihood_makes_the_riemannian_site_standard_normal():
     @jax.jit
     def remainder(white, noise):
         values = {"z": X, "lengthscale": np.ones(2), "amplitude": 1.0, "noise": noise}
-        return log_density(model, (REAL,), {}, values | {"f_white": white})[0] + (white**2).sum() / 2
+        return (
+            log_density(model, (REAL,), {}, values | {"f_white": white})[0] + (white**2).sum() / 2
+        )
 
     for noise in (0.05, 2.0):
-        np.testing.assert_allclose(remainder(RNG.normal(size=(6, 3)), noise), remainder(0 * REAL, noise))
+        np.testing.assert_allclose(
+            remainder(RNG.normal(size=(6, 3)), noise), remainder(0 * REAL, noise)
+        )
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -83,7 +102,9 @@ def test_the_marginal_and_its_gradient_are_those_of_a_multivariate_normal(shared
         kernel, level, s = parts()
         for j, rows in enumerate(seen.T):
             covariance = 4 * kernel.matrix(X[rows]) + s**2 * np.eye(rows.sum())
-            numpyro.sample(f"y{j}", dist.MultivariateNormal(2 * level + 1, covariance), obs=y[rows, j])
+            numpyro.sample(
+                f"y{j}", dist.MultivariateNormal(2 * level + 1, covariance), obs=y[rows, j]
+            )
 
     theta, joint = np.array([0.2, -0.4, -0.7]), Joint(marked)
     ours = jax.jit(jax.value_and_grad(lambda t: log_marginal(joint, t)))(theta)
@@ -94,7 +115,9 @@ def test_the_marginal_and_its_gradient_are_those_of_a_multivariate_normal(shared
 def test_the_outermost_wrapper_wins():
     model, *data = CASES["classification"]
     assert run_once(lz.centered(lz.riemannian(model)), *data)["f"]["type"] == "sample"
-    assert "f_white" in run_once(lz.noncentered(numpyro.handlers.seed(lz.centered(model), 1)), *data)
+    assert "f_white" in run_once(
+        lz.noncentered(numpyro.handlers.seed(lz.centered(model), 1)), *data
+    )
 
 
 @pytest.mark.parametrize("variant", [lz.centered, lz.noncentered, lz.riemannian])
