@@ -13,10 +13,6 @@ from .block_moves import INDEPENDENT, Proposal
 _TARGET_ACCEPTANCE = np.array([0.0, 0.3, 0.75, 0.85])
 _LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
 
-# Shares of the walk and gradient moves; the rest are independent.
-# The walk frees a chain from a heavy tail.
-_WITHOUT_GRADIENTS = np.float64(0.12), None
-_WITH_GRADIENTS = np.float64(0.05), np.float64(0.8)
 _FEW_PARAMETERS = 10
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
 _FEW_ROWS = 150  # up to here a sweep costs little beside compiling, so more are made
@@ -67,9 +63,19 @@ def laplace_covariance(
     return vectors / np.maximum(np.abs(values), 0.7) @ vectors.T
 
 
+def shares(independent_acceptance: float) -> tuple[Any, Any]:
+    """How often to make the walk and the gradient move; the rest are independent proposals.
+
+    The worse those fit, the more the walk is needed to free a chain from a tail.
+    """
+    if independent_acceptance < _USEFUL_INDEPENDENT_ACCEPTANCE:
+        return np.float64(0.05), np.float64(0.8)
+    return np.clip(1.5 * (0.82 - independent_acceptance), 0.1, 0.6), None
+
+
 def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
-    shares = _WITHOUT_GRADIENTS if len(peak) <= _FEW_PARAMETERS else _WITH_GRADIENTS
-    return Proposal(peak, np.linalg.cholesky(covariance), *shares)
+    expected = 0.6 if len(peak) <= _FEW_PARAMETERS else 0.0
+    return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected))
 
 
 def retune(
@@ -95,8 +101,7 @@ def retune(
     useful = rate >= _USEFUL_INDEPENDENT_ACCEPTANCE
     wanted = round((3 if rows <= _FEW_ROWS else 1) / rate) if useful else 1
     steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
-    shares = _WITHOUT_GRADIENTS if useful else _WITH_GRADIENTS
     return (
-        Proposal(centre, np.linalg.cholesky(covariance), *shares),
+        Proposal(centre, np.linalg.cholesky(covariance), *shares(rate)),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
     )

@@ -55,7 +55,9 @@ def test_sites_that_follow_the_parameters_keep_the_jacobians_of_their_constraint
     def both_sides(theta):
         total, trace, _ = joint.run(theta)
         values = {name: trace[name]["value"] for name in joint.shapes}
-        logs = [v.sum() for n, v in joint.unflatten(theta).items() if n not in ("f_white", "intercept")]
+        logs = [
+            v.sum() for n, v in joint.unflatten(theta).items() if n not in ("f_white", "intercept")
+        ]
         return total, log_density(joint.model, (), {}, values)[0] + sum(logs)
 
     np.testing.assert_allclose(*both_sides(RNG.normal(size=joint.size)))
