@@ -25,7 +25,7 @@ test-arviz: $(VENV)/installed
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build
+	rm -rf build/lib build/typed
 	$(BIN)/pip install --quiet --no-deps --target build/typed .
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p latentzoo
-	rm -rf build
+	rm -rf build/lib build/typed

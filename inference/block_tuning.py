@@ -16,6 +16,7 @@ _LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
 _FEW_PARAMETERS = 10
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
 _FEW_ROWS = 150  # up to here a sweep costs little beside compiling, so more are made
+_MOST_SWEEPS = 16
 _SHORTEST_WINDOW = 8
 
 
@@ -63,19 +64,21 @@ def laplace_covariance(
     return vectors / np.maximum(np.abs(values), 0.7) @ vectors.T
 
 
-def shares(independent_acceptance: float) -> tuple[Any, Any]:
+def shares(independent_acceptance: float, parameters: int) -> tuple[Any, Any]:
     """How often to make the walk and the gradient move; the rest are independent proposals.
 
-    The worse those fit, the more the walk is needed to free a chain from a tail.
+    The worse those fit, the more the walk is needed to free a chain from a tail. It is slow
+    in many dimensions, though.
     """
     if independent_acceptance < _USEFUL_INDEPENDENT_ACCEPTANCE:
         return np.float64(0.05), np.float64(0.8)
-    return np.clip(1.5 * (0.82 - independent_acceptance), 0.1, 0.6), None
+    wanted = 1.5 * (0.82 - independent_acceptance) * 4 / max(parameters, 4)
+    return np.clip(wanted, 0.1, 0.6), None
 
 
 def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
     expected = 0.6 if len(peak) <= _FEW_PARAMETERS else 0.0
-    return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected))
+    return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected, len(peak)))
 
 
 def retune(
@@ -98,10 +101,11 @@ def retune(
 
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
-    useful = rate >= _USEFUL_INDEPENDENT_ACCEPTANCE
-    wanted = round((3 if rows <= _FEW_ROWS else 1) / rate) if useful else 1
+    walk, gradient = shares(rate, size)
+    fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
+    wanted = min(round((2 if rows <= _FEW_ROWS else 1) / fresh), _MOST_SWEEPS)
     steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
     return (
-        Proposal(centre, np.linalg.cholesky(covariance), *shares(rate)),
+        Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
     )
