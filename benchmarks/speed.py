@@ -17,7 +17,7 @@ import pandas as pd
 
 HERE = Path(__file__).parent
 CELLS = HERE.parent / "build" / "speed"
-SLOW_PEERS = {"poisson-400"}  # run with one seed only
+SLOW_PEERS = {"logistic-400", "poisson-400"}  # over ten minutes, so run with one seed only
 
 
 def cell(problem: str, library: str, seed: int) -> dict[str, Any]:
