@@ -13,6 +13,16 @@ _FAILURES = {
         "had no computable density, usually from a covariance that would not factorise, and were "
         "rejected. If they are many, raise the jitter or tighten the lengthscale prior"
     ),
+    "failed_solver": (
+        "had an implicit step that the solver could not finish, and were rejected. That keeps the "
+        "chain exact, but it visits sharply curved regions slowly. If they are many, raise "
+        "target_accept_prob or max_iterations in sampler_options, or lower a fixed step_size"
+    ),
+    "failed_reversal": (
+        "had an irreversible step, which did not return to its start when run backwards, and were "
+        "rejected, because accepting them would bias the draws. If they are many, raise "
+        "target_accept_prob in sampler_options, or lower a fixed step_size"
+    ),
 }
 
 
@@ -113,7 +123,7 @@ def _problems(fit: Fit, found: Convergence) -> list[str]:
 
 def _notes(fit: Fit, found: Convergence) -> list[str]:
     notes = [
-        f"{count} proposal(s) {_FAILURES.get(kind, f'were rejected as {kind}')}."
+        f"{count} proposal(s) {_FAILURES.get(kind, 'were rejected')} (see {kind} in sample_stats)."
         for kind, count in found.failures.items()
         if count
     ]

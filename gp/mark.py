@@ -152,12 +152,15 @@ class _Gaussian(dist.Distribution):
 
 
 def _sample(
-    name: str, law: dist.Distribution, colour: Callable[[Array], Array] = lambda white: white
+    name: str,
+    law: dist.Distribution,
+    colour: Callable[[Array], Array] = lambda white: white,
+    **infer: Any,
 ) -> Array:
     def start(key: Array) -> Array:
         return colour(_START_SPREAD * jax.random.normal(key, law.shape()))
 
-    return numpyro.sample(name, law, infer={"start": start})
+    return numpyro.sample(name, law, infer={"start": start, **infer})
 
 
 def sample_noncentered(mark: Mark) -> Array:
@@ -200,4 +203,4 @@ def sample_whitened(mark: Mark, sites: Sites) -> Array:
         lambda nu: whitening.from_white(nu.reshape(mark.field_shape)).reshape(mark.site_shape),
         lambda xi: standard_normal_log_density(white(xi)) + whitening.log_det,
     )
-    return mark.record(mark.prior.colour(white(_sample(mark.white_name, law))))
+    return mark.record(mark.prior.colour(white(_sample(mark.white_name, law, to_white=white))))

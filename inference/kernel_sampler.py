@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax import numpy as jnp
 from numpyro.infer import HMC, NUTS
 
 from .mala import MALA
+from .manifold_mala import ManifoldMALA
+from .options import check_count
+from .rmhmc import RMHMC, jittered_length
 from .runner import Position, Tree
 from .starts import Starts
 
@@ -21,9 +23,9 @@ _STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
     "num_steps": "n_steps",
+    "solver_iterations": "solver_iterations",
 }
-_NOT_OPTIONS = {"model", "potential_fn", "init_strategy", "kinetic_fn"}
-_MOST_LEAPFROG_STEPS = 1024
+_NOT_OPTIONS = {"model", "potential_fn", "init_strategy", "kinetic_fn", "simplified", "options"}
 
 
 class JitteredHMC(HMC):
@@ -32,20 +34,27 @@ class JitteredHMC(HMC):
     Any fixed length resonates with some direction of a nearly Gaussian posterior.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, *, max_num_steps: int = 1536, **options: Any) -> None:
+        check_count("max_num_steps", max_num_steps, 1)
+        self._most_steps = max_num_steps
         self._length = None if options.get("num_steps") else options.get("trajectory_length", 2.0)
         super().__init__(**{**options, "trajectory_length": self._length})
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         if self._length is not None:
             key, jitter = jax.random.split(state.rng_key)
-            longest = jnp.minimum(self._length, _MOST_LEAPFROG_STEPS * state.adapt_state.step_size)
-            length = longest * jax.random.uniform(jitter, minval=0.5, maxval=1.5)
+            step_size = state.adapt_state.step_size
+            length = jittered_length(jitter, self._length, step_size, self._most_steps)
             state = state._replace(rng_key=key, trajectory_length=length)
         return super().sample(state, model_args, model_kwargs)
 
 
-KERNELS: dict[str, Any] = {"nuts": NUTS, "hmc": JitteredHMC, "mala": MALA}
+MANIFOLD_KERNELS: dict[str, Any] = {
+    "smmala": partial(ManifoldMALA, simplified=True),
+    "mmala": ManifoldMALA,
+    "rmhmc": RMHMC,
+}
+KERNELS: dict[str, Any] = {"nuts": NUTS, "hmc": JitteredHMC, "mala": MALA, **MANIFOLD_KERNELS}
 
 
 def check_options(sampler: str, options: Mapping[str, Any], known: Sequence[str]) -> None:
@@ -66,7 +75,8 @@ class KernelSampler:
         warmup: int,
         options: Mapping[str, Any],
     ) -> None:
-        accepted = inspect.signature(HMC if name == "hmc" else KERNELS[name]).parameters
+        accepted = [*inspect.signature(KERNELS[name]).parameters]
+        accepted += inspect.signature(HMC).parameters if name == "hmc" else []
         check_options(name, options, [option for option in accepted if option not in _NOT_OPTIONS])
         potential = jax.jit(lambda theta: -log_density(theta))  # traced once, though used often
         self.kernel = KERNELS[name](potential_fn=potential, **options)

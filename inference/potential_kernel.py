@@ -1,7 +1,6 @@
 """The part of NumPyro's `MCMCKernel` protocol that this library's kernels have in common."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -39,11 +38,16 @@ class PotentialKernel(MCMCKernel):
         self._postprocess_for: Any = lambda *_, **__: identity
         self.num_warmup = 0
 
-    def begin(self, key: Array, z: Array, potential: Potential) -> Any:
+    def target(self, z: Any, model_args: Any, model_kwargs: Any) -> Any:
+        """What `begin` and `move` work on: by default, the `Potential` of values laid out as `z`."""
+        potential, unravel = self._potential_for(*model_args, **model_kwargs), ravel_pytree(z)[1]
+        return lambda flat: potential(unravel(flat))
+
+    def begin(self, key: Array, z: Array, target: Any, /) -> Any:
         """The first state of one chain."""
         raise NotImplementedError
 
-    def move(self, state: Any, potential: Potential) -> Any:
+    def move(self, state: Any, target: Any, /) -> Any:
         """The next state of one chain."""
         raise NotImplementedError
 
@@ -63,23 +67,22 @@ class PotentialKernel(MCMCKernel):
             init_params = found.z if init_params is None else init_params
         elif init_params is None:
             raise ValueError("a potential_fn needs init_params")
-        potential = self._potential_for(*model_args, **model_kwargs)
 
         def one_chain(key: Array, z: Any) -> Any:
-            flat, unravel = ravel_pytree(z)
             key = jax.random.fold_in(key, 1)  # the key itself may have chosen z
-            return self.begin(key, flat, lambda v: potential(unravel(v)))._replace(z=z)
+            target = self.target(z, model_args, model_kwargs)
+            return self.begin(key, ravel_pytree(z)[0], target)._replace(z=z)
 
         return (one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(rng_key, init_params)
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
-        one_chain = partial(self._sample, self._potential_for(*model_args, **(model_kwargs or {})))
-        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
+        def one_chain(state: Any) -> Any:
+            flat, unravel = ravel_pytree(state.z)
+            target = self.target(state.z, model_args, model_kwargs or {})
+            state = self.move(state._replace(z=flat), target)
+            return state._replace(z=unravel(state.z))
 
-    def _sample(self, potential: Callable[[Any], Array], state: Any) -> Any:
-        flat, unravel = ravel_pytree(state.z)
-        state = self.move(state._replace(z=flat), lambda v: potential(unravel(v)))
-        return state._replace(z=unravel(state.z))
+        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Any:
         return self._postprocess_for(*model_args, **(model_kwargs or {}))

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from latentzoo.gp.fisher import FisherMetric, require_small_model
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.metric import as_metric
 from latentzoo.gp.structure import Structure
 from latentzoo.gp.variants import VARIANTS
 
 from .block import BlockSampler
-from .kernel_sampler import KERNELS, KernelSampler
+from .kernel_sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
 from .runner import Sampler
 from .starts import Starts
 
@@ -27,7 +29,8 @@ class Route(NamedTuple):
 
     def default_warmup(self, parameters: int) -> int:
         """The block sampler starts near the mode, and its chains tune together."""
-        return {"block": 100 + 5 * parameters, "mala": 2000}.get(self.sampler, 500)
+        usual = {"block": 100 + 5 * parameters, "mala": 2000, "smmala": 1000, "mmala": 1000}
+        return usual.get(self.sampler, 500)
 
 
 def check_names(sampler: str, variant: str) -> None:
@@ -108,9 +111,16 @@ def build(
     if route.sampler == "block":
         return BlockSampler(joint, structure.gaussian, Starts(joint, init), warmup, options), joint
     log_density: Any = partial(log_marginal, joint)
+    manifold = route.sampler in MANIFOLD_KERNELS
     if route.variant != "marginal":
+        if manifold:
+            require_small_model(joint.model)
         joint = Joint(VARIANTS[route.variant](joint.model), fields_apart=False)
         log_density = joint.log_density
     if not joint.size:
         raise ValueError(f"the model leaves no parameter for {route.sampler} to sample")
+    if manifold:
+        given = options.get("metric")
+        metric = FisherMetric.of(joint) if given is None else given
+        options = {**options, "metric": as_metric(metric, joint.unflatten, joint.size)}
     return KernelSampler(route.sampler, log_density, Starts(joint, init), warmup, options), joint

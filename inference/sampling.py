@@ -6,7 +6,6 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
-from numbers import Integral
 from typing import Any, ParamSpec
 
 import jax
@@ -26,6 +25,7 @@ from .arviz_compat import assemble
 from .convergence import Convergence
 from .fit import Fit
 from .layout import Layout
+from .options import check_count
 from .runner import Position, Runner, RunState, join
 
 P = ParamSpec("P")
@@ -71,15 +71,6 @@ def _refusing_shared_keywords(runner: Callable[P, Fit]) -> Callable[P, Fit]:
     return checked
 
 
-def check_count(name: str, value: Any, least: int) -> None:
-    if (
-        not isinstance(value, Integral)
-        or isinstance(value, bool)
-        or not least <= int(value) < 2**63
-    ):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-
-
 @_refusing_shared_keywords
 def sample(
     model: Model,
@@ -102,7 +93,8 @@ def sample(
 
     Args:
         model: a NumPyro model function, called as `model(*args, **model_options)`.
-        sampler: "nuts", "hmc", "mala" or "block". "auto" takes the fastest exact route that
+        sampler: "nuts", "hmc", "mala", "block", or a manifold sampler: "smmala" (simplified
+            manifold MALA), "mmala" or "rmhmc". "auto" takes the fastest exact route that
             provably applies, and records its choice in `fit.sampler` and `fit.reason`.
         variant: "centered", "noncentered", "riemannian", or "marginal" to integrate out a latent
             with a Gaussian likelihood. "auto" respects a wrapper such as `centered(model)`.

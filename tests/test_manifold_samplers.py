@@ -1,0 +1,299 @@
+"""Manifold MALA and RMHMC keep their targets, and the checks of that can fail."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import (
+    POSTERIORDB,
+    POSTERIORDB_MODELS,
+    ROOT,
+    assert_matches_stan,
+    assert_mean,
+    assert_same_posterior,
+)
+from jax import numpy as jnp
+from numpyro.infer import MCMC
+from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
+from scipy import stats
+
+import latentzoo as lz
+from latentzoo.inference import integrator, manifold_mala
+from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
+
+CHAINS, ITERATIONS = 4000, 12
+slow = pytest.mark.slow
+
+
+def funnel():
+    height = numpyro.sample("height", dist.Normal(0, 1.5))
+    numpyro.sample("width", dist.Normal(0, jnp.exp(height / 2)))
+
+
+def to_normal(z):
+    """A curved funnel is two standard normals in these coordinates."""
+    return jnp.stack([z[0] / 1.5, (z[1] - jnp.sin(z[0])) * jnp.exp(-z[0] / 2)])
+
+
+def potential(z):
+    return jnp.sum(to_normal(z) ** 2) / 2 + z[0] / 2
+
+
+def metric(z):
+    jacobian = jax.jacfwd(to_normal)(z)
+    return jacobian.T @ jacobian + jnp.diag(jnp.array([0.5, 0]))
+
+
+def stepped_from_exact_draws(sampler, **options):
+    """The smallest Kolmogorov-Smirnov p-value after stepping, and the chains' history."""
+    white = np.random.default_rng(0).normal(size=(2, CHAINS))
+    height = 1.5 * white[0]
+    start = np.column_stack([height, np.sin(height) + np.exp(height / 2) * white[1]])
+    kernel = MANIFOLD_KERNELS[sampler](potential_fn=potential, metric=metric, **options)
+
+    def run(keys):
+        def step(state, _):
+            return (kernel.sample(state, (), {}),) * 2
+
+        return jax.lax.scan(step, kernel.init(keys, 0, start, (), {}), length=ITERATIONS)[1]
+
+    history = jax.jit(run)(jax.random.split(jax.random.PRNGKey(0), CHAINS))
+    end = np.asarray(to_normal(history.z[-1].T))
+    assert all(np.corrcoef(a, b)[0, 1] < 0.6 for a, b in zip(white, end, strict=True)), "stuck"
+    chances = [stats.kstest(row, "norm").pvalue for row in end]
+    return min(*chances, stats.kstest(np.sum(end**2, 0), "chi2", (2,)).pvalue), history
+
+
+@pytest.mark.parametrize("sampler", ["smmala", "mmala"])
+def test_manifold_mala_keeps_a_funnel(sampler):
+    assert stepped_from_exact_draws(sampler, step_size=1.0)[0] > 1e-3
+
+
+def test_rmhmc_keeps_a_funnel_even_when_many_steps_fail():
+    chance, history = stepped_from_exact_draws("rmhmc", step_size=1.0, max_iterations=8)
+    assert chance > 1e-3
+    assert history.failed_solver.mean() > 0.03
+    assert history.failed_reversal.mean() > 0.03
+    failed = np.asarray(history.failed_solver | history.failed_reversal)[1:]
+    assert not np.diff(history.z, axis=0)[failed].any()
+
+
+@pytest.mark.parametrize(("sampler", "module"), [("smmala", manifold_mala), ("rmhmc", integrator)])
+def test_the_check_fails_without_the_log_determinant(sampler, module, monkeypatch):
+    monkeypatch.setattr(module, "half_log_det", lambda _: 0.0)
+    assert stepped_from_exact_draws(sampler, step_size=0.8)[0] < 1e-6
+
+
+@pytest.mark.parametrize("reverse", ["absent", "under the old metric"])
+def test_the_check_fails_without_the_reverse_proposal(reverse, monkeypatch):
+    right = manifold_mala.log_ratio
+
+    def wrong(old, new, step):
+        if reverse == "absent":
+            return old.potential_energy - new.potential_energy
+        return right(old, new._replace(factor=old.factor), step)
+
+    monkeypatch.setattr(manifold_mala, "log_ratio", wrong)
+    assert stepped_from_exact_draws("smmala", step_size=1.0)[0] < 1e-6
+
+
+def test_the_full_drift_is_that_of_the_diffusion():
+    z, kernel = np.array([0.4, -0.7]), lz.ManifoldMALA(potential_fn=potential, metric=metric)
+
+    def drift(z):
+        slopes = jax.jacfwd(lambda at: jnp.linalg.inv(metric(at)))(z)
+        return jnp.einsum("ijj->i", slopes) - jnp.linalg.solve(metric(z), jax.grad(potential)(z))
+
+    state = jax.jit(lambda key: kernel.init(key, 0, z, (), {}))(jax.random.PRNGKey(0))
+    np.testing.assert_allclose(state.drift, jax.jit(drift)(z))
+
+
+MASS, START = np.array([[2.0, 0.6], [0.6, 1.0]]), np.array([0.3, -0.2])
+
+
+def chain(kernel, length):
+    def run(key):
+        first = kernel.init(key, 0, START, (), {})
+        return first, jax.lax.scan(
+            lambda s, _: (kernel.sample(s, (), {}),) * 2, first, length=length
+        )[1]
+
+    return jax.jit(run)(jax.random.PRNGKey(0))
+
+
+def test_with_a_constant_metric_manifold_mala_is_mala():
+    same = {"potential_fn": potential, "step_size": 0.8}
+    plain = chain(lz.MALA(**same, inverse_mass_matrix=np.linalg.inv(MASS), dense_mass=True), 50)[1]
+    assert len(np.unique(plain.z[:, 0])) > 20
+    for simplified in (True, False):
+        ours = chain(lz.ManifoldMALA(**same, metric=lambda _: MASS, simplified=simplified), 50)[1]
+        np.testing.assert_allclose(ours.z, plain.z, atol=1e-9)
+
+
+def test_with_a_constant_metric_rmhmc_is_hmc():
+    first, ours = chain(
+        lz.RMHMC(potential_fn=potential, metric=MASS, step_size=0.7, num_steps=3), 20
+    )
+    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    inverse = np.linalg.inv(MASS)
+
+    @jax.jit
+    def hmc(key, z):
+        _, noise_key, accept_key, _ = jax.random.split(key, 4)
+        start = begin(z, np.linalg.cholesky(MASS) @ jax.random.normal(noise_key, (2,)))
+        end = jax.lax.fori_loop(0, 3, lambda _, state: leapfrog(0.7, inverse, state), start)
+        before, after = (s.potential_energy + s.r @ inverse @ s.r / 2 for s in (start, end))
+        chance = jnp.minimum(jnp.exp(before - after), 1)
+        return jnp.where(jax.random.uniform(accept_key) < chance, end.z, z), chance
+
+    key, z = first.rng_key, START
+    for i in range(20):
+        (z, chance), key = hmc(key, z), ours.rng_key[i]
+        np.testing.assert_allclose([*ours.z[i], ours.accept_prob[i]], [*z, chance], atol=1e-8)
+    assert ours.accept_prob.min() < 0.95 < ours.accept_prob.max()
+
+
+def posteriordb_cases():
+    for sampler, draws in (("smmala", 6000), ("mmala", 6000), ("rmhmc", 1000)):
+        yield pytest.param(
+            "gp_pois_regr", sampler, "noncentered", draws, marks=[slow] * (sampler == "mmala")
+        )
+        yield pytest.param("gp_pois_regr", sampler, "riemannian", draws, marks=slow)
+        yield pytest.param("gp_regr", sampler, "marginal", draws, marks=slow)
+    yield pytest.param("gp_regr", "rmhmc", "noncentered", 1000, marks=slow)
+
+
+@pytest.mark.parametrize(("name", "sampler", "variant", "draws"), list(posteriordb_cases()))
+def test_posteriordb(name, sampler, variant, draws):
+    route = {"sampler": sampler, "variant": variant, "chains": 2, "draws": draws}
+    fit = lz.sample(*POSTERIORDB_MODELS[name], progress=False, **route)
+    assert_matches_stan(fit.idata.posterior, name)
+    target = 0.8 if sampler == "rmhmc" else 0.574
+    assert fit.idata.sample_stats["acceptance_rate"].mean() == pytest.approx(target, abs=0.15)
+    assert not np.ptp(fit.idata.sample_stats["step_size"].values, axis=1).any()
+
+
+@slow
+@pytest.mark.parametrize("variant", ["centered", "noncentered", "marginal"])
+def test_rmhmc_agrees_with_nuts_on_a_gplvm(variant):
+    y = lz.datasets.oil_flow().iloc[:5, :2]
+    priors = {"lengthscale": 1.0, "noise": dist.LogNormal(-0.5, 0.2)}
+    options = {"latent_dim": 1, "kernel": "matern32", "priors": priors, "progress": False}
+    ours = lz.sample(lz.models.gplvm, y, sampler="rmhmc", variant=variant, chains=2, **options)
+    assert_same_posterior(ours, lz.sample(lz.models.gplvm, y, **options), ["noise", "amplitude"])
+
+
+def test_a_solver_capped_at_one_iteration_fails_and_diagnose_explains():
+    capped = {"max_iterations": 1, "adapt_step_size": False}
+    settings = {"chains": 1, "warmup": 0, "draws": 20, "progress": False}
+    fit = lz.sample(funnel, sampler="rmhmc", sampler_options=capped, **settings)
+    statistics = fit.idata.sample_stats
+    assert statistics["failed_solver"].all()
+    assert not (statistics["diverging"] | statistics["failed_reversal"]).any()
+    assert not np.ptp(fit.idata.posterior["height"].values)
+    assert not lz.diagnose(fit).ok
+    assert "20 proposal(s) had an implicit step" in str(lz.diagnose(fit))
+    statistics["failed_reversal"][0, :3] = True
+    assert "3 proposal(s) had an irreversible step" in str(lz.diagnose(fit))
+
+
+def test_a_metric_passed_to_sample_gets_the_unconstrained_values():
+    def model():
+        numpyro.sample("scale", dist.LogNormal(0, 1e-4))
+
+    fixed = {"metric": lambda v: 1e8 + v["scale"][None] ** 2, "adapt_step_size": False}
+    fit = lz.sample(model, sampler="smmala", sampler_options=fixed, warmup=0, progress=False)
+    assert fit.idata.sample_stats["acceptance_rate"].mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("sampler", "options", "message"),
+    [
+        ("smmala", {"simplified": False}, "takes only metric, step_size"),
+        ("mmala", {"step_size": -1}, "step_size must be a positive"),
+        ("mmala", {"metric": np.eye(3)}, "there are 2 unconstrained"),
+        ("mmala", {"metric": "fisher"}, "a function or a matrix"),
+        ("mmala", {"metric": -np.eye(2)}, "not positive definite"),
+        ("rmhmc", {"target_accept_prob": 1}, "below 1"),
+        ("rmhmc", {"num_steps": 0.5}, "num_steps must be a whole number"),
+    ],
+)
+def test_bad_options_are_named(sampler, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        lz.sample(funnel, sampler=sampler, sampler_options=options, progress=False)
+
+
+def test_a_kernel_needs_a_usable_metric():
+    with pytest.raises(ValueError, match="needs a metric"):
+        lz.RMHMC(potential_fn=potential)
+    kernel = lz.ManifoldMALA(potential_fn=potential, metric=lambda z: z, simplified=True)
+    with pytest.raises(ValueError, match="not positive definite"):
+        MCMC(kernel, num_warmup=1, num_samples=1).run(jax.random.key(0), init_params=START)
+
+
+UNDER_NUMPYRO = """
+import sys
+import jax, numpyro
+numpyro.set_host_device_count(2)
+numpyro.enable_x64()
+from helpers import POSTERIORDB_MODELS, assert_matches_stan
+from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
+
+sampler, method = sys.argv[1:]
+assert jax.local_device_count() == 2
+model, *data = POSTERIORDB_MODELS["gp_pois_regr"]
+mcmc = numpyro.infer.MCMC(
+    MANIFOLD_KERNELS[sampler](model),
+    num_warmup=500 if sampler == "rmhmc" else 2000,
+    num_samples=1000 if sampler == "rmhmc" else 6000,
+    num_chains=2,
+    chain_method=method,
+    progress_bar=False,
+)
+mcmc.run(jax.random.key(0), *data)
+draws = mcmc.get_samples(group_by_chain=True)
+assert (draws["rho"][0] != draws["rho"][1]).all()
+assert_matches_stan(draws, "gp_pois_regr")
+"""
+
+
+@slow
+@pytest.mark.parametrize("method", ["sequential", "vectorized", "parallel"])
+@pytest.mark.parametrize("sampler", MANIFOLD_KERNELS)
+def test_under_each_of_numpyros_chain_methods(sampler, method):
+    command = [sys.executable, "-c", UNDER_NUMPYRO, sampler, method]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT / "tests")
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_model_under_numpyro_with_vectorised_chains():
+    kernel = lz.RMHMC(funnel)
+    mcmc = MCMC(
+        kernel,
+        num_warmup=200,
+        num_samples=1500,
+        num_chains=2,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
+    mcmc.run(jax.random.key(0))
+    assert_mean(mcmc.get_samples(group_by_chain=True)["height"] ** 2, 1.5**2)
+    assert mcmc.get_extra_fields()["failed_reversal"].shape == (3000,)
+
+
+@slow
+@pytest.mark.parametrize("sampler", MANIFOLD_KERNELS)
+def test_from_the_command_line(sampler, tmp_path):
+    POSTERIORDB.to_csv(tmp_path / "counts.csv", index=False)
+    command = "fit gp_counts counts.csv --inputs x --target k --out run.nc --chains 1 --draws 50"
+    options = ["--sampler", sampler, "--sampler-options", '{"target_accept_prob": 0.7}']
+    words = [sys.executable, "-m", "latentzoo", *command.split(), *options]
+    result = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    fit = lz.load(tmp_path / "run.nc")
+    assert fit.sampler == sampler
+    assert not lz.diagnose(fit).stuck_chains
