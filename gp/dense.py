@@ -12,6 +12,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import sites as algebra
+from .cholesky import product
 from .kernels import Kernel
 from .sites import Conditioned, Sites, half_log_det, solve_lower, solve_upper, upper_factor
 
@@ -100,7 +101,7 @@ class DensePrior:
         A precision with one column is shared by all outputs.
         """
         upper, outputs = upper_factor(self.covariance()), sites.target.shape[1]
-        metrics = jax.vmap(lambda r: (upper * r) @ upper.T + jnp.eye(self.rows), 1)(sites.precision)
+        metrics = jax.vmap(lambda r: product(upper * r, upper.T) + jnp.eye(self.rows), 1)(sites.precision)
         factors = upper_factor(metrics)
 
         def each(operation: Callable[[Array, Array], Array], right: Array) -> Array:

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from .cholesky import product
 from .dependence import dependence
 from .information import Terms, Values, marginal_reader, read_terms
 from .joint import Joint
@@ -148,7 +149,7 @@ class FisherMetric(Metric):
         pushed = [self._on_basis(partial(self._push, point), sites) for sites in kinds]
         order = np.argsort(self._where(self._cheap + self._costly))
         rows, weights = jnp.concatenate([rows for rows, _ in pushed])[order], pushed[0][1][0]
-        matrix = (rows * weights) @ rows.T
+        matrix = product(rows * weights, rows.T)
 
         for index in self._varying_covariances:
             gaussian = self._read(point).gaussians[index]

@@ -11,7 +11,7 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from .sites import inverse, solve_lower, solve_upper, upper_factor
+from .cholesky import factor_and_inverse, product, whitened
 
 
 class Gaussian(NamedTuple):
@@ -26,13 +26,18 @@ class Gaussian(NamedTuple):
     count: Array  # (groups, columns): how many times each column is seen
     slopes: dict[str, Array]
 
+    @property
+    def inverse_factor(self) -> Array:
+        """L⁻ᵀ, where C = LLᵀ."""
+        return factor_and_inverse(self.covariance)[1]
+
     def whiten(self, change: Array) -> Array:
         """L⁻¹ `change`, for each group."""
-        return jax.vmap(solve_lower)(upper_factor(self.covariance), change)
+        return (change.mT @ self.inverse_factor).mT
 
     def relative(self, change: Array) -> Array:
         """L⁻¹ dC L⁻ᵀ. The information in the covariance is a weighted sum of its squares."""
-        return self.whiten(self.whiten(change).mT)
+        return whitened(change, self.inverse_factor)
 
     @property
     def covariance_weight(self) -> Array:
@@ -44,18 +49,18 @@ class Gaussian(NamedTuple):
         The derivative of C in one input has one row and one column, so these take O(n³d²).
         """
 
-        def blocks(upper: Array, slopes: Array, others: Array, weight: Array) -> tuple[Array, ...]:
-            precision = inverse(upper)
+        def blocks(half: Array, slopes: Array, others: Array, weight: Array) -> tuple[Array, ...]:
+            precision = product(half, half.T)
             solved = slopes @ precision
             own = precision[:, None, :, None] * jnp.einsum("aik,bjk->iajb", solved, slopes)
             own += jnp.einsum("aij,bji->iajb", solved, solved)
-            between = jax.vmap(lambda m: solve_upper(upper, solve_upper(upper, m).T))(others)
+            between = jax.vmap(whitened, (0, None))(others, half.T)
             cross = jnp.einsum("aij,kij->iak", slopes, between)
             size = own.shape[0] * own.shape[1]
             return 2 * weight * own.reshape(size, size), 2 * weight * cross.reshape(
                 size, len(others)
             )
 
-        factors, weight = upper_factor(self.covariance), self.covariance_weight
+        factors, weight = self.inverse_factor, self.covariance_weight
         own, cross = jax.vmap(blocks, (0, 0, 1, 0))(factors, self.slopes[site], relatives, weight)
         return own.sum(0), cross.sum(0)

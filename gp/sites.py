@@ -13,6 +13,8 @@ from jax import Array
 from jax import numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from .cholesky import upper_factor
+
 
 class Sites(NamedTuple):
     precision: Array  # R, of the field's shape
@@ -25,11 +27,6 @@ class Sites(NamedTuple):
 
     def log_density(self, field: Array) -> Array:
         return -jnp.sum(self.precision * (field - self.target) ** 2) / 2
-
-
-def upper_factor(matrix: Array) -> Array:
-    """U with UᵀU = matrix. LAPACK is column-major, so this form needs no transposed copies."""
-    return jax.lax.linalg.cholesky(matrix.mT, symmetrize_input=False).mT
 
 
 def semidefinite_root(matrix: Array) -> Array:

@@ -14,8 +14,9 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.cholesky import factor_and_inverse, product
 from latentzoo.gp.metric import Metric
-from latentzoo.gp.sites import half_log_det, inverse, solve_lower, solve_upper, upper_factor
+from latentzoo.gp.sites import half_log_det, solve_lower, solve_upper
 
 from .manifold_kernel import Manifold
 
@@ -59,8 +60,8 @@ def locate(manifold: Manifold, z: Array) -> Point:
     (energy, matrix), pull = jax.vjp(
         lambda q: (manifold.potential(q), manifold.metric.matrix(q)), z
     )
-    factor = upper_factor(matrix)
-    return Point(z, energy, factor, pull((jnp.ones_like(energy), inverse(factor) / 2))[0])
+    factor, half = factor_and_inverse(matrix)
+    return Point(z, energy, factor, pull((jnp.ones_like(energy), product(half, half.T) / 2))[0])
 
 
 def _solve(metric: Metric, start: Point, momentum: Array, step: Array, solver: Solver) -> _Midpoint:

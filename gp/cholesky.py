@@ -1,0 +1,80 @@
+"""A Cholesky factorisation whose derivatives, of any order, are matrix products.
+
+JAX's own rule makes two triangular solves for each derivative. On a CPU one such solve takes as
+long as three products, and the manifold samplers need second derivatives many times in each step.
+"""
+
+from typing import Any
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+_LARGEST_UNSPLIT = 64
+
+
+@jax.custom_jvp
+def product(left: Array, right: Array) -> Array:
+    """left @ right, kept off XLA's path for a transposed left factor, which is much slower."""
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(left) @ right)
+
+
+def _product_jvp(values: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    # Each tangent is a left factor, so that reverse mode transposes only right ones.
+    (left, right), (by_left, by_right) = values, tangents
+    terms = [] if isinstance(by_left, SymbolicZero) else [product(by_left, right)]
+    terms += [] if isinstance(by_right, SymbolicZero) else [product(by_right.mT, left.mT).mT]
+    return product(left, right), sum(terms[1:], terms[0])
+
+
+product.defjvp(_product_jvp, symbolic_zeros=True)
+
+
+def _invert(upper: Array, splits: int = 2) -> Array:
+    size = upper.shape[-1]
+    if size <= _LARGEST_UNSPLIT or not splits:
+        identity = jnp.broadcast_to(jnp.eye(size, dtype=upper.dtype), upper.shape)
+        return jax.lax.linalg.triangular_solve(upper.mT, identity, lower=True).mT
+    half = size // 2
+    top = _invert(upper[..., :half, :half], splits - 1)
+    bottom = _invert(upper[..., half:, half:], splits - 1)
+    corner = -product(product(top, upper[..., :half, half:]), bottom)
+    return jnp.block([[top, corner], [jnp.zeros_like(corner.mT), bottom]])
+
+
+def _factorise(matrix: Array) -> Array:
+    """LAPACK is column-major, so the upper form needs no transposed copies."""
+    return jax.lax.linalg.cholesky(matrix.mT, symmetrize_input=False).mT
+
+
+@jax.custom_jvp
+def factor_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    """The upper triangular U with UᵀU = matrix, and U⁻¹."""
+    upper = _factorise(matrix)
+    return upper, _invert(upper)
+
+
+def whitened(change: Array, inverse: Array) -> Array:
+    """U⁻ᵀ change U⁻¹, for a symmetric change."""
+    return product(product(change, inverse).mT, inverse)
+
+
+@factor_and_inverse.defjvp
+def _factor_and_inverse_jvp(values: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    upper, inverse = factor_and_inverse(*values)
+    index = jnp.arange(upper.shape[-1], dtype=upper.dtype)
+    relative = whitened(*tangents, inverse) * jnp.clip(index - index[:, None] + 0.5, 0, 1)
+    return (upper, inverse), (product(relative, upper), -product(relative.mT, inverse.mT).mT)
+
+
+@jax.custom_jvp
+def upper_factor(matrix: Array) -> Array:
+    """The upper triangular U with UᵀU = matrix. It is NaN if there is none."""
+    return _factorise(matrix)
+
+
+@upper_factor.defjvp
+def _upper_factor_jvp(values: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (upper, _), (change, _) = _factor_and_inverse_jvp(values, tangents)
+    return upper, change
