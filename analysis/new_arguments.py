@@ -9,7 +9,7 @@ import numpy as np
 from latentzoo.gp.messages import Model
 from latentzoo.inference.fit import Fit, group, with_role
 from latentzoo.inference.layout import Layout
-from latentzoo.inference.sampling import bind, name_of
+from latentzoo.inference.problem import bind, name_of
 from latentzoo.inference.storage import missing_arguments
 
 

@@ -18,7 +18,7 @@ from latentzoo.gp.messages import note
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, with_role
 from latentzoo.inference.layout import Layout
-from latentzoo.inference.sampling import check_count
+from latentzoo.inference.problem import check_count
 
 from .new_arguments import NewArguments
 

@@ -103,7 +103,7 @@ class Laplace:
         return tuple({name: pair[i] for name, pair in solved.items()} for i in range(2))
 
     def around(self, points: Sequence[tuple[Any, Any]]) -> Expansion:
-        """The sites that match the likelihood's mean slope and curvature over (θ, fields) points."""
+        """Sites that match the likelihood's mean slope and curvature over (θ, fields) points."""
         total = None
         for point in points:
             local = jax.device_get((point, self._local(*point)))

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 with warnings.catch_warnings():
@@ -24,6 +25,29 @@ def groups_of(idata: Any) -> dict[str, xr.Dataset]:
     if _LEGACY:
         return {name: idata[name] for name in idata.groups()}
     return {name: node.to_dataset() for name, node in idata.children.items()}
+
+
+def diagnostic_figure(kind: str, draws: xr.Dataset, size: tuple[float, float]) -> Any:
+    """ArviZ's "rank", "trace" or "ess" plot of scalar sites, in one column."""
+    from matplotlib import pyplot
+    from matplotlib.figure import Figure
+
+    if not _LEGACY:
+        plot = getattr(az, "plot_ess_evolution" if kind == "ess" else f"plot_{kind}")
+        layout = {"col_wrap": 1, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
+        drawn = plot(assemble({"posterior": draws}, {}), backend="matplotlib", **layout)
+        pyplot.close(figure := drawn.viz["figure"].item())
+        return figure
+    figure = Figure(size, layout="constrained")
+    axes = figure.subplots(len(draws), squeeze=False)
+    if kind == "trace":  # it insists on drawing densities too
+        unseen = Figure().subplots(len(draws), squeeze=False)
+        az.plot_trace(draws, axes=np.hstack([unseen, axes]), compact=False)
+    elif kind == "rank":
+        az.plot_rank(draws, ax=axes)
+    else:
+        az.plot_ess(draws, kind="evolution", n_points=8, ax=axes)
+    return figure
 
 
 def bulk_ess(draws: xr.Dataset) -> xr.Dataset:

@@ -10,7 +10,7 @@ u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -202,6 +202,19 @@ class BlockSampler:
         tuner = tuning.Tuner.first(self.joint.size, self.sweeps, adapting=self.warmup > 0)
         proposal = tuning.first_proposal(theta, identity)
         return BlockState(point, np.True_, expansion, proposal, tuner, identity)
+
+    def without_cache(self, state: BlockState) -> BlockState:
+        return state._replace(point=state.point._replace(conditioned={}))
+
+    def with_cache(self, state: BlockState, step: Callable[[Any], Any]) -> BlockState:
+        """One sweep from a stale state factorises at θ, and leaves θ where it is."""
+
+        def holding(factors: dict[str, Any]) -> BlockState:
+            return state._replace(point=state.point._replace(conditioned=factors))
+
+        once = state.tuner._replace(sweeps=np.int64(1))
+        stale = holding(self.blank().point.conditioned)._replace(stale=np.True_, tuner=once)
+        return holding(step(stale).point.conditioned)
 
     def adapt(
         self, states: list[BlockState], iteration: int, visited: Position

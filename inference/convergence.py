@@ -17,7 +17,7 @@ _DISTANCE_PAIRS = 200
 
 
 def monitored(fit: Fit) -> xr.Dataset:
-    """The quantities to judge: the model's own sites, or for a GPLVM, those that survive rotation."""
+    """What to judge: the model's own sites, or for a GPLVM, those that survive rotation."""
     draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
     for name in with_role(fit, "embedding"):
         draws = _rotation_invariant(draws, name)

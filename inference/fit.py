@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from latentzoo.gp.messages import Model
@@ -34,6 +35,7 @@ class Fit:
     kwargs: dict[str, Any]
     idata: Any
     constants: dict[str, Any] = field(default_factory=dict)
+    _sampler_state: np.ndarray | None = field(default=None, init=False)
 
     @property
     def sampler(self) -> str:
@@ -56,12 +58,14 @@ class Fit:
         return {phase: float(self.idata.attrs[f"{phase}_seconds"]) for phase in phases}
 
     def __repr__(self) -> str:
-        sizes = group(self, "posterior").sizes
-        return (
-            f"Fit({self.idata.attrs['model']}: {sizes['chain']} chains of {sizes['draw']} draws, "
-            f"sampler={self.sampler!r}, variant={self.variant!r}, "
-            f"{sum(self.seconds.values()):.1f} s)"
-        )
+        from .summary import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from .summary import as_html
+
+        return as_html(self)
 
 
 def group(fit: Fit, name: str) -> xr.Dataset:
@@ -69,6 +73,11 @@ def group(fit: Fit, name: str) -> xr.Dataset:
     if not isinstance(fit, Fit):
         raise TypeError(f"expected a Fit from latentzoo.sample or load, not {type(fit).__name__}")
     return groups_of(fit.idata).get(name, xr.Dataset())
+
+
+def draw_count(fit: Fit) -> int:
+    """In each chain."""
+    return group(fit, "posterior").sizes["draw"]
 
 
 def with_role(fit: Fit, role: str) -> list[str]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import psutil
 import scipy.linalg  # noqa: F401 (loads the BLAS that JAX calls, so that it can be limited)
 from rich import progress as bars
 from rich.console import Console
@@ -20,6 +21,10 @@ _COMPILE_EVENTS = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def bytes_for_draws() -> int:
+    return psutil.virtual_memory().total // 2
 
 
 def enable_float64() -> None:

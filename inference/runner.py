@@ -4,11 +4,11 @@ Every random number comes from (seed, chain, iteration), and `RunState` holds on
 draws do not depend on where chunks end, and a run can continue from any state that it reached.
 """
 
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -17,7 +17,8 @@ from jax import numpy as jnp
 
 from latentzoo.gp.joint import Fields
 
-from .machine import seconds_compiling
+from .machine import bytes_for_draws, seconds_compiling
+from .problem import Draws
 
 Tree = Any  # arrays in nested tuples and dicts
 _CHUNK_ROWS = 128
@@ -47,15 +48,25 @@ class Sampler(Protocol):
         ...
 
 
-@dataclass
-class RunState:
-    """`visited` and `kept` are lists of chunks, whose arrays have shape (chain, iteration, ...)."""
+@runtime_checkable
+class Caching(Protocol):
+    """A sampler whose state has large parts that it can compute again, so they are not stored."""
+
+    def without_cache(self, state: Tree) -> Tree: ...
+
+    def with_cache(self, state: Tree, step: Callable[[Tree], Tree]) -> Tree:
+        """`step` is the compiled transition, whose results match the dropped ones to the bit."""
+        ...
+
+
+class RunState(NamedTuple):
+    """Arrays in `kept` and `visited` have shape (chain, iteration, ...)."""
 
     chains: list[Tree]
-    iteration: int = 0
-    visited: list[Position] = field(default_factory=list)
-    kept: list[Tree] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=lambda: {"warmup": 0.0, "sampling": 0.0})
+    kept: Draws  # with room for the draws to come
+    iteration: int
+    visited: tuple[Position, ...]  # chunks of the warm-up, while it lasts
+    seconds: dict[str, float]
 
 
 def join(chunks: Sequence[Tree]) -> Tree:
@@ -86,26 +97,28 @@ def _at_iteration(key: Array, iteration: Array) -> Array:
 
 
 class Runner:
-    """Compiles a sampler, and the function `record(key, position)` that makes a kept draw.
+    """Compiles a sampler, and the function `record(key, theta, fields)` that makes a kept draw.
 
     Compilation goes on in the background, while `start` finds where the chains begin.
     """
 
     def __init__(
-        self, sampler: Sampler, record: Callable[[Array, Position], Tree], seed: int, pool: Executor
+        self, sampler: Sampler, record: Callable[..., Draws], seed: int, warmup: int, pool: Executor
     ) -> None:
-        def keep(key: Array, first: Array, count: Array, positions: Position) -> Tree:
+        def keep(key: Array, first: Array, count: Array, positions: Position) -> Draws:
             def step(row: Array, _: Tree) -> tuple[Tree, Tree]:
                 position = jax.tree.map(lambda rows: rows[row], positions)
-                return (), record(_at_iteration(key, first + row), position)
+                return (), record(_at_iteration(key, first + row), *position)
 
             return _repeat(step, (), count)[1]
 
-        self.sampler, self.seed, self.pool = sampler, seed, pool
+        self.sampler, self.seed, self.warmup, self.pool = sampler, seed, warmup, pool
         self._numbers = _key(seed), np.int64(0), np.int64(0)
         self._compiled: dict[Hashable, Future[Any]] = {}
-        positions = self._lower(sampler.blank()).out_info[1][0]
-        self._keep = jax.jit(keep).lower(*self._numbers, positions).compile()
+        self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
+        keeping = jax.jit(keep).lower(*self._numbers, self.position_shapes)
+        self.draw_shapes: Draws = keeping.out_info._replace(sample_stats=stats)
+        self._keep = keeping.compile()
 
     def _advance(self, key: Array, first: Array, count: Array, state: Tree) -> Tree:
         def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
@@ -125,39 +138,99 @@ class Runner:
             self._lower(state)
         return self._compiled[jax.tree.structure(state)].result()
 
+    def _step(self, chain: int, state: Tree, iteration: int, steps: int) -> Tree:
+        span = np.int64(iteration), np.int64(steps)
+        return self._advance_for(state)(_key(self.seed, chain, 0), *span, state)
+
     def start(self, chains: int) -> RunState:
         began, compiling = time.perf_counter(), seconds_compiling()
-        run = RunState(self.sampler.start(_key(self.seed), chains))
-        run.seconds["warmup"] = time.perf_counter() - began - (seconds_compiling() - compiling)
-        return run
+        states = self.sampler.start(_key(self.seed), chains)
+        elapsed = time.perf_counter() - began - (seconds_compiling() - compiling)
+        seconds = {"warmup": elapsed, "sampling": 0.0}
+        return RunState(states, self._room(chains, 0), 0, (), seconds)
 
-    def run(self, run: RunState, warmup: int, total: int) -> Iterator[RunState]:
-        """Advance `run` to `total` iterations, yielding it after each chunk."""
-        count = 1
+    def draws(self, run: RunState) -> Draws:
+        return jax.tree.map(lambda rows: rows[:, : max(run.iteration - self.warmup, 0)], run.kept)
+
+    def _room(self, chains: int, draws: int) -> Draws:
+        leaves = jax.tree.leaves(self.draw_shapes)
+        each = chains * sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
+        if draws > (most := bytes_for_draws() // each):
+            raise ValueError(
+                f"{draws:,} draws do not fit in this machine's memory, where the limit for this "
+                f"model is {most:,} in each of {chains} chain(s)"
+            )
+        return jax.tree.map(
+            lambda leaf: np.empty((chains, draws, *leaf.shape[1:]), leaf.dtype), self.draw_shapes
+        )
+
+    def run(self, run: RunState, draws: int) -> Iterator[RunState]:
+        """Yield the state after each chunk, until the chains have `draws` draws.
+
+        A yielded state stays valid, whenever the run is interrupted afterwards.
+        """
+        room = self._room(len(run.chains), draws)
+        _copy_rows(self.draws(run), room, np.s_[:, : max(run.iteration - self.warmup, 0)])
+        run, total, count = run._replace(kept=room), self.warmup + draws, 1
+        stops = (*self.sampler.adapt_at, self.warmup, total)
         while run.iteration < total:
-            warming = run.iteration < warmup
-            stop = min(at for at in (*self.sampler.adapt_at, warmup, total) if at > run.iteration)
-            advance = self._advance_for(run.chains[0])
-            began, steps = time.perf_counter(), min(count, stop - run.iteration)
-            self._chunk(advance, run, steps, warming)
+            phase = "warmup" if run.iteration < self.warmup else "sampling"
+            steps = min(count, *(at - run.iteration for at in stops if at > run.iteration))
+            self._advance_for(run.chains[0])  # traced in this thread, and not timed
+            began = time.perf_counter()
+            run = self._chunk(run, steps)
             elapsed = time.perf_counter() - began
             count = int(np.clip(steps * _CHUNK_SECONDS / elapsed, 1, min(4 * count, _CHUNK_ROWS)))
             if run.iteration in self.sampler.adapt_at:
-                run.chains = self.sampler.adapt(run.chains, run.iteration, join(run.visited))
-            if run.iteration >= warmup:
-                run.visited.clear()
-            run.seconds["warmup" if warming else "sampling"] += time.perf_counter() - began
+                chains = self.sampler.adapt(run.chains, run.iteration, join(run.visited))
+                run = run._replace(chains=chains)
+            spent = {phase: run.seconds[phase] + time.perf_counter() - began}
+            visited = run.visited if run.iteration < self.warmup else ()
+            run = run._replace(visited=visited, seconds=run.seconds | spent)
             yield run
 
-    def _chunk(self, advance: Any, run: RunState, steps: int, warming: bool) -> None:
-        def one_chain(chain: int) -> tuple[Tree, Tree]:
-            span = np.int64(run.iteration), np.int64(steps)
-            stepping, keeping = (_key(self.seed, chain, stream) for stream in range(2))
-            state, (positions, stats) = advance(stepping, *span, run.chains[chain])
-            rows = positions if warming else (self._keep(keeping, *span, positions), stats)
-            return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:steps], rows)
+    def _chunk(self, run: RunState, steps: int) -> RunState:
+        first = run.iteration - self.warmup
 
-        states, rows = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)
-        chunk = jax.tree.map(lambda *chains: np.stack(chains), *rows)
-        (run.visited if warming else run.kept).append(chunk)
-        run.chains, run.iteration = list(states), run.iteration + steps
+        def one_chain(chain: int) -> tuple[Tree, Position | None]:
+            state, (positions, stats) = self._step(chain, run.chains[chain], run.iteration, steps)
+            if first < 0:
+                return state, _first_rows(positions, steps)
+            span = np.int64(run.iteration), np.int64(steps)
+            drawn = self._keep(_key(self.seed, chain, 1), *span, positions)
+            rows = _first_rows(drawn._replace(sample_stats=stats), steps)
+            _copy_rows(rows, run.kept, np.s_[chain, first : first + steps])
+            return state, None
+
+        states, positions = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)
+        chunk = (jax.tree.map(lambda *chains: np.stack(chains), *positions),) * (first < 0)
+        return run._replace(
+            chains=list(states), iteration=run.iteration + steps, visited=run.visited + chunk
+        )
+
+    def preview(self, run: RunState) -> np.ndarray:
+        """What each chain's next step gives. Any change to the density or sampler alters it."""
+
+        def one_chain(chain: int) -> np.ndarray:
+            position, stats = self._step(chain, run.chains[chain], run.iteration, 1)[1]
+            leaves = jax.tree.leaves(_first_rows((position.theta, stats), 1))
+            return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+
+        self._advance_for(run.chains[0])
+        return np.stack(list(self.pool.map(one_chain, range(len(run.chains)))))
+
+    def shrink(self, state: Tree) -> Tree:
+        return self.sampler.without_cache(state) if isinstance(self.sampler, Caching) else state
+
+    def regrow(self, state: Tree) -> Tree:
+        if not isinstance(self.sampler, Caching):
+            return state
+        return self.sampler.with_cache(state, lambda state: self._step(0, state, 0, 1)[0])
+
+
+def _first_rows(tree: Tree, count: int) -> Tree:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], tree)
+
+
+def _copy_rows(source: Tree, target: Tree, place: Any) -> None:
+    jax.tree.map(lambda rows, into: into.__setitem__(place, rows), source, target)

@@ -1,86 +1,25 @@
 """`sample`: from a model and its data to a `Fit`."""
 
-import copy
 import functools
-import inspect
 import time
-from collections.abc import Callable, Mapping
-from importlib.metadata import version
-from numbers import Integral
-from typing import Any, ParamSpec
+from collections.abc import Mapping
+from typing import Any
 
-import jax
-import numpy as np
-import numpyro.distributions as dist
-import xarray as xr
-from jax import Array
-
-from latentzoo.gp.joint import Joint, is_latent, is_response
-from latentzoo.gp.marginal import draw_fields
-from latentzoo.gp.messages import Model, note, remember
-from latentzoo.gp.structure import analyse
+from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
 from . import machine, route
-from .arviz_compat import assemble
+from .checkpoints import Checkpoints
+from .continuation import Continuation
 from .convergence import Convergence
 from .fit import Fit
-from .layout import Layout
-from .runner import Position, Runner, RunState, join
-
-P = ParamSpec("P")
-_RESERVED = ("checkpoint", "resume", "until_ess", "time_limit")
-
-
-def bind(
-    model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], constants: dict[str, Any]
-) -> Callable[[], Any]:
-    """The model with its arguments supplied, and its `from_data` values kept in `constants`."""
-    try:
-        inspect.signature(model).bind(*args, **kwargs)
-    except TypeError as error:
-        accepted = ", ".join(inspect.signature(model).parameters)
-        raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
-
-    def bound() -> Any:
-        with remember(constants):
-            return model(*args, **kwargs)
-
-    return bound
+from .problem import Problem, check_count, record, refusing_shared_keywords
+from .runner import Runner, RunState
+from .stopping import StoppingRule
+from .storage import PathLike
 
 
-def name_of(model: Model) -> str:
-    return getattr(model, "__name__", type(model).__name__)
-
-
-def _refusing_shared_keywords(runner: Callable[P, Fit]) -> Callable[P, Fit]:
-    @functools.wraps(runner)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> Fit:
-        model = args[0] if args else kwargs.get("model")
-        if not callable(model):
-            raise TypeError(f"the model must be a function, such as lz.models.gplvm, not {model!r}")
-        own = inspect.signature(runner).parameters.keys() - {"model", "args", "model_options"}
-        for name in kwargs:
-            if name in _RESERVED or (name in own and name in inspect.signature(model).parameters):
-                raise TypeError(
-                    f"{name!r} is reserved for latentzoo.{runner.__name__}: to give it to the "
-                    f"model, pass model_kwargs={{{name!r}: ...}}"
-                )
-        return runner(*args, **kwargs)
-
-    return checked
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if (
-        not isinstance(value, Integral)
-        or isinstance(value, bool)
-        or not least <= int(value) < 2**63
-    ):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-
-
-@_refusing_shared_keywords
+@refusing_shared_keywords
 def sample(
     model: Model,
     *args: Any,
@@ -93,6 +32,10 @@ def sample(
     progress: bool = True,
     init: Mapping[str, Any] | None = None,
     sampler_options: Mapping[str, Any] | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool | PathLike | Fit = False,
+    until_ess: int | None = None,
+    time_limit: float | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     **model_options: Any,
 ) -> Fit:
@@ -102,100 +45,83 @@ def sample(
 
     Args:
         model: a NumPyro model function, called as `model(*args, **model_options)`.
-        sampler: "nuts", "hmc", "mala" or "block". "auto" takes the fastest exact route that
-            provably applies, and records its choice in `fit.sampler` and `fit.reason`.
+        sampler: "block", "nuts", "hmc", "mala", "smmala", "mmala" or "rmhmc". "auto" takes the
+            fastest exact route that provably applies, and records it in `fit.reason`.
         variant: "centered", "noncentered", "riemannian", or "marginal" to integrate out a latent
             with a Gaussian likelihood. "auto" respects a wrapper such as `centered(model)`.
         chains: how many chains to run.
         warmup: iterations of tuning in each chain. The default depends on the sampler.
-        draws: iterations kept from each chain.
+        draws: iterations kept from each chain, counting any that are resumed.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         init: starting values for any sampled sites, in the model's units.
         sampler_options: keywords of the sampler's kernel, such as `target_accept_prob`.
+        checkpoint: a run file to write as sampling goes, on Ctrl-C, and at the end.
+        resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
+            The draws are those of an unbroken run. Other data or settings are refused.
+        until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
+        time_limit: seconds after which to return the draws so far. With `until_ess`, the
+            default is an hour.
         model_kwargs: model options whose names are also keywords of this function.
     """
     began = time.perf_counter()
-    model, wrapper = unwrap(model)
-    variant = wrapper if wrapper and variant == "auto" else variant
+    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
     route.check_names(sampler, variant)
     for name, value, least in (("chains", chains, 1), ("draws", draws, 1), ("seed", seed, 0)):
         check_count(name, value, least)
     check_count("warmup", 0 if warmup is None else warmup, 0)
-    if twice := model_options.keys() & (model_kwargs or {}).keys():
-        raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
-    machine.enable_float64()
+    for name, mapping in (("init", init), ("sampler_options", sampler_options)):
+        if not isinstance(mapping, Mapping | None):
+            raise TypeError(f"{name} must be a dict from names to values, not {mapping!r}")
+    rule, checkpoints = StoppingRule(draws, until_ess, time_limit), Checkpoints(checkpoint)
+    earlier = checkpoints.earlier_run(resume)
 
-    args, kwargs = _snapshot(args), _snapshot({**model_options, **(model_kwargs or {})})
-    constants: dict[str, Any] = {}
-    bound = bind(model, args, kwargs, constants)
-    layout, joint = Layout(bound), Joint(bound)
-    structure = analyse(joint)
+    problem = Problem(model, args, model_options, model_kwargs)
+    joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
     chosen = route.choose(joint, structure, sampler, variant)
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
+    settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
+    tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
+    continuation = Continuation(problem, settings | tuning, earlier)
+    goal = rule.first_goal(earlier)
+    seconds_before = sum(earlier.seconds.values()) if earlier else 0.0
 
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
-        task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + draws)
-        options = sampler_options or {}
+        task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + goal)
         transition, density = route.build(chosen, joint, structure, warmup, init, options)
-        runner = Runner(transition, functools.partial(_record, density), seed, pool)
-        run = runner.start(chains)
-        for _ in runner.run(run, warmup, warmup + draws):
-            phase = "warming up" if run.iteration < warmup else "sampling"
-            bar.update(task, completed=run.iteration, description=f"{chosen.sampler}: {phase}")
+        runner = Runner(transition, functools.partial(record, density), seed, warmup, pool)
 
-    run.seconds["compile"] = time.perf_counter() - began - sum(run.seconds.values())
-    attrs = {
-        "model": name_of(model),
-        **chosen._asdict(),
-        "seed": seed,
-        "warmup": warmup,
-        **{f"{phase}_seconds": seconds for phase, seconds in run.seconds.items()},
-        **{f"{package}_version": version(package) for package in ("latentzoo", "numpyro", "jax")},
-    }
-    roles = dict.fromkeys(density.shapes, "auxiliary") | dict.fromkeys(joint.shapes, "parameter")
-    roles |= dict.fromkeys(layout.latents, "latent") | {structure.latent_inputs or "": "embedding"}
-    fit = Fit(model, args, kwargs, _idata(layout, run, roles, attrs), constants)
-    if faults := Convergence.of(fit).faults:
-        note(f"this run has not converged ({'; '.join(faults)}): see latentzoo.diagnose(fit)")
+        def fit_of(run: RunState) -> Fit:
+            other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
+            seconds = {f"{phase}_seconds": spent for phase, spent in run.seconds.items()}
+            attrs = settings | seconds | {"compile_seconds": other, "draws_planned": goal}
+            fit = problem.fit(runner.draws(run), attrs | continuation.attrs, density)
+            fit._sampler_state = continuation.pack(runner, run)
+            return fit
+
+        run = continuation.unpack(runner) if earlier else runner.start(chains)
+        while True:
+            bar.update(task, total=warmup + goal)
+            with checkpoints.keeping(fit_of) as reached:
+                for run in runner.run(run, goal):  # noqa: B020 (it yields the run's later states)
+                    reached(run)
+                    phase = "warming up" if run.iteration < warmup else "sampling"
+                    label = f"{chosen.sampler}: {phase}"
+                    bar.update(task, completed=run.iteration, description=label)
+                    if rule.out_of_time():
+                        break
+                fit = fit_of(run)
+                found = Convergence.of(fit) if run.iteration > warmup else None
+            if (further := rule.next_goal(fit, found)) is None:
+                break
+            goal = further
+
+    checkpoints.write(fit)
+    if found is None:
+        raise TimeoutError(
+            f"the time limit passed at iteration {run.iteration} of {warmup} in warm-up, so there "
+            "are no draws" + ": resume the run to continue" * (checkpoint is not None)
+        )
+    if found.faults:
+        note(f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)")
     return fit
-
-
-def _snapshot(arguments: Any) -> Any:
-    """Copy the arrays and tables, so that the caller's later edits do not reach the fit."""
-    if isinstance(arguments, dict):
-        return {name: _snapshot(value) for name, value in arguments.items()}
-    if type(arguments) in (tuple, list):
-        return type(arguments)(map(_snapshot, arguments))
-    return copy.copy(arguments) if hasattr(arguments, "__array__") else arguments
-
-
-def _record(joint: Joint, key: Array, position: Position) -> tuple[dict[str, Array], ...]:
-    """One draw of every site, and the pointwise log likelihood."""
-    fields = position.fields
-    if joint.field_shapes and not fields:
-        fields = draw_fields(joint, position.theta, key)
-    sites, log_likelihood = {}, {}
-    for name, site in joint.run(position.theta, fields).trace.items():
-        if is_latent(site) or site["type"] == "deterministic":
-            sites[name] = jax.numpy.asarray(site["value"])
-        elif is_response(site):
-            law = site["fn"]
-            while isinstance(law, dist.Independent):
-                law = law.base_dist
-            log_likelihood[name] = law.log_prob(site["value"])
-    return sites, log_likelihood
-
-
-def _idata(layout: Layout, run: RunState, roles: dict[str, str], attrs: dict[str, Any]) -> Any:
-    (sites, log_likelihood), stats = join(run.kept)
-    posterior = layout.dataset(sites).assign_attrs(attrs)
-    for name, site in posterior.items():
-        site.attrs["role"] = roles.get(str(name), "derived")
-    groups: dict[str, xr.Dataset] = {
-        "posterior": posterior,
-        "sample_stats": layout.dataset({name: np.asarray(stat) for name, stat in stats.items()}),
-        "log_likelihood": layout.dataset(log_likelihood),
-        "observed_data": layout.observed_data(),
-    }
-    return assemble({name: data for name, data in groups.items() if data}, attrs)

@@ -5,19 +5,21 @@ import json
 import os
 import sys
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from latentzoo.gp.messages import Model
+from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
 from .arviz_compat import assemble, groups_of
 from .encoding import decode, encode, is_complete
-from .fit import Fit
+from .fit import Fit, draw_count
 from .machine import enable_float64
 
 FORMAT_VERSION = 1
@@ -26,18 +28,32 @@ _OWN_GROUP = "latentzoo"
 PathLike = str | os.PathLike[str]
 
 
+def check_destination(path: Path) -> None:
+    """Refuse an output path now, rather than after the work."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: name a file to write")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")
+
+
 @contextmanager
 def atomically(path: PathLike) -> Iterator[Path]:
     """A temporary file that replaces `path` once it is complete, and otherwise vanishes."""
     path = Path(path)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    check_destination(path)
+    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}"
+    for abandoned in path.parent.glob(f"{prefix}.*.partial"):  # by a process that was killed
+        abandoned.unlink(missing_ok=True)
+    partial = path.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
     try:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -59,41 +75,63 @@ def save(fit: Fit, path: PathLike) -> None:
     if not isinstance(fit, Fit):
         raise TypeError(f"save takes a Fit and then a path, not a {type(fit).__name__}")
     call = {"zoo": _zoo_name(fit.model), "args": fit.args, "kwargs": fit.kwargs}
-    own = xr.Dataset({"call": json.dumps(encode(call | {"constants": fit.constants}))})
+    text = json.dumps(encode(call | {"constants": fit.constants}))
+    own = xr.Dataset({"call": ("call_byte", np.frombuffer(text.encode(), np.uint8))})
+    if fit._sampler_state is not None:
+        own["sampler_state"] = "state_byte", fit._sampler_state
+    groups = {**groups_of(fit.idata), _OWN_GROUP: own}
+    checksums = {
+        f"/{name}": {site: {"fletcher32": True} for site in data if _holds_numbers(data[site])}
+        for name, data in groups.items()
+    }
     root = xr.Dataset(attrs={**fit.idata.attrs, _VERSION_ATTRIBUTE: FORMAT_VERSION})
-    tree = xr.DataTree.from_dict({"/": root, **groups_of(fit.idata), _OWN_GROUP: own})
+    tree = xr.DataTree.from_dict({"/": root, **groups})
     with atomically(path) as partial:
-        tree.to_netcdf(partial, engine="h5netcdf")
+        tree.to_netcdf(partial, engine="h5netcdf", encoding=checksums)
 
 
-def _read(path: Path) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
+def _holds_numbers(values: xr.DataArray) -> bool:
+    return values.ndim > 0 and values.size > 0 and values.dtype.kind in "biuf"
+
+
+def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
+    """The file's contents as they are, even if it has no draws yet."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no run file at {path}")
     try:
         with xr.open_datatree(path, engine="h5netcdf") as tree:
-            groups = {name: node.to_dataset().load() for name, node in tree.children.items()}
             attrs = dict(tree.attrs)
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+            stored = int(attrs.pop(_VERSION_ATTRIBUTE, 0))
+            nodes = tree.children.items() if 0 < stored <= FORMAT_VERSION else []
+            groups = {name: node.to_dataset().load().drop_encoding() for name, node in nodes}
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged, or is not a run file ({error})") from error
-    stored = attrs.pop(_VERSION_ATTRIBUTE, None)
-    if stored is not None and stored > FORMAT_VERSION:
+    if stored > FORMAT_VERSION:
         raise ValueError(
             f"{path} has run format {stored}, and this latentzoo reads up to {FORMAT_VERSION}: "
             "upgrade latentzoo"
         )
-    if stored is None or not {"posterior", _OWN_GROUP} <= groups.keys():
+    if not {"posterior", _OWN_GROUP} <= groups.keys():
         raise ValueError(f"{path} is a netCDF file, but not a latentzoo run")
-    return groups, attrs
+    enable_float64()
+    own = groups.pop(_OWN_GROUP)
+    call = decode(json.loads(own["call"].values.tobytes()))
+    model = (zoo or {}).get(call["zoo"])
+    fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
+    fit._sampler_state = own["sampler_state"].values if "sampler_state" in own else None
+    return fit
 
 
 def load(
     path: PathLike, model: Model | None, zoo: Mapping[str, Model], unsaved: Mapping[str, Any]
 ) -> Fit:
-    groups, attrs = _read(Path(path))
-    enable_float64()
-    call = decode(json.loads(groups.pop(_OWN_GROUP)["call"].item()))
-    model = zoo.get(call["zoo"]) if model is None else unwrap(model)[0]
-    fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
+    fit = read(Path(path), zoo)
+    made = draw_count(fit)
+    if not made:
+        raise ValueError(f"{path} was stopped in warm-up, so it has no draws yet: resume it")
+    if made < (planned := fit.idata.attrs.get("draws_planned", made)):
+        note(f"{path} is unfinished, with {made} of {planned} draws: it can be resumed")
+    fit.model = fit.model if model is None else unwrap(model)[0]
 
     lacking = missing_arguments(fit)
     if unknown := [name for name in unsaved if name not in lacking]:

@@ -74,7 +74,7 @@ def _numbers(where: str, column: pd.Series, allow_missing: bool = False) -> np.n
 def columns(
     argument: str, data: Data, *, allow_missing: bool = False, keep_constant: bool = False
 ) -> Columns:
-    """A numeric table. Later calls for the same fit are matched to its columns, by name if named."""
+    """A numeric table. Later calls for one fit are matched to its columns, by name if named."""
     table = _table(argument, data)
     named = all(isinstance(name, str) for name in table.columns)
 

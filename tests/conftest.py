@@ -1,4 +1,6 @@
 import os
+import sys
+import warnings
 
 # Compiling dominates these small problems, and unoptimised code compiles several times faster.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 import latentzoo as lz
+from latentzoo import cli
 
 numpyro.enable_x64()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -30,3 +33,19 @@ def classifier(ripley):
 def embedded():
     oil = lz.datasets.oil_flow().iloc[:12, :4]
     return lz.sample(lz.models.gplvm, oil, chains=2, warmup=60, draws=40, progress=False)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command line in this process and in an empty folder, and returns its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *words, status=0):
+        monkeypatch.setattr(sys, "argv", ["latentzoo", *line.split(), *map(str, words)])
+        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stopped:
+            cli.main()
+        output = "".join(capsys.readouterr())
+        assert (stopped.value.code or 0) == status, output
+        return output
+
+    return run

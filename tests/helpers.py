@@ -8,12 +8,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import xarray as xr
 from jax import numpy as jnp
 from numpyro import handlers
 
 import latentzoo as lz
 from latentzoo.inference import arviz_compat
 from latentzoo.inference.convergence import as_draws
+from latentzoo.inference.fit import group
 
 ROOT = Path(__file__).parents[1]
 POSTERIORDB = pd.read_csv(ROOT / "tests/data/gp_pois_regr.csv")
@@ -82,3 +84,8 @@ def edited(fit):
     twin = copy.copy(fit)
     twin.idata = copy.deepcopy(fit.idata)
     return twin
+
+
+def assert_same_draws(first, second):
+    for name in ("posterior", "sample_stats", "log_likelihood"):
+        xr.testing.assert_equal(group(first, name), group(second, name))

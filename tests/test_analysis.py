@@ -84,7 +84,7 @@ def test_prediction_matches_columns_by_name_and_keeps_the_training_scale(classif
     fitted = classifier.idata.posterior["f"].values
     assert np.median(np.abs(everywhere["f"].values - fitted)) < 0.02
     assert np.median(np.abs(one_row["f"].values[..., 0] - fitted[..., 4])) < 0.02
-    with pytest.raises(ValueError, match="lacks the fitted column.*'ys'"):
+    with pytest.raises(ValueError, match=r"lacks the fitted column.*'ys'"):
         lz.predict(classifier, x[["xs"]])
 
 

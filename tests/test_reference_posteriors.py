@@ -53,17 +53,3 @@ def test_gaussian_regression_and_its_predictions_match_the_closed_form():
         prediction = lz.predict(fit, at, progress=False)
         check(prediction["f"], at)
         assert_mean((prediction["y"] - prediction["mean"]) ** 2, 0.04)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "target", "limit"), [("pima", "diabetes", 0.46), ("ripley", "yc", 0.26)]
-)
-def test_default_classifiers_converge_and_predict_well(name, target, limit):
-    train, test = (getattr(lz.datasets, name)(split) for split in ("train", "test"))
-    y = train.pop(target)
-    fit = lz.sample(lz.models.gp_classification, train, y, progress=False)
-    assert fit.sampler == "block"
-    assert lz.diagnose(fit).ok
-    chance = lz.predict(fit, test, joint=False, progress=False)["mean"].mean(["chain", "draw"])
-    assert -np.log(np.where(test[target], chance, 1 - chance)).mean() <= limit

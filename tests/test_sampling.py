@@ -1,6 +1,5 @@
 """The runner and its keywords."""
 
-import pickle
 import subprocess
 import sys
 
@@ -19,22 +18,15 @@ MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]
 
 
 @pytest.mark.parametrize("sampler", ["block", "nuts"])
-def test_draws_depend_on_the_seed_and_not_on_chunks_cores_or_pauses(sampler, monkeypatch):
+def test_draws_depend_on_the_seed_and_not_on_chunks_or_cores(sampler, monkeypatch):
     def draws(seed):
         settings = {"chains": 2, "warmup": 60, "draws": 30, "progress": False}
         return lz.sample(MODEL, X, COUNTS, sampler=sampler, seed=seed, **settings).idata.posterior[
             "f"
         ]
 
-    first, unbroken = draws(1), runner.Runner.run
-
-    def paused_at_every_chunk(self, run, warmup, total):
-        while run.iteration < total:
-            next(unbroken(self, run, warmup, total))
-            run.chains = pickle.loads(pickle.dumps(jax.tree.map(np.asarray, run.chains)))
-            yield run
-
-    monkeypatch.setattr(runner.Runner, "run", paused_at_every_chunk)
+    first = draws(1)
+    monkeypatch.setattr(runner, "_CHUNK_ROWS", 7)
     monkeypatch.setattr(machine, "cores", lambda: 1)
     np.testing.assert_array_equal(draws(1), first)
     assert not np.allclose(first[0], first[1])

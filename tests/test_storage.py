@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import POSTERIORDB_MODELS
+from helpers import POSTERIORDB_MODELS, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -17,6 +17,7 @@ from hypothesis.extra import numpy as hnp
 import latentzoo as lz
 from latentzoo.inference.arviz_compat import groups_of
 from latentzoo.inference.encoding import decode, encode
+from latentzoo.inference.storage import FORMAT_VERSION
 
 pytestmark = pytest.mark.arviz
 QUICK = {"chains": 1, "warmup": 20, "draws": 10, "progress": False}
@@ -80,16 +81,46 @@ def test_prediction_names_the_function_or_prior_that_it_needs(tmp_path):
         lz.load(tmp_path / "run.nc", prior=priors)
 
 
-def test_a_failed_write_leaves_the_old_file(classifier, tmp_path, monkeypatch):
-    def fill_the_disk(_, path, **__):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
+FULL_DISK = """
+import resource, signal, latentzoo as lz
+fit = lz.load("run.nc")
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for room in (0, 3000, 40_000, 900_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        lz.save(fit, "run.nc")
+    except OSError as error:
+        print(error)
+"""
 
-    (tmp_path / "run.nc").write_text("old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        lz.save(classifier, tmp_path / "run.nc")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+def test_a_write_that_runs_out_of_room_leaves_the_old_file(classifier, tmp_path):
+    lz.save(classifier, tmp_path / "run.nc")
+    before = (tmp_path / "run.nc").read_bytes()
+    done = subprocess.run([sys.executable, "-c", FULL_DISK], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stdout.count(b"cannot write run.nc")) == (0, 4), done.stderr
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_run_of_each_format_version_opens_whole():
+    for version in range(1, FORMAT_VERSION + 1):
+        fit = lz.load(ROOT / f"tests/data/run_format_{version}.nc")
+        assert (fit.model, fit.sampler) == (lz.models.gp_classification, "block")
+        assert list(fit.args[0].columns) == ["xs", "ys"]
+        assert fit.idata.posterior["f"].shape == fit.idata.log_likelihood["y"].shape == (2, 20, 10)
+        assert list(lz.diagnose(fit).table.index) == ["amplitude", "f", "lengthscale"]
+        prediction = lz.predict(fit, fit.args[0], progress=False)
+        assert list(prediction["class"].values) == ["no", "yes"]
+        np.testing.assert_allclose(prediction["f"], fit.idata.posterior["f"], atol=0.1)
+
+
+def test_a_changed_byte_in_the_draws_is_noticed(classifier, tmp_path):
+    lz.save(classifier, path := tmp_path / "run.nc")
+    content = bytearray(path.read_bytes())
+    content[content.index(classifier.idata.posterior["f"].values[1, 5, 0].tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        lz.load(path)
 
 
 def test_newer_foreign_and_damaged_files_are_refused(embedded, tmp_path):

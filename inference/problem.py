@@ -1,0 +1,145 @@
+"""What every kind of inference starts from and ends with: a checked model, and a `Fit`."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from numbers import Integral
+from typing import Any, NamedTuple, ParamSpec
+
+import jax
+import numpyro.distributions as dist
+from jax import Array
+
+from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
+from latentzoo.gp.marginal import draw_fields
+from latentzoo.gp.messages import Model, remember
+from latentzoo.gp.structure import analyse
+from latentzoo.gp.variants import unwrap
+
+from . import machine
+from .arviz_compat import assemble
+from .fit import Fit
+from .layout import Layout
+
+P = ParamSpec("P")
+PACKAGES = ("latentzoo", "numpyro", "jax", "numpy", "scipy", "arviz")
+
+
+def name_of(model: Model) -> str:
+    return getattr(model, "__name__", type(model).__name__)
+
+
+def bind(
+    model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], constants: dict[str, Any]
+) -> Callable[[], Any]:
+    """The model with its arguments supplied, and its `from_data` values kept in `constants`."""
+    try:
+        inspect.signature(model).bind(*args, **kwargs)
+    except TypeError as error:
+        accepted = ", ".join(inspect.signature(model).parameters)
+        raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
+
+    def bound() -> Any:
+        with remember(constants):
+            return model(*args, **kwargs)
+
+    return bound
+
+
+def refusing_shared_keywords(runner: Callable[P, Fit]) -> Callable[P, Fit]:
+    """Decorates a function of `(model, *args, ..., **model_options)`."""
+
+    @functools.wraps(runner)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Fit:
+        model = args[0] if args else kwargs.get("model")
+        if not callable(model):
+            raise TypeError(f"the model must be a function, such as lz.models.gplvm, not {model!r}")
+        own = inspect.signature(runner).parameters.keys() - {"model", "args", "model_options"}
+        for name in kwargs:
+            if name in own and name in inspect.signature(model).parameters:
+                raise TypeError(
+                    f"{name!r} is reserved for latentzoo.{runner.__name__}: to give it to the "
+                    f"model, pass model_kwargs={{{name!r}: ...}}"
+                )
+        return runner(*args, **kwargs)
+
+    return checked
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= int(value) < 2**63):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def _snapshot(arguments: Any) -> Any:
+    """Copy the arrays and tables, so that the caller's later edits do not reach the fit."""
+    if isinstance(arguments, dict):
+        return {name: _snapshot(value) for name, value in arguments.items()}
+    if type(arguments) in (tuple, list):
+        return type(arguments)(map(_snapshot, arguments))
+    return copy.copy(arguments) if hasattr(arguments, "__array__") else arguments
+
+
+class Draws(NamedTuple):
+    """Arrays by name, for each ArviZ group that has chains and draws."""
+
+    posterior: dict[str, Any]
+    log_likelihood: dict[str, Any]
+    sample_stats: dict[str, Any]
+
+
+def record(joint: Joint, key: Array, theta: Array, fields: Fields) -> Draws:
+    """One draw of every site, and its log likelihood. Fields that were integrated out are drawn."""
+    if joint.field_shapes and not fields:
+        fields = draw_fields(joint, theta, key)
+    draw = Draws({}, {}, {})
+    for name, site in joint.run(theta, fields).trace.items():
+        if is_latent(site) or site["type"] == "deterministic":
+            draw.posterior[name] = jax.numpy.asarray(site["value"])
+        elif is_response(site):
+            law = site["fn"]
+            while isinstance(law, dist.Independent):
+                law = law.base_dist
+            draw.log_likelihood[name] = law.log_prob(site["value"])
+    return draw
+
+
+class Problem:
+    """A model with its data bound, checked and analysed. This switches JAX to float64."""
+
+    def __init__(
+        self,
+        model: Model,
+        args: tuple[Any, ...],
+        model_options: Mapping[str, Any],
+        model_kwargs: Mapping[str, Any] | None,
+    ) -> None:
+        if twice := model_options.keys() & (model_kwargs or {}).keys():
+            raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
+        machine.enable_float64()
+        self.model = unwrap(model)[0]
+        self.args = _snapshot(args)
+        self.kwargs = _snapshot({**model_options, **(model_kwargs or {})})
+        self.constants: dict[str, Any] = {}
+        bound = bind(self.model, self.args, self.kwargs, self.constants)
+        self.layout, self.joint = Layout(bound), Joint(bound)
+        self.structure = analyse(self.joint)
+
+    def fit(self, draws: Draws, attrs: Mapping[str, Any], sampled: Joint | None = None) -> Fit:
+        """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
+        versions = {f"{package}_version": version(package) for package in PACKAGES}
+        attrs = {"model": name_of(self.model), **attrs, **versions}
+        roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
+        roles |= dict.fromkeys(self.joint.shapes, "parameter")
+        roles |= dict.fromkeys(self.layout.latents, "latent")
+        roles[self.structure.latent_inputs or ""] = "embedding"
+        groups = {name: self.layout.dataset(values) for name, values in draws._asdict().items()}
+        groups["observed_data"] = self.layout.observed_data()
+        groups["posterior"].attrs.update(attrs)
+        for name, site in groups["posterior"].items():
+            site.attrs["role"] = roles.get(str(name), "derived")
+        idata = assemble({name: data for name, data in groups.items() if data}, attrs)
+        return Fit(self.model, self.args, self.kwargs, idata, self.constants)

@@ -1,0 +1,63 @@
+"""How a `Fit` shows itself in a terminal and in a notebook."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from .convergence import Convergence
+from .fit import Fit, group, with_role
+
+_MOST_ENTRIES = 12  # of one site; a larger site is only named
+
+
+def headline(fit: Fit) -> str:
+    sizes = group(fit, "posterior").sizes
+    return (
+        f"{fit.idata.attrs['model']}: {sizes['chain']} chain(s) of {sizes['draw']} draw(s), "
+        f"sampler {fit.sampler}, variant {fit.variant}, {sum(fit.seconds.values()):.1f} s"
+    )
+
+
+def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
+    places = zip(site.dims[2:], index, strict=True)
+    labels = ", ".join(str(site[dim].values[place]) for dim, place in places)
+    return f"{site.name}[{labels}]" if index else str(site.name)
+
+
+def estimates(fit: Fit) -> pd.DataFrame:
+    """Each entry of the parameters and derived sites that have few entries."""
+    rows = {}
+    for name in (*with_role(fit, "parameter"), *with_role(fit, "derived")):
+        site = group(fit, "posterior")[name]
+        for index in np.ndindex(site.shape[2:]) if np.prod(site.shape[2:]) <= _MOST_ENTRIES else ():
+            draws = site.values[:, :, *index].astype(float)
+            interval = np.quantile(draws, [0.05, 0.95])
+            rows[entry_label(site, index)] = [draws.mean(), draws.std(), *interval]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "5%", "95%"])
+
+
+def _parts(fit: Fit) -> tuple[list[str], pd.DataFrame]:
+    faults, table = Convergence.of(fit).faults, estimates(fit)
+    verdict = f"NOT CONVERGED ({'; '.join(faults)}): see diagnose." if faults else "Converged."
+    shown = {label.partition("[")[0] for label in table.index} | set(with_role(fit, "auxiliary"))
+    sites = group(fit, "posterior").items()
+    others = [f"{name} {site.shape[2:]}" for name, site in sites if name not in shown]
+    lines = [f"Fit of {headline(fit)}", f"Route: {fit.reason}.", verdict]
+    lines += [f"Also in idata.posterior: {', '.join(others)}"] * bool(others)
+    return lines, table.map("{:.4g}".format)
+
+
+def as_text(fit: Fit) -> str:
+    lines, table = _parts(fit)
+    text = "\n".join(lines + [table.to_string()] * (not table.empty))
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def as_html(fit: Fit) -> str:
+    lines, table = _parts(fit)
+    body = f"<p>{'<br>'.join(map(html.escape, lines))}</p>{table.to_html(border=0)}"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
