@@ -19,10 +19,14 @@ app = typer.Typer(
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that already exists.")]
 Progress = Annotated[bool, Option(help="Show a progress bar.")]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
-Table = Annotated[Path, Argument(help="A CSV or TSV file with a header row.")]
+Table = Annotated[Path, Argument(help="A CSV, TSV or xlsx file with a header row.")]
 Inputs = Annotated[str | None, Option(metavar="A,B", help="The input columns.")]
 Exposure = Annotated[str | None, Option(metavar="COL", help="The column of exposures.")]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if it is in doubt.")]
+DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file.")]
+HeaderLine = Annotated[int | None, Option(metavar="N", help="The line of the column names.")]
+Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
 
 
 @app.command()
@@ -55,11 +59,17 @@ def fit(
     label: Annotated[str | None, Option(metavar="COL", help="Kept for plots, not fitted.")] = None,
     exposure: Exposure = None,
     decimal: Decimal = None,
+    date_format: DateFormat = None,
+    sheet: Sheet = None,
+    header_line: HeaderLine = None,
     sampler: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
     variant: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
     chains: Annotated[int, Option(help="How many chains to run.")] = 4,
     warmup: Annotated[int | None, Option(help="Tuning iterations in each chain.")] = None,
-    draws: Annotated[int, Option(help="Iterations kept from each chain.")] = 1000,
+    draws: Annotated[int | None, Option(help="Kept from each chain.  [default: 1000]")] = None,
+    until_ess: Annotated[int | None, Option(help="Go on until this ESS and R-hat pass.")] = None,
+    time_limit: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue or extend the run.")] = False,
     seed: Seed = 0,
     progress: Progress = True,
     overwrite: Overwrite = False,
@@ -71,15 +81,18 @@ def fit(
     """
     from .commands.fit import run
     from .commands.selection import Columns
+    from .table_files import Reading
 
     settings = {"sampler": sampler, "variant": variant, "chains": chains, "warmup": warmup}
     settings |= {"draws": draws, "seed": seed, "progress": progress}
+    settings |= {"until_ess": until_ess, "time_limit": time_limit}
     columns = Columns.from_flags(target, inputs, exposure, label)
-    run(model, table, decimal, columns, settings, context.args, out, overwrite)
+    reading = Reading(decimal, date_format, sheet, header_line)
+    run(model, table, reading, columns, settings, context.args, out, overwrite, resume)
 
 
 @app.command()
-def compare(runs: Annotated[list[Path], Argument(help="Run files.")]) -> None:
+def compare(runs: Runs) -> None:
     """Compare the efficiency of runs, and say whether their posteriors agree."""
     from .commands.compare import run
 
@@ -96,6 +109,9 @@ def predict(
     inputs: Inputs = None,
     exposure: Exposure = None,
     decimal: Decimal = None,
+    date_format: DateFormat = None,
+    sheet: Sheet = None,
+    header_line: HeaderLine = None,
     seed: Seed = 0,
     progress: Progress = True,
     overwrite: Overwrite = False,
@@ -106,18 +122,38 @@ def predict(
     """
     from .commands.predict import run
     from .commands.selection import Columns
+    from .table_files import Reading
 
     columns = Columns.from_flags(target, inputs, exposure)
-    run(
-        run_file,
-        model,
-        table,
-        decimal,
-        columns,
-        {"seed": seed, "progress": progress},
-        out,
-        overwrite,
-    )
+    reading = Reading(decimal, date_format, sheet, header_line)
+    settings = {"seed": seed, "progress": progress}
+    run(run_file, model, table, reading, columns, settings, out, overwrite)
+
+
+@app.command()
+def report(
+    runs: Runs,
+    out: Annotated[Path, Option(metavar="HTML", help="The page to write.")] = Path("report.html"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one self-contained web page about runs: verdict, plots, comparison and settings."""
+    from .commands.report import run
+
+    run(runs, out, overwrite)
+
+
+@app.command()
+def study(
+    plan: Annotated[Path, Argument(metavar="PLAN.toml", help="See docs/studies.md.")],
+    out: Annotated[Path | None, Option(help="The folder of results.  [default: PLAN]")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Local cells to run at once.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
+) -> None:
+    """Fit a grid of models, data, variants, samplers and seeds. Finished cells are skipped."""
+    from .commands.study import run
+
+    if not run(plan, out, workers, scheduler):
+        raise typer.Exit(1)
 
 
 def main() -> None:

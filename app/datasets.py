@@ -21,7 +21,7 @@ def _read_split(name: str, split: str) -> pd.DataFrame:
 
 
 def oil_flow(split: str = "train") -> pd.DataFrame:
-    """Simulated gamma densitometry `x1` to `x12`, and the flow's `label` (Bishop and James 1993)."""
+    """Simulated gamma densitometry `x1` to `x12`, and a flow `label` (Bishop and James 1993)."""
     return _read_split("oil_flow", split)
 
 

@@ -1,22 +1,23 @@
 """Reads tables as people save them. A file gives the clean result, or an error that says where."""
 
-import csv
-import io
 import re
-from collections import Counter
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from latentzoo.gp.messages import note
 
-MOST_BYTES = 100 * 2**20
-_SEPARATORS = ("\t", ";", ",", "|")
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", ".", "-", "--"}
-_ROW_NUMBER_NAMES = re.compile(r"|id|index|row|no\.?|#|unnamed: \d+", re.IGNORECASE)
+from .table_files import Reading, read_cells
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-", "--"}
+_ROW_NUMBER_NAMES = re.compile(
+    r"|(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+", re.IGNORECASE
+)
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it
 
@@ -36,26 +37,6 @@ def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
     return pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce").astype(float)
 
 
-def _records(text: str) -> tuple[dict[int, list[str]], str]:
-    """The rows that hold anything, by line number, and the separator."""
-
-    def split(separator: str, most: int | None = None) -> dict[int, list[str]]:
-        reader, rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), {}
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                rows[reader.line_num] = cells
-            if len(rows) == most:
-                break
-        return rows
-
-    def evenness(separator: str) -> int:
-        widths = Counter(len(cells) for cells in split(separator, 50).values() if len(cells) > 1)
-        return max(widths.values(), default=0)
-
-    separator = max(_SEPARATORS, key=evenness)
-    return split(separator), separator
-
-
 @dataclass(frozen=True)
 class Table:
     """Cells as text, indexed by their line in the file."""
@@ -63,21 +44,13 @@ class Table:
     path: Path
     cells: pd.DataFrame
     decimal: str | None  # None where the file does not show which mark it uses
+    date_format: str | None
 
     @classmethod
-    def read(cls, path: Path, decimal: str | None = None) -> "Table":
-        if decimal not in (None, *_MARKS):
-            raise ValueError(f"--decimal must be . or , and not {decimal!r}")
-        if not path.is_file():
-            raise FileNotFoundError(f"there is no table at {path}")
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB")
-        try:
-            rows, separator = _records(path.read_text("utf-8-sig"))
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise ValueError(f"{path} is not UTF-8 text: save it as CSV UTF-8 ({error})") from None
-        cells = _under_header(path, rows)
-        return cls(path, cells, decimal or _decimal_mark(cells, separator))
+    def read(cls, path: Path, reading: Reading) -> "Table":
+        cells, separator = read_cells(path, reading)
+        decimal = reading.decimal or ("." if separator is None else _decimal_mark(cells, separator))
+        return cls(path, cells, decimal, reading.date_format)
 
     def has(self, name: str) -> bool:
         return _key(name) in map(_key, self.cells.columns)
@@ -95,12 +68,15 @@ class Table:
 
     def others(self, taken: Sequence[str]) -> list[str]:
         """The remaining columns, less any that only number the rows."""
-        names = []
-        for name in (name for name in self.cells.columns if name not in taken):
+        rest, names = [name for name in self.cells.columns if name not in taken], []
+        counters = [[str(row + first) for row in range(len(self.cells))] for first in (0, 1)]
+        for name in rest:
             if _ROW_NUMBER_NAMES.fullmatch(name) and self.cells[name].is_unique:
-                note(f"column {name!r} looks like row numbers, so it was left out: see --inputs")
-            else:
-                names.append(name)
+                note(f"column {name!r} looks like an index, so it was left out: see --inputs")
+                continue
+            if len(rest) > 1 and self.cells[name].tolist() in counters:
+                note(f"column {name!r} only counts the rows, but it is an input: see --inputs")
+            names.append(name)
         if not names:
             raise ValueError(f"{self.path} has no column left to use as an input")
         return names
@@ -116,69 +92,70 @@ class Table:
         return self.cells[name]
 
     def column(self, name: str, allow_missing: bool = False) -> pd.Series:
-        """A column as numbers if it is mostly numbers, as days if it is dates, or else as text."""
+        """A column as numbers or dates if it is mostly those, or else as text."""
         cells = self.cells[name]
         missing = cells.str.casefold().isin(_MISSING)
         if not allow_missing:
-            self.reject(missing, name, "is a missing value: fill it in or remove the row")
+            self.reject(missing, name, "is a missing value: fill it in, or remove the row")
         numbers = _as_numbers(cells, self.decimal or ".")
         if self.decimal is None:
             other = _as_numbers(cells, ",")
             differ = numbers.notna() & other.notna() & (numbers != other)
             self.reject(differ, name, "is ambiguous: give the decimal mark as --decimal . or ,")
-        if cells[~missing].str.fullmatch(_ISO_DATE).any():
-            dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-            numbers = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
         if 2 * numbers.notna().sum() <= (~missing).sum() > 0:
-            return cells.mask(missing)
-        self.reject(numbers.isna() & ~missing, name, "is not like the numbers or dates around it")
+            dates = self._dates(name, cells[~missing])
+            return cells.mask(missing) if dates is None else dates.reindex(cells.index)
+        self.reject(
+            numbers.isna() & ~missing,
+            name,
+            "is not a number like those around it: mend it, or see --decimal and --inputs",
+        )
         self.reject(np.isinf(numbers), name, "is infinite")
         whole = not missing.any() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
         return numbers.astype(int) if whole else numbers
 
+    def _dates(self, name: str, cells: pd.Series) -> pd.Series | None:
+        """The cells as times in UTC, or None if no format reads most of them."""
+        if self.date_format or cells.str.fullmatch(_ISO_DATE).any():
+            formats = {self.date_format or "ISO8601"}
+        else:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                guesses = {guess_datetime_format(cells.iloc[0], first) for first in (True, False)}
+            formats = {each for each in guesses if each and "%Y" in each and each != "%Y"}
+            formats = {each for each in formats if not re.match("%Y.%d", each)}
+        tried = [pd.to_datetime(cells, format=f, errors="coerce", utc=True) for f in formats]
+        best = max(tried, key=pd.Series.count, default=None)
+        if best is None or 2 * best.count() <= len(cells):
+            return None
+        advice = "give the format, such as --date-format %d/%m/%Y"
+        self.reject(best.isna(), name, f"is not a date like those around it: mend it, or {advice}")
+        for other in (other for other in tried if other.notna().all()):
+            self.reject(other != best, name, f"may have the day or the month first: {advice}")
+        return best.dt.tz_convert(None).dt.as_unit("us")
+
     def numbers(self, names: Sequence[str], allow_missing: bool = False) -> pd.DataFrame:
+        """Columns of numbers or dates. True and false count as 1 and 0."""
         columns = {name: self.column(name, allow_missing) for name in names}
         for name, column in columns.items():
-            if not pd.api.types.is_numeric_dtype(column):
+            if column.dtype.kind not in "ifM":
                 truth = column.str.casefold().map({"true": 1.0, "false": 0.0})
-                advice = (
-                    "is not a number or a YYYY-MM-DD date: choose columns with --inputs or --label"
+                self.reject(
+                    truth.isna() & column.notna(),
+                    name,
+                    "is text: leave the column out with --inputs or --label, or see --decimal and "
+                    "--date-format",
                 )
-                self.reject(truth.isna() & column.notna(), name, advice)
                 columns[name] = truth
         return pd.DataFrame(columns)
 
 
-def _under_header(path: Path, rows: dict[int, list[str]]) -> pd.DataFrame:
-    """Find the header below any title lines, and check that every later row fits it."""
-    if len(rows) < 2:
-        raise ValueError(f"{path} needs a header row and at least one row of data")
-    filled = {line: sum(map(bool, cells)) for line, cells in rows.items()}
-    usual = Counter(list(filled.values())[::-1]).most_common(1)[0][0]
-
-    def heads(line: int) -> bool:
-        """A title fills too few cells, though the header of an index column may be blank."""
-        return filled[line] >= usual or (filled[line] == usual - 1 and not rows[line][0])
-
-    first = next(line for line in rows if heads(line))
-    header, body = rows[first], {line: cells for line, cells in rows.items() if line > first}
-    if first != min(rows):
-        note(f"the lines above line {first} of {path} were taken as a title, and skipped")
-    if not body or _as_numbers(pd.Series(header).str.replace(",", "."), ".").notna().all():
-        if header != [str(number) for number in range(len(header))] or not body:
-            raise ValueError(f"{path}, line {first}: expected column names, and rows below them")
-    named = max(position for position, name in enumerate(header) if name) + 1
-    for line, cells in body.items():
-        if len(cells) < named or any(cells[len(header) :]):
-            raise ValueError(f"{path}, line {line}: {len(cells)} cells, but the header has {named}")
-    padded = [(cells + [""] * len(header))[: len(header)] for cells in body.values()]
-    table = pd.DataFrame(padded, index=list(body), columns=header, dtype=str)
-    table = table.loc[:, (table != "").any().to_numpy() | (table.columns != "")]
-    if table.columns.has_duplicates:
-        raise ValueError(
-            f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}"
-        )
-    return table
+def as_floats(columns: pd.DataFrame) -> np.ndarray:
+    """Dates become days since 1970."""
+    epoch, day = pd.Timestamp(0), pd.Timedelta(days=1)
+    days = columns.apply(
+        lambda column: (column - epoch) / day if column.dtype.kind == "M" else column
+    )
+    return days.to_numpy(float)
 
 
 def _decimal_mark(cells: pd.DataFrame, separator: str) -> str | None:

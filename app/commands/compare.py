@@ -14,7 +14,8 @@ _FORMATS |= {"seconds": ".1f"}
 _HEADINGS = {"ess_bulk": "ESS", "ess_tail": "tail ESS", "ess_per_second": "ESS/s", "r_hat": "R-hat"}
 
 
-def show(table: pd.DataFrame) -> None:
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """A table from `compare`, as rounded numbers and words."""
     shown = table.drop(columns=["stuck", "max_z", "reference"]).rename_axis(None)
     for column, style in _FORMATS.items():
         shown[column] = table[column].map(f"{{:{style}}}".format)
@@ -22,7 +23,11 @@ def show(table: pd.DataFrame) -> None:
     shown["converged"] = table["converged"].map(words).mask(table["stuck"], "stuck")
     agrees = table["agrees"].map(words).astype(object).fillna("unknown")
     shown["agrees"] = agrees.mask(table["reference"], "reference")
-    say(shown.rename(columns=_HEADINGS).to_string())
+    return shown.rename(columns=_HEADINGS)
+
+
+def show(table: pd.DataFrame) -> None:
+    say(readable(table).to_string())
 
 
 def run(paths: list[Path]) -> None:

@@ -9,14 +9,17 @@ from typing import Any
 import xarray as xr
 
 from latentzoo.analysis.diagnostics import diagnose
+from latentzoo.gp.messages import Model
 from latentzoo.inference.arviz_compat import assemble, groups_of
 from latentzoo.inference.fit import Fit
 from latentzoo.inference.sampling import sample
-from latentzoo.inference.storage import save
+from latentzoo.inference.storage import read, save
+from latentzoo.inference.summary import estimates, headline
+from latentzoo.table_files import Reading
 from latentzoo.tables import Table
 from latentzoo.zoo import ZOO
 
-from .output import check_writable, say, warn
+from .output import as_flags, check_writable, say, warn
 from .selection import Columns, find_model
 
 
@@ -50,48 +53,82 @@ def sample_quietly(*args: Any, **kwargs: Any) -> Fit:
         return sample(*args, **kwargs)
 
 
-def run(
-    model_name: str,
-    path: Path,
-    decimal: str | None,
-    columns: Columns,
-    settings: dict[str, Any],
-    extra: list[str],
-    out: Path,
-    overwrite: bool,
-) -> None:
-    check_writable(out, overwrite, inputs=(path,))
-    model, options = find_model(model_name), parse_options(extra)
+def _survival(out: Path, resume: bool, overwrite: bool, draws: int | None) -> dict[str, Any]:
+    """The keywords of `sample` that keep a checkpoint beside `out`, and resume from either."""
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    keywords: dict[str, Any] = {"checkpoint": checkpoint}
+    if resume:
+        source = out if out.exists() and not checkpoint.exists() else checkpoint
+        keywords["resume"] = source if source.exists() else True
+        if draws is None and source.exists():
+            draws = int(read(source).idata.attrs.get("draws_planned", 1))
+    elif overwrite:
+        checkpoint.unlink(missing_ok=True)
+    elif checkpoint.exists():
+        raise FileExistsError(
+            f"{checkpoint} holds an interrupted run: pass --resume to continue it, or --overwrite"
+        )
+    return keywords if draws is None else keywords | {"draws": draws}
+
+
+def model_call(
+    model_name: str, path: Path, reading: Reading, columns: Columns
+) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
+    """The model, its table and columns, and the arguments and keywords that they give it."""
+    model = find_model(model_name)
     if model_name in ZOO:
         supervised = "x" in inspect.signature(model).parameters
         if supervised != (columns.target is not None):
             fault = "needs --target COL" if supervised else "has no target: use --label COL"
             raise ValueError(f"{model_name} {fault}")
-    table = Table.read(path, decimal)
+    table = Table.read(path, reading)
     columns = columns.found_in(table)
     x, by_row = columns.arguments(table, model)
-    data = [x]
-    if columns.target is not None:
-        own = model_name not in ZOO
-        data.append(
-            table.numbers([columns.target]).to_numpy()[:, 0]
-            if own
-            else table.column(columns.target)
-        )
-    target = f"; target {columns.target}" * (columns.target is not None)
-    say(f"Read {len(x)} rows from {path}: inputs {', '.join(columns.inputs or [])}{target}")
+    if columns.target is None:
+        return model, table, columns, [x], by_row
+    own = model_name not in ZOO
+    y = table.numbers([columns.target]).to_numpy()[:, 0] if own else table.column(columns.target)
+    return model, table, columns, [x, y], by_row
 
-    fit = sample_quietly(model, *data, **settings, **by_row, **options)
+
+def run(
+    model_name: str,
+    path: Path,
+    reading: Reading,
+    columns: Columns,
+    settings: dict[str, Any],
+    extra: list[str],
+    out: Path,
+    overwrite: bool,
+    resume: bool,
+) -> None:
+    if resume and overwrite:
+        raise ValueError("--resume continues a run and --overwrite replaces it: pass only one")
+    check_writable(out, overwrite or resume, inputs=(path,))
+    options = parse_options(extra)
+    if "checkpoint" in options:
+        raise ValueError(f"there is no --checkpoint: one is always kept, as {out}.checkpoint")
+    model, table, columns, data, by_row = model_call(model_name, path, reading, columns)
+    say(columns.describe(table))
+
+    settings |= _survival(out, resume, overwrite, settings.pop("draws"))
+    try:
+        fit = sample_quietly(model, *data, **settings, **by_row, **options)
+    except KeyboardInterrupt:
+        warn("Interrupted. To continue, run the command again with --resume.")
+        raise
     if columns.label is not None:
         labels = xr.Dataset({"label": ("row", table.text(columns.label).to_numpy(str))})
         fit.idata = assemble(groups_of(fit.idata) | {"constant_data": labels}, fit.idata.attrs)
     columns.store(fit)
     save(fit, out)
-    say(f"{fit}\nRoute: {fit.reason}.")
+    settings["checkpoint"].unlink(missing_ok=True)
+
     verdict = diagnose(fit)
-    say(f"\n{verdict.table.round({'r_hat': 3, 'ess_bulk': 0, 'ess_tail': 0})}\n")
+    say(f"Fit of {headline(fit)}\nRoute: {fit.reason}.\n")
+    say(estimates(fit).to_string(float_format="{:.4g}".format) + "\n")
     if verdict.ok:
         say(verdict)
     else:
-        warn(f"Warning: {verdict}")
+        warn(f"Warning: {as_flags(str(verdict))}")
     say(f"Wrote {out}")

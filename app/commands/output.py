@@ -1,6 +1,5 @@
 """Where commands write: the terminal, and files that must not be lost."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -20,15 +19,18 @@ def warn(text: object) -> None:
     print(_printable(text), file=sys.stderr, flush=True)
 
 
+def as_flags(advice: str) -> str:
+    """Advice that names keywords of `sample`, in the command line's spelling."""
+    advice = re.sub(r"sampler_options=(\{.*?\})", r"--sampler-options '\1'", advice)
+    return re.sub(r'\b(sampler|variant|draws|warmup)="?(\w+)"?', r"--\1 \2", advice)
+
+
 def check_writable(path: Path, overwrite: bool, inputs: tuple[Path, ...] = ()) -> None:
     """Refuse an output path now, rather than after the work."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder: name a file to write")
+    from latentzoo.inference.storage import check_destination  # slow to import for --help
+
+    check_destination(path)
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise ValueError(f"{path} is an input of this command: name another file to write")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} already exists: pass --overwrite to replace it")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")

@@ -10,6 +10,7 @@ import xarray as xr
 
 from latentzoo.analysis.prediction import predict
 from latentzoo.inference.storage import atomically
+from latentzoo.table_files import Reading
 from latentzoo.tables import Table, spreadsheet_safe
 from latentzoo.zoo import ZOO, load
 
@@ -23,7 +24,7 @@ def run(
     run_file: Path,
     model_name: str | None,
     path: Path,
-    decimal: str | None,
+    reading: Reading,
     flags: Columns,
     settings: dict[str, Any],
     out: Path,
@@ -34,7 +35,7 @@ def run(
     if fit.model is None:
         name = fit.idata.attrs["model"]
         raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
-    table, fitted = Table.read(path, decimal), Columns.of(fit)
+    table, fitted = Table.read(path, reading), Columns.of(fit)
     scored = fitted.target if fitted.target is not None and table.has(fitted.target) else None
     columns = replace(
         flags,
@@ -43,7 +44,8 @@ def run(
         exposure=flags.exposure or fitted.exposure,
     ).found_in(table)
     x, by_row = columns.arguments(table, fit.model)
-    say(f"Read {len(x)} rows from {path}: inputs {', '.join(columns.inputs or [])}")
+    say(columns.describe(table))
+    echoed = table.numbers(columns.inputs or []).reset_index(drop=True)
     if fitted.inputs and len(fitted.inputs) == x.shape[1] and fit.model in ZOO.values():
         x.columns = fitted.inputs
     classes = fit.constants.get("classes")
@@ -51,7 +53,7 @@ def run(
 
     summary = _summarise(predict(fit, x, joint=False, **settings, **by_row), classes)
     with atomically(out) as partial:
-        spreadsheet_safe(summary).to_csv(partial, index=False)
+        spreadsheet_safe(summary.join(echoed, rsuffix="_input")).to_csv(partial, index=False)
     if truth is not None:
         say(f"Scores for {columns.target}: {_scores(summary, truth, classes)}")
     say(f"Wrote {out}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from latentzoo.gp.messages import Model
 from latentzoo.inference.fit import Fit
-from latentzoo.tables import Table
+from latentzoo.tables import Table, as_floats
 from latentzoo.zoo import ZOO
 
 _ATTRIBUTE = "table_columns"
@@ -63,7 +63,7 @@ class Columns:
         fit.idata.attrs[_ATTRIBUTE] = json.dumps(asdict(self))
 
     def found_in(self, table: Table) -> "Columns":
-        """With the table's own spellings, and every other column as an input unless some are named."""
+        """In the table's own spellings. Unless inputs are named, every other column is one."""
         target, exposure, label = (
             None if name is None else table.find(name)
             for name in (self.target, self.exposure, self.label)
@@ -77,10 +77,19 @@ class Columns:
             raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
         return replace(self, target=target, inputs=inputs, exposure=exposure, label=label)
 
+    def describe(self, table: Table) -> str:
+        """What was read, and what was left out."""
+        parts = {"target": self.target, "exposure": self.exposure, "label": self.label}
+        used = [*(self.inputs or []), *parts.values()]
+        unused = [name or "(unnamed)" for name in table.cells.columns if name not in used]
+        parts = {"inputs": ", ".join(self.inputs or []), **parts, "left out": ", ".join(unused)}
+        listed = "; ".join(f"{part} {names}" for part, names in parts.items() if names)
+        return f"Read {len(table.cells)} rows from {table.path}: {listed}"
+
     def arguments(self, table: Table, model: Model) -> tuple[Any, dict[str, Any]]:
         """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
         x = table.numbers(self.inputs or [])
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
         if model in ZOO.values():
             return x, options
-        return x.to_numpy(float), {name: value.to_numpy(float) for name, value in options.items()}
+        return as_floats(x), {name: value.to_numpy(float) for name, value in options.items()}

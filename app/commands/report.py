@@ -1,0 +1,119 @@
+"""`latentzoo report`."""
+
+import base64
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from latentzoo.analysis.chain_plots import plot_c_ima, plot_chains
+from latentzoo.analysis.comparison import compare
+from latentzoo.analysis.diagnostics import diagnose
+from latentzoo.analysis.model_plot import plot_model
+from latentzoo.analysis.plots import plain_text, plot_efficiency
+from latentzoo.inference.fit import Fit, Unsaved, draw_count, group
+from latentzoo.inference.storage import atomically, named_arguments
+from latentzoo.inference.summary import estimates, headline
+from latentzoo.zoo import load
+
+from .compare import readable
+from .output import as_flags, check_writable, say
+
+_MOST_PLOTTED = 6  # runs; more would make the page slow to build and too large to send
+
+
+@plain_text
+def _embedded(figure: Figure) -> str:
+    """A data URL. A palette of colours makes a plot a third of the size."""
+    drawn, packed = io.BytesIO(), io.BytesIO()
+    figure.savefig(drawn, format="png", dpi=130)
+    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(packed, "png")
+    return "data:image/png;base64," + base64.b64encode(packed.getvalue()).decode()
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Unsaved):
+        return f"a {value.description}, which a run file does not hold"
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_described(each)}" for name, each in value.items())
+    if hasattr(value, "shape") and np.ndim(value):
+        names = list(getattr(value, "columns", filter(None, [getattr(value, "name", None)])))
+        return f"{len(value)} rows" + f" of {', '.join(map(str, names))}" * bool(names)
+    return str(value)
+
+
+def _to_repeat(fit: Fit) -> dict[str, str]:
+    attrs = fit.idata.attrs
+    facts = {"model": attrs["model"], **named_arguments(fit), "seed": attrs["seed"]}
+    facts |= json.loads(attrs.get("settings", "{}")) | {"draws": draw_count(fit)}
+    versions = [name for name in attrs if name.endswith("_version")]
+    facts["versions"] = ", ".join(f"{name[: -len('_version')]} {attrs[name]}" for name in versions)
+    return {name: text for name, value in facts.items() if (text := _described(value))}
+
+
+def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
+    verdict, posterior = diagnose(fit), group(fit, "posterior")
+    section = {
+        "name": name,
+        "headline": headline(fit),
+        "reason": fit.reason,
+        "ok": verdict.ok,
+        "verdict": as_flags(str(verdict)).splitlines(),
+        "estimates": estimates(fit).map("{:.4g}".format),
+        "checks": verdict.table.set_axis(["R-hat", "bulk ESS", "tail ESS"], axis=1).map(
+            lambda value: f"{value:.3f}" if value < 2 else f"{value:.0f}"
+        ),
+        "repeat": _to_repeat(fit),
+        "chain_plots": {k: _embedded(f) for k, f in (plot_chains(fit) if plotted else {}).items()},
+    }
+    if "c_ima" in posterior:
+        section["c_ima"] = posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values.tolist()
+        if plotted and draw_count(fit) > 1:
+            section["c_ima_plot"] = _embedded(plot_c_ima(fit))
+    return section
+
+
+def _by_posterior(fits: Mapping[str, Fit]) -> list[dict[str, Fit]]:
+    """Runs of one model, with the same data and options, belong together."""
+    alike: dict[tuple[str, str], dict[str, Fit]] = {}
+    for name, fit in fits.items():
+        attrs = fit.idata.attrs
+        alike.setdefault((attrs["model"], attrs["argument_digests"]), {})[name] = fit
+    return list(alike.values())
+
+
+def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
+    best, found = next(iter(fits)), dict[str, Any]()
+    if len(fits) > 1:
+        table = compare(fits)
+        best = table.index[table["reference"]][0]
+        found["comparison"] = readable(table)
+        found["differing"] = list(table.index[~table["agrees"].fillna(True)])
+        if plotted and (table["ess_per_second"] > 0).any():
+            found["efficiency_plot"] = _embedded(plot_efficiency(table))
+    if plotted and (picture := plot_model(fits[best])):
+        found["plot"], found["caption"] = _embedded(picture[0]), picture[1]
+    return found | {"model": fits[best].idata.attrs["model"], "best": best, "runs": list(fits)}
+
+
+def run(paths: list[Path], out: Path, overwrite: bool) -> None:
+    check_writable(out, overwrite, inputs=tuple(paths))
+    brief = len({path.name for path in paths}) == len(set(paths))
+    fits = {path.name if brief else str(path): load(path) for path in paths}
+    plotted = list(fits)[:_MOST_PLOTTED]
+    templates = jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates")
+    environment = jinja2.Environment(loader=templates, autoescape=True, trim_blocks=True)
+    page = environment.get_template("report.html").render(
+        runs=[_section(name, fit, name in plotted) for name, fit in fits.items()],
+        posteriors=[_posterior(each, next(iter(each)) in plotted) for each in _by_posterior(fits)],
+        most_plotted=_MOST_PLOTTED,
+    )
+    with atomically(out) as partial:
+        partial.write_text(page, "utf-8")
+    say(f"Wrote {out}")

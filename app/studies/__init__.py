@@ -1,0 +1,1 @@
+"""Grids of fits, on local processes or a cluster."""

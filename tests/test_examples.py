@@ -1,0 +1,47 @@
+"""The introductory examples and the README's code run, and give sound results."""
+
+import re
+import runpy
+
+import matplotlib
+import pytest
+from helpers import ROOT
+
+import latentzoo as lz
+from latentzoo.studies.plan import read_plan
+
+pytestmark = pytest.mark.usefixtures("command")
+matplotlib.use("agg")
+
+
+def run(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+
+
+def test_run_a_model():
+    names = run("run_a_model")
+    assert ((names["chance"] > 0.5) != names["truth"]).mean() < 0.15
+
+
+@pytest.mark.arviz
+def test_compare_in_arviz(tmp_path):
+    assert lz.compare(run("compare_in_arviz")["fits"])["agrees"]["non-centered NUTS"]
+    assert len(list(tmp_path.glob("ranks_*.png"))) == 3
+
+
+def test_add_a_model():
+    fit = run("add_a_model")["fit"]
+    assert fit.sampler == "block"
+    assert lz.diagnose(fit).ok
+
+
+def test_the_example_plan_is_valid():
+    assert len(read_plan(ROOT / "examples" / "study.toml")[0]) == 6
+
+
+@pytest.mark.arviz
+def test_the_readme():
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+        exec(code, names)
+    assert lz.diagnose(names["fit"]).ok
