@@ -39,6 +39,7 @@ def plot_chains(fit: Fit) -> dict[str, Figure]:
         figures[kind] = arviz_compat.diagnostic_figure(kind, draws, size)
         for axes in figures[kind].axes:
             axes.tick_params(labelsize=8)
+            axes.title.set_wrap(False)  # wrapping reads text as maths, whatever the setting
             legend = axes.get_legend()
             for text in (
                 axes.title,

@@ -33,6 +33,8 @@ def plot_efficiency(table: pd.DataFrame) -> Figure:
     labels = [f"{speed:,.1f}" + ", not converged" * (not ok) for speed, ok in speeds]
     axes.bar_label(bars, labels, padding=3)
     axes.set_xlim(right=10 * table["ess_per_second"].max())
+    axes.xaxis.set_major_formatter("{x:g}")  # the default is written as maths
+    axes.xaxis.set_minor_formatter("")
     axes.invert_yaxis()
     axes.set_xlabel("smallest bulk ESS per second of sampling")
     return figure

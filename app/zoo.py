@@ -5,12 +5,13 @@ from typing import Any
 from latentzoo import models
 from latentzoo.gp.messages import Model
 from latentzoo.inference import storage
+from latentzoo.inference.files import PathLike
 from latentzoo.inference.fit import Fit
 
 ZOO: dict[str, Model] = {name: getattr(models, name) for name in models.__all__}
 
 
-def load(path: storage.PathLike, model: Model | None = None, **unsaved_options: Any) -> Fit:
+def load(path: PathLike, model: Model | None = None, **unsaved_options: Any) -> Fit:
     """Read a run file. This switches JAX to float64, and never runs code from the file.
 
     Any loaded run serves `diagnose`, `compare` and its draws. For `predict`, pass your own

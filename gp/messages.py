@@ -6,12 +6,16 @@ These messages have no "name" key, so NumPyro's own handlers and traces pass ove
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any, TypeVar
 
 from numpyro.primitives import Messenger, apply_stack
 
 Model = Callable[..., Any]
 T = TypeVar("T")
+_LIBRARIES = ("latentzoo", "numpyro", "jax", "contextlib")
 
 
 class LatentzooWarning(UserWarning):
@@ -19,7 +23,10 @@ class LatentzooWarning(UserWarning):
 
 
 def note(text: str) -> None:
-    warnings.warn(text, LatentzooWarning, stacklevel=3)
+    """Warn, at the user's own line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    inside = takewhile(lambda name: name.partition(".")[0] in _LIBRARIES, modules)
+    warnings.warn(text, LatentzooWarning, stacklevel=1 + len(list(inside)))
 
 
 def send(kind: str, compute: Callable[..., T], *args: Any) -> T:

@@ -9,6 +9,7 @@ from pathlib import Path
 from latentzoo.gp.messages import note
 
 from . import storage
+from .files import PathLike, check_destination
 from .fit import Fit
 from .runner import RunState
 
@@ -17,15 +18,15 @@ _WORK_PER_WRITE = 40  # seconds of sampling for each second spent on a checkpoin
 
 
 class Checkpoints:
-    def __init__(self, path: storage.PathLike | None) -> None:
+    def __init__(self, path: PathLike | None) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be the path of a file, not {path!r}")
         self.path = None if path is None else Path(path)
         self._due = time.monotonic() + _LEAST_SECONDS
         if self.path:
-            storage.check_destination(self.path)
+            check_destination(self.path)
 
-    def earlier_run(self, resume: bool | storage.PathLike | Fit) -> Fit | None:
+    def earlier_run(self, resume: bool | PathLike | Fit) -> Fit | None:
         """The run to continue. An existing checkpoint is replaced only by its own continuation."""
         if resume is True:
             if self.path is None:

@@ -12,11 +12,11 @@ from . import machine, route
 from .checkpoints import Checkpoints
 from .continuation import Continuation
 from .convergence import Convergence
+from .files import PathLike
 from .fit import Fit
 from .problem import Problem, check_count, record, refusing_shared_keywords
 from .runner import Runner, RunState
 from .stopping import StoppingRule
-from .storage import PathLike
 
 
 @refusing_shared_keywords

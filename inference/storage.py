@@ -2,12 +2,8 @@
 
 import inspect
 import json
-import os
 import sys
-import uuid
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,43 +15,13 @@ from latentzoo.gp.variants import unwrap
 
 from .arviz_compat import assemble, groups_of
 from .encoding import decode, encode, is_complete
+from .files import PathLike, PatientFile, atomically
 from .fit import Fit, draw_count
 from .machine import enable_float64
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "latentzoo_format"
 _OWN_GROUP = "latentzoo"
-PathLike = str | os.PathLike[str]
-
-
-def check_destination(path: Path) -> None:
-    """Refuse an output path now, rather than after the work."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder: name a file to write")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")
-
-
-@contextmanager
-def atomically(path: PathLike) -> Iterator[Path]:
-    """A temporary file that replaces `path` once it is complete, and otherwise vanishes."""
-    path = Path(path)
-    check_destination(path)
-    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}"
-    for abandoned in path.parent.glob(f"{prefix}.*.partial"):  # by a process that was killed
-        abandoned.unlink(missing_ok=True)
-    partial = path.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _zoo_name(model: Model | None) -> str | None:
@@ -86,8 +52,8 @@ def save(fit: Fit, path: PathLike) -> None:
     }
     root = xr.Dataset(attrs={**fit.idata.attrs, _VERSION_ATTRIBUTE: FORMAT_VERSION})
     tree = xr.DataTree.from_dict({"/": root, **groups})
-    with atomically(path) as partial:
-        tree.to_netcdf(partial, engine="h5netcdf", encoding=checksums)
+    with atomically(path) as partial, PatientFile(partial) as file:
+        tree.to_netcdf(file, engine="h5netcdf", encoding=checksums)
 
 
 def _holds_numbers(values: xr.DataArray) -> bool:

@@ -4,6 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+from latentzoo.inference.files import check_destination
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -27,8 +29,6 @@ def as_flags(advice: str) -> str:
 
 def check_writable(path: Path, overwrite: bool, inputs: tuple[Path, ...] = ()) -> None:
     """Refuse an output path now, rather than after the work."""
-    from latentzoo.inference.storage import check_destination  # slow to import for --help
-
     check_destination(path)
     if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
         raise ValueError(f"{path} is an input of this command: name another file to write")

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from latentzoo.analysis.prediction import predict
-from latentzoo.inference.storage import atomically
+from latentzoo.inference.files import atomically
 from latentzoo.table_files import Reading
 from latentzoo.tables import Table, spreadsheet_safe
 from latentzoo.zoo import ZOO, load

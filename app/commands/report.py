@@ -17,8 +17,9 @@ from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.analysis.model_plot import plot_model
 from latentzoo.analysis.plots import plain_text, plot_efficiency
+from latentzoo.inference.files import atomically
 from latentzoo.inference.fit import Fit, Unsaved, draw_count, group
-from latentzoo.inference.storage import atomically, named_arguments
+from latentzoo.inference.storage import named_arguments
 from latentzoo.inference.summary import estimates, headline
 from latentzoo.zoo import load
 

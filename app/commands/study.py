@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from latentzoo.analysis.comparison import compare
+from latentzoo.inference.files import atomically
 from latentzoo.inference.machine import cores
-from latentzoo.inference.storage import atomically
 from latentzoo.studies import executors
 from latentzoo.studies.cell import Cell, run_cell
 from latentzoo.studies.plan import read_plan
