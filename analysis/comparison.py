@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 from latentzoo.inference import arviz_compat
-from latentzoo.inference.convergence import LEAST_DRAWS, Convergence, as_draws, entries, monitored
+from latentzoo.inference.convergence import LEAST_DRAWS, Convergence, as_draws, entries, is_optimised, monitored
 from latentzoo.inference.fit import Fit, group
 
 _FALSE_ALARM_RATE = 1e-3
@@ -27,11 +27,13 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     is a run's largest gap from it in any posterior mean or standard deviation, in Monte Carlo
     errors, and `agrees` says whether chance explains that gap. Both are missing for a run that
     shares no site with the reference, and `agrees` is False for a run on other data.
+    An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('compare takes a dict of named fits, such as {"block": fit}')
     table = pd.DataFrame([_efficiency(fit) for fit in fits.values()], index=pd.Index(list(fits)))
     ranked = table.sort_values(["converged", "ess_bulk"], ascending=False, kind="stable")
+    ranked = ranked.loc[sorted(ranked.index, key=lambda name: is_optimised(fits[name]))]
     reference = ranked.index[0]
     moments = {name: _moments(fit) for name, fit in fits.items()}
     gaps = [_gaps(each, moments[reference]) for each in moments.values()]

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from latentzoo.inference.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
+from latentzoo.inference.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence, is_optimised
 from latentzoo.inference.fit import Fit, group, with_role
+
+from .optimum import judge_optimum
 
 _FAILURES = {
     "failed_density": (
@@ -33,6 +35,7 @@ class Diagnosis:
     table: pd.DataFrame
     divergences: int
     stuck_chains: list[int]
+    _success: str | None = None  # in place of R-hat and ESS, for an optimised fit
 
     @property
     def ok(self) -> bool:
@@ -40,7 +43,9 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         verdict = "NOT CONVERGED: do not rely on these draws yet."
-        if self.ok:
+        if self.ok and self._success:
+            verdict = self._success
+        elif self.ok:
             worst = self.table["r_hat"].max(), self.table["ess_bulk"].min()
             verdict = (
                 f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
@@ -54,9 +59,13 @@ def diagnose(fit: Fit) -> Diagnosis:
     """Check R-hat, bulk and tail ESS, divergences and stuck chains.
 
     A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
-    is judged on what rotation leaves alone, with distances between rows in place of `z`.
+    is judged on what rotation leaves alone, with distances between rows in place of `z`. An
+    optimised fit passes if its objective had stopped rising.
     """
     found = Convergence.of(fit)
+    if is_optimised(fit):
+        problems, notes, success = judge_optimum(fit)
+        return Diagnosis(problems, notes, found.table, 0, [], success)
     return Diagnosis(
         _problems(fit, found),
         _notes(fit, found),

@@ -6,11 +6,11 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.linalg import orthogonal_procrustes
 
-from latentzoo.inference.convergence import scaled_latents
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.convergence import is_optimised
+from latentzoo.inference.fit import Fit, group
 
+from .latents import embedding
 from .prediction import predict
 
 plain_text = matplotlib.rc_context({"text.parse_math": False})
@@ -63,18 +63,30 @@ def plot_classifier(fit: Fit, x: pd.DataFrame, y: pd.Series) -> Figure:
 
 
 @plain_text
-def plot_gplvm(fit: Fit, labels: pd.Series) -> Figure:
-    """The first two latents, averaged over aligned draws, beside each chain's c_IMA."""
-    draws = group(fit, "posterior")
-    z = np.concatenate(scaled_latents(draws, with_role(fit, "embedding")[0]))
-    z = z - z.mean(1, keepdims=True)
-    aligned = np.mean([each @ orthogonal_procrustes(each, z[0])[0] for each in z], 0)
+def plot_gplvm(fit: Fit, labels: pd.Series | None) -> Figure:
+    """The first two latents, beside c_IMA along each chain or each restart."""
+    points = embedding(fit)[:, :2]
+    names = [f"latent {number} (lengthscales)" for number in (1, 2)]
     figure = Figure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _scatter_by_label(left, aligned[:, :2], labels)
-    left.set(xlabel="latent 1 (lengthscales)", ylabel="latent 2 (lengthscales)", aspect="equal")
-    for chain, values in enumerate(draws["c_ima"].values):
-        right.plot(values, linewidth=0.7, label=f"chain {chain}")
-    right.set(xlabel="draw", ylabel="c_IMA")
+    if points.shape[1] == 1:
+        points, names[1] = np.column_stack([points, np.arange(len(points))]), "row"
+    else:
+        left.set_aspect("equal")
+    if labels is None:
+        left.scatter(*points.T, edgecolor="white")
+    else:
+        _scatter_by_label(left, points, labels)
+    left.set(xlabel=names[0], ylabel=names[1])
+
+    if "c_ima" not in group(fit, "posterior"):
+        right.remove()
+        return figure
+    contrasts = group(fit, "optimisation" if is_optimised(fit) else "posterior")["c_ima"]
+    run, step = contrasts.dims
+    for number, series in enumerate(contrasts):
+        series = series.dropna(step)
+        right.plot(series[step], series, linewidth=0.7, label=f"{run} {number}")
+    right.set(xlabel=step, ylabel="c_IMA")
     right.legend()
     return figure

@@ -1,10 +1,9 @@
 """`predict`: rerun a model unobserved, with each latent conditioned on its posterior draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
-import numpy as np
 import numpyro
 import xarray as xr
 from jax import Array
@@ -16,15 +15,14 @@ from latentzoo.gp.joint import is_response
 from latentzoo.gp.mark import Mark, realise
 from latentzoo.gp.messages import note
 from latentzoo.inference import machine
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.fit import Fit, with_role
 from latentzoo.inference.layout import Layout
 from latentzoo.inference.problem import check_count
 
 from .new_arguments import NewArguments
+from .replay import Draw, Replay
 
 MOST_JOINT_POINTS = 500
-_BATCH = 20
-Draw = dict[str, Array]
 
 
 def predict(
@@ -40,10 +38,10 @@ def predict(
 
     The result holds each latent under its own name, `mean` (of the response: for two classes, the
     probability of the later one in the `class` coordinate) and `y`. With several observed sites,
-    each has its own name and `<name>_mean`.
+    each has its own name and `<name>_mean`. A MAP fit gives 1,000 draws at its fitted parameters.
 
     Args:
-        fit: from `sample` or `load`.
+        fit: from `sample`, `optimize` or `load`.
         new_args: the model's arguments, without the response. Options of the fit are kept, but
             one with a value for each row, such as `exposure`, must be given anew.
         joint: whether a draw is of the whole function, at a cost cubic in the number of points,
@@ -58,7 +56,7 @@ def predict(
         raise ValueError("this model's inputs are latent, so there are none to predict at")
     machine.enable_float64()
     arguments = NewArguments(fit, new_args, {**new_options, **(model_kwargs or {})})
-    training, new = arguments.bound(arguments.stored), arguments.bound(arguments.values)
+    replay, new = Replay(fit, None, draws_from_mode=1000), arguments.bound(arguments.values)
     responses, shared = tuple(arguments.training.observed), arguments.shared_parameters()
     layout = Layout(new, responses)
     if joint is None:
@@ -67,7 +65,8 @@ def predict(
             note(f"each of the {points} points is drawn apart: pass joint=True for whole functions")
 
     def one_draw(key: Array, draw: Draw) -> Draw:
-        fields = fitted_fields(training, draw)
+        field_key, key = jax.random.split(key)
+        fields = replay.fields(field_key, draw)
 
         def conditional(mark: Mark) -> Array:
             fitted, field = fields[mark.name]
@@ -88,57 +87,9 @@ def predict(
     for name in responses:
         for output in _output_names(name, responses):
             layout.dims[output] = layout.dims[name]
-    values = over_draws(fit, one_draw, seed, "predicting" if progress else None)
-    posterior = group(fit, "posterior")
-    coords = {"chain": posterior["chain"], "draw": posterior["draw"], **layout.loose_coords()}
+    values = replay.over_draws(one_draw, seed, "predicting" if progress else None)
+    coords = replay.coords | layout.loose_coords()
     return layout.dataset(values).assign_coords(coords).assign_attrs(joint=int(joint))
-
-
-def fitted_fields(training: Callable[[], Any], draw: Draw) -> dict[str, tuple[Mark, Array]]:
-    """Each mark of the fitted model at one posterior draw, and its field."""
-    fields = {}
-
-    def replay(mark: Mark) -> Array:
-        fields[mark.name] = mark, mark.field_of(draw[mark.name])
-        return draw[mark.name]
-
-    with handlers.block(), handlers.substitute(data=draw), realise(replay):
-        training()
-    return fields
-
-
-def over_draws(
-    fit: Fit, compute: Callable[[Array, Draw], Draw], seed: int, activity: str | None
-) -> dict[str, np.ndarray]:
-    """Apply `compute(key, draw)` to every posterior draw, in parallel and in bounded memory."""
-    posterior = group(fit, "posterior")
-    names = [name for role in ("parameter", "embedding", "latent") for name in with_role(fit, role)]
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    total = shape[0] * shape[1]
-    draws = {
-        name: posterior[name].values.reshape(total, *posterior[name].shape[2:]) for name in names
-    }
-
-    def batch(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        numbers = np.minimum(np.arange(first, first + _BATCH), total - 1)
-        return numbers, {name: values[numbers] for name, values in draws.items()}
-
-    def keyed(numbered: tuple[Array, Draw]) -> Draw:
-        return compute(jax.random.fold_in(jax.random.PRNGKey(seed), numbered[0]), numbered[1])
-
-    lowered = jax.jit(lambda rows: jax.lax.map(keyed, rows)).lower(batch(0))
-    results = {n: np.empty((total, *a.shape[1:]), a.dtype) for n, a in lowered.out_info.items()}
-    with machine.workers() as pool, machine.progress_bar(activity is not None) as bar:
-        task, compiled = bar.add_task(activity or "", total=total), lowered.compile()
-
-        def fill(first: int) -> None:
-            count = min(_BATCH, total - first)
-            for name, values in compiled(batch(first)).items():
-                results[name][first : first + count] = np.asarray(values)[:count]
-            bar.advance(task, count)
-
-        list(pool.map(fill, range(0, total, _BATCH)))
-    return {name: values.reshape(*shape, *values.shape[1:]) for name, values in results.items()}
 
 
 class _Unobserved(Messenger):

@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from latentzoo import kernels as kernels
     from latentzoo import models as models
     from latentzoo.analysis.comparison import compare as compare
+    from latentzoo.analysis.contrast import audit_kernel as audit_kernel
+    from latentzoo.analysis.contrast import c_ima as c_ima
+    from latentzoo.analysis.contrast import c_ima_bound as c_ima_bound
+    from latentzoo.analysis.contrast import expected_c_ima as expected_c_ima
+    from latentzoo.analysis.contrast import mean_c_ima as mean_c_ima
     from latentzoo.analysis.diagnostics import diagnose as diagnose
+    from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
+    from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
+    from latentzoo.analysis.latents import embedding as embedding
+    from latentzoo.analysis.latents import mcc as mcc
+    from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
     from latentzoo.analysis.prediction import predict as predict
     from latentzoo.gp.ima import record_ima as record_ima
     from latentzoo.gp.mark import latent_gp as latent_gp
@@ -22,8 +32,10 @@ if TYPE_CHECKING:
     from latentzoo.gp.variants import riemannian as riemannian
     from latentzoo.inference.fit import Fit as Fit
     from latentzoo.inference.mala import MALA as MALA
+    from latentzoo.inference.optimisation import optimize as optimize
     from latentzoo.inference.sampling import sample as sample
     from latentzoo.inference.storage import save as save
+    from latentzoo.recovery import recover_sources as recover_sources
     from latentzoo.zoo import load as load
 
 _MODULES = ("datasets", "kernels", "models")
@@ -31,18 +43,30 @@ _HOMES = {
     "Fit": "inference.fit",
     "LatentzooWarning": "gp.messages",
     "MALA": "inference.mala",
+    "audit_kernel": "analysis.contrast",
+    "c_ima": "analysis.contrast",
+    "c_ima_bound": "analysis.contrast",
     "centered": "gp.variants",
     "compare": "analysis.comparison",
     "diagnose": "analysis.diagnostics",
+    "embedding": "analysis.latents",
+    "expected_c_ima": "analysis.contrast",
     "from_data": "gp.messages",
     "latent_gp": "gp.mark",
     "load": "zoo",
+    "mcc": "analysis.latents",
+    "mean_c_ima": "analysis.contrast",
     "noncentered": "gp.variants",
+    "optimize": "inference.optimisation",
+    "posterior_jacobians": "analysis.jacobians",
     "predict": "analysis.prediction",
+    "prior_jacobians": "analysis.jacobians",
     "record_ima": "gp.ima",
+    "recover_sources": "recovery",
     "riemannian": "gp.variants",
     "sample": "inference.sampling",
     "save": "inference.storage",
+    "to_unit_cube": "analysis.latents",
 }
 __all__ = [*_MODULES, *_HOMES]
 

@@ -1,13 +1,26 @@
-"""Real data sets as DataFrames. Each keeps its own terms: the MIT licence does not cover them.
+"""Real data sets as DataFrames, and simulated mixtures whose true sources are known.
 
-Full credits are in data/README.md, which is installed beside this module.
+Each real set keeps its own terms: the MIT licence does not cover them. Full credits are in
+data/README.md, which is installed beside this module.
 """
 
 from pathlib import Path
 
 import pandas as pd
 
-__all__ = ["coal_mining", "motorcycle", "oil_flow", "pima", "pound_dollar", "ripley"]
+from .mixtures import mobius, polar, sheared
+
+__all__ = [
+    "coal_mining",
+    "mobius",
+    "motorcycle",
+    "oil_flow",
+    "pima",
+    "polar",
+    "pound_dollar",
+    "ripley",
+    "sheared",
+]
 
 
 def _read(name: str) -> pd.DataFrame:

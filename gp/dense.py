@@ -1,9 +1,7 @@
 """The exact Gaussian process prior, through a Cholesky factor of its covariance."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import psutil
@@ -13,22 +11,17 @@ from jax.typing import ArrayLike
 
 from . import sites as algebra
 from .kernels import Kernel
+from .prior import (
+    AtPoints,
+    Prior,
+    Whitening,
+    jacobian_from_weights,
+    per_output,
+    standard_normal_log_density,
+)
 from .sites import Conditioned, Sites, half_log_det, solve_lower, solve_upper, upper_factor
 
-RELATIVE_JITTER = 1e-6
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
-
-
-class Whitening(NamedTuple):
-    """An affine change between the prior's standard normal ν and coordinates ξ."""
-
-    to_white: Callable[[Array], Array]
-    from_white: Callable[[Array], Array]
-    log_det: Array  # of dν/dξ
-
-
-def standard_normal_log_density(white: Array) -> Array:
-    return -(jnp.sum(white**2) + white.size * math.log(2 * math.pi)) / 2
 
 
 def row_limit() -> int:
@@ -37,33 +30,22 @@ def row_limit() -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class DensePrior:
+class DensePrior(AtPoints):
     """Independent N(0, K) columns at the points `x`. Fields have shape (rows, outputs)."""
 
     kernel: Kernel
     x: Array
     jitter: ArrayLike | None = None
 
-    @property
-    def rows(self) -> int:
-        return len(self.x)
-
-    def variances(self) -> Array:
-        return jax.vmap(self.kernel.evaluate)(self.x, self.x)
-
-    def _jitter(self) -> ArrayLike:
-        return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
-
     def covariance(self) -> Array:
         if self.rows > row_limit():
             raise ValueError(
                 f"a dense Gaussian process on {self.rows:,} rows does not fit in this machine's "
-                f"memory, where the limit is {row_limit():,} rows: use fewer rows"
+                f"memory, where the limit is {row_limit():,} rows: pass inducing=100"
             )
         return self.kernel.matrix(self.x) + self._jitter() * jnp.eye(self.rows)
 
     def colour(self, white: Array) -> Array:
-        """The field L ν."""
         return upper_factor(self.covariance()).T @ white
 
     def log_density(self, field: Array) -> Array:
@@ -72,17 +54,14 @@ class DensePrior:
         return standard_normal_log_density(white) - field.shape[1] * half_log_det(upper)
 
     def log_evidence(self, sites: Sites) -> Array:
-        """log ∫ t(g) p(g) dg."""
         return algebra.log_evidence(self.covariance(), sites.root, sites.root * sites.target)
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:
-        """The mean of the field given the sites, and K⁻¹ times it."""
         covariance = self.covariance()
         weights = algebra.weights(covariance, sites.root, sites.root * sites.target)
         return covariance @ weights, weights
 
     def draw_given(self, sites: Sites, key: Array) -> Array:
-        """One draw of the field given the sites, any of which may have zero precision."""
         white, noise = jax.random.normal(key, (2, *sites.target.shape))
         covariance = self.covariance()
         prior_draw = algebra.semidefinite_root(covariance) @ white
@@ -95,28 +74,18 @@ class DensePrior:
         return Conditioned(upper_factor(covariance), factors, root, sites.target)
 
     def whitening(self, sites: Sites) -> Whitening:
-        """Coordinates that are standard normal given the sites, by the metric G = I + LᵀRL.
-
-        A precision with one column is shared by all outputs.
-        """
+        """By the metric G = I + LᵀRL."""
         upper, outputs = upper_factor(self.covariance()), sites.target.shape[1]
         metrics = jax.vmap(lambda r: (upper * r) @ upper.T + jnp.eye(self.rows), 1)(sites.precision)
         factors = upper_factor(metrics)
-
-        def each(operation: Callable[[Array, Array], Array], right: Array) -> Array:
-            if len(factors) == 1:
-                return operation(factors[0], right)
-            return jax.vmap(operation, (0, 1), 1)(factors, right)
-
-        shift = each(solve_lower, upper @ (sites.precision * sites.target))
+        shift = per_output(solve_lower, factors, upper @ (sites.precision * sites.target))
         return Whitening(
-            to_white=lambda xi: each(solve_upper, shift + xi),
-            from_white=lambda white: each(jnp.matmul, white) - shift,
+            to_white=lambda xi: per_output(solve_upper, factors, shift + xi),
+            from_white=lambda white: per_output(jnp.matmul, factors, white) - shift,
             log_det=-half_log_det(factors) * outputs / len(factors),
         )
 
-    def predict(self, field: Array, new: "DensePrior", key: Array, joint: bool) -> Array:
-        """Draw the field at `new`'s points given its values here, jointly or one by one."""
+    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
         upper = upper_factor(self.covariance())
         cross = solve_lower(upper, self.kernel.matrix(new.x, self.x).T)
         mean = cross.T @ solve_lower(upper, field)
@@ -127,16 +96,20 @@ class DensePrior:
         variance = jnp.maximum(new.variances() - jnp.sum(cross**2, 0), 0) + self._jitter()
         return mean + jnp.sqrt(variance)[:, None] * white
 
-    def jacobian_moments(self, field: Array, points: Array | None = None) -> tuple[Array, Array]:
-        """The law of the Jacobian at `points` (by default, the rows), given the field.
+    def jacobian_moments(
+        self, given: Array | Sites, points: Array | None = None
+    ) -> tuple[Array, Array]:
+        points, covariance = self.x if points is None else points, self.covariance()
+        if isinstance(given, Sites):
 
-        Returns its mean (points, outputs, d), and each output's covariance (points, d, d).
-        """
-        points = self.x if points is None else points
-        slope = jax.grad(self.kernel.evaluate)
-        slopes = jax.vmap(jax.vmap(slope, (0, None)), (None, 0))(points, self.x)
-        upper = upper_factor(self.covariance())
-        cross = solve_lower(upper, slopes.reshape(self.rows, -1)).reshape(slopes.shape)
-        prior = jax.vmap(jax.jacfwd(slope, 1))(points, points)
-        mean = jnp.einsum("npd,no->pod", cross, solve_lower(upper, field))
-        return mean, prior - jnp.einsum("npd,npe->pde", cross, cross)
+            def explained(root: Array) -> Array:
+                return root[:, None] * algebra.inverse(algebra.site_factor(covariance, root)) * root
+
+            each = jax.vmap(explained, 1)(given.root)
+            weights = per_output(jnp.matmul, each, given.target)
+            return jacobian_from_weights(self.kernel, points, self.x, weights, jnp.mean(each, 0))
+        # Without noise K is nearly singular, and its inverse would lose the covariance to rounding.
+        upper, slopes = upper_factor(covariance), self.kernel.slopes(points, self.x)
+        cross = solve_lower(upper, slopes.reshape(-1, self.rows).T).T.reshape(slopes.shape)
+        prior = jax.vmap(self.kernel.derivative_covariance)(points)
+        return (cross @ solve_lower(upper, given)).mT, prior - cross @ cross.mT

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
+from typing import Any
 
 import numpyro
 from jax import Array
 from jax import numpy as jnp
+from numpyro.primitives import Messenger
 
 from .mark import Mark
-from .messages import Listener
+from .messages import Listener, send
 
 
 def gram_contrast(gram: Array) -> Array:
@@ -20,11 +23,7 @@ def gram_contrast(gram: Array) -> Array:
 
 def require_jacobian(mark: Mark) -> None:
     inputs, outputs = mark.prior.x.shape[1], mark.field_shape[1]
-    if not mark.prior.kernel.differentiable:
-        raise ValueError(
-            f"c_IMA needs the Jacobian of {mark.name!r}, and functions drawn with a Matern 1/2 "
-            "kernel have none: use Matern 3/2 or a smoother kernel"
-        )
+    mark.prior.kernel.require_derivatives()
     if outputs < inputs:
         raise ValueError(
             f"c_IMA needs at least as many outputs as latent dimensions, but {mark.name!r} has "
@@ -32,13 +31,11 @@ def require_jacobian(mark: Mark) -> None:
         )
 
 
-def row_contrasts(mark: Mark, value: Array) -> Array:
-    """The contrast of E[JᵀJ | inputs, hyperparameters, f] at each row.
+def row_contrasts(mark: Mark, mean: Array, covariance: Array) -> Array:
+    """The contrast of E[JᵀJ] at each row, from the Jacobian's moments.
 
     The mean Jacobian alone loses rank at isolated rows; its covariance keeps this finite.
     """
-    require_jacobian(mark)
-    mean, covariance = mark.prior.jacobian_moments(mark.field_of(value))
     contrasts = gram_contrast(mean.mT @ mean + mark.field_shape[1] * covariance)
     return contrasts if mark.field_rows is None else contrasts[mark.field_rows]
 
@@ -51,13 +48,34 @@ def record_ima(weight: float = 0.0) -> Iterator[None]:
     Gaussian process before its mean, its scale and any link. A positive `weight` adds -weight
     times the sum over rows to the log density, after which f cannot be integrated out.
     """
-    if not 0 <= weight < float("inf"):
-        raise ValueError(f"the IMA weight must be zero or positive, not {weight}")
+    if not isinstance(weight, Real) or not 0 <= weight < float("inf"):
+        raise ValueError(f"the IMA weight must be zero or positive, not {weight!r}")
     with Listener("mark") as heard:
         yield
     if len(heard) != 1:
         raise ValueError(f"record_ima must enclose exactly one latent_gp, not {len(heard)}")
-    contrasts = row_contrasts(heard[0]["args"][0], heard[0]["value"])
-    numpyro.deterministic("c_ima", jnp.mean(contrasts))
+    require_jacobian(mark := heard[0]["args"][0])
+    send("ima", _record, mark, heard[0]["value"], weight)
+
+
+def _record(mark: Mark, value: Array, weight: float) -> Array:
+    contrasts = row_contrasts(mark, *mark.prior.jacobian_moments(mark.field_of(value)))
     if weight:
         numpyro.factor("ima_penalty", -weight * jnp.sum(contrasts))
+    return numpyro.deterministic("c_ima", jnp.mean(contrasts))
+
+
+class defer_ima(Messenger):
+    """Leaves out the site and the penalty, for a caller that conditions on y rather than on f.
+
+    `weights` gains the penalty's weight under the name of the latent that it concerns.
+    """
+
+    def __init__(self, weights: dict[str, float]) -> None:
+        super().__init__()
+        self.weights = weights
+
+    def process_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == "ima":
+            mark, _, weight = message["args"]
+            self.weights[mark.name], message["value"] = weight, ()

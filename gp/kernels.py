@@ -34,6 +34,27 @@ class Kernel:
     def _matrix(self, a: Array, b: Array) -> Array:
         return jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(a, b)
 
+    def slopes(self, a: Array, b: Array) -> Array:
+        """∂k/∂a between two matrices of points, with shape (n, d, m)."""
+        slope = jax.vmap(jax.grad(self.evaluate), (None, 0), 1)
+        return jax.vmap(slope, (0, None))(a, b)
+
+    def derivative_covariance(self, a: ArrayLike, b: ArrayLike | None = None) -> Array:
+        """∂²k/∂aᵢ∂bⱼ: the (d, d) covariance between a function's gradients at two points.
+
+        By default `b` is `a`, which gives the covariance of each row of a Jacobian there.
+        """
+        self.require_derivatives()
+        points = (jnp.atleast_1d(jnp.asarray(p, float)) for p in (a, a if b is None else b))
+        return jax.jacfwd(jax.grad(self.evaluate), 1)(*points)
+
+    def require_derivatives(self) -> None:
+        if not self.differentiable:
+            raise ValueError(
+                "c_IMA needs a Jacobian, and functions drawn with this kernel have no derivative, "
+                "as with Matern 1/2: use Matern 3/2 or a smoother kernel"
+            )
+
     def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
         return _Sum(self, _as_kernel(other))
 
@@ -80,7 +101,10 @@ def _squared_distances_jvp(
 
 @dataclass(eq=False)
 class _Radial(Kernel):
-    """amplitude² times a profile of r² = Σ ((a - b) / lengthscale)²."""
+    """amplitude² times a profile of r² = Σ ((a - b) / lengthscale)².
+
+    The lengthscale may also be a d by d matrix L, and then r = |L⁻¹ (a - b)|.
+    """
 
     lengthscale: ArrayLike = 1.0
     amplitude: ArrayLike = 1.0
@@ -88,19 +112,34 @@ class _Radial(Kernel):
     def profile(self, r2: Array) -> Array:
         raise NotImplementedError
 
+    def _scaled(self, gaps: Array) -> Array:
+        if jnp.shape(jnp.asarray(self.lengthscale)) == gaps.shape[-1:] * 2:
+            return gaps @ jnp.linalg.inv(jnp.asarray(self.lengthscale, float)).T
+        return gaps / _per_input("lengthscale", self.lengthscale, gaps)
+
     def evaluate(self, a: Array, b: Array) -> Array:
-        gap = (a - b) / _per_input("lengthscale", self.lengthscale, a)
-        return jnp.square(self.amplitude) * self.profile(jnp.sum(gap**2))
+        return jnp.square(self.amplitude) * self.profile(jnp.sum(self._scaled(a - b) ** 2))
+
+    def _distances(self, a: Array, b: Array) -> Array:
+        origin = jax.lax.stop_gradient(a[0])  # removes a large offset before it is rounded
+        return _squared_distances(self._scaled(a - origin), self._scaled(b - origin))
 
     def _matrix(self, a: Array, b: Array) -> Array:
-        lengthscale = _per_input("lengthscale", self.lengthscale, a)
-        origin = jax.lax.stop_gradient(a[0])  # removes a large offset before it is rounded
-        r2 = _squared_distances((a - origin) / lengthscale, (b - origin) / lengthscale)
-        return jnp.square(self.amplitude) * self.profile(r2)
+        return jnp.square(self.amplitude) * self.profile(self._distances(a, b))
+
+    def slopes(self, a: Array, b: Array) -> Array:
+        r2, origin = self._distances(a, b), jax.lax.stop_gradient(a[0])
+        by_r2 = jnp.square(self.amplitude) * jax.jvp(self.profile, (r2,), (jnp.ones_like(r2),))[1]
+        pull = jax.grad(lambda gaps: jnp.sum(self._scaled(gaps) ** 2))  # linear in the gaps
+        return by_r2[:, None] * (pull(a - origin)[..., None] - pull(b - origin).T)
 
 
 class RBF(_Radial):
-    """amplitude² exp(-r²/2), where r is the Euclidean distance in lengthscales."""
+    """amplitude² exp(-r²/2), where r is the Euclidean distance in lengthscales.
+
+    With a matrix L as its lengthscale, r² = (a - b)ᵀ (L Lᵀ)⁻¹ (a - b). That kernel is stationary,
+    yet it fails the IMA condition unless L Lᵀ is diagonal.
+    """
 
     def profile(self, r2: Array) -> Array:
         return jnp.exp(-r2 / 2)

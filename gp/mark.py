@@ -13,9 +13,11 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
 
-from .dense import DensePrior, standard_normal_log_density
+from .dense import DensePrior
+from .inducing import InducingPrior, place
 from .kernels import Kernel, as_points
-from .messages import send
+from .messages import from_data, send
+from .prior import Prior, standard_normal_log_density
 from .sites import Sites
 
 _START_SPREAD = 0.3  # chains start near the prior's mean, where every likelihood is finite
@@ -26,7 +28,7 @@ class Mark:
     """A Gaussian latent f = mean + scale * field, where the field has a zero-mean prior."""
 
     name: str
-    prior: DensePrior
+    prior: Prior
     inputs: Any  # as the model passed them, to recognise inputs that are themselves a site
     mean: Array
     scale: Array
@@ -71,6 +73,7 @@ def latent_gp(
     jitter: ArrayLike | None = None,
     scale: ArrayLike = 1.0,
     merge_duplicates: bool = False,
+    inducing: int | ArrayLike | None = None,
 ) -> Array:
     """Draw f = mean + scale * g at the rows of `x`, with g ~ GP(0, kernel), and mark the site.
 
@@ -83,6 +86,8 @@ def latent_gp(
         jitter: the variance added to the diagonal. By default, 1e-6 of the kernel's variance.
         scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
         merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
+        inducing: a number of inducing points, or their locations, for a prior whose cost is linear
+            in n. By default the prior is exact.
     """
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(
@@ -97,8 +102,23 @@ def latent_gp(
     points, field_rows = _distinct(np.asarray(given)) if merge_duplicates else (given, None)
     shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
     mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
-    prior = DensePrior(kernel, as_points(points), jitter)
+    prior = _prior(name, kernel, points, jitter, inducing)
     return send("mark", sample_noncentered, Mark(name, prior, x, mean, scale, outputs, field_rows))
+
+
+def inducing_constant(name: str) -> str:
+    """The `from_data` constant that places a latent's inducing points. Optimisers move them."""
+    return f"{name}_inducing"
+
+
+def _prior(name: str, kernel: Kernel, points: Any, jitter: Any, inducing: Any) -> Prior:
+    x = as_points(points)
+    placed = from_data(
+        inducing_constant(name), lambda: None if inducing is None else place(inducing, points, name)
+    )
+    if placed is None:
+        return DensePrior(kernel, x, jitter)
+    return InducingPrior(kernel, x, x[placed] if placed.ndim == 1 else jnp.asarray(placed), jitter)
 
 
 def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

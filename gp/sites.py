@@ -73,7 +73,7 @@ def site_factor(covariance: Array, root: Array) -> Array:
     return upper_factor(root[:, None] * covariance * root + jnp.eye(len(root)))
 
 
-def _by_column(
+def by_column(
     compute: Callable[[Array, Array], tuple[Any, Any]], root: Array, right: Array
 ) -> tuple[Any, Any]:
     """Run `compute(s, columns) -> (totals, per-column results)` on every column.
@@ -108,7 +108,7 @@ def log_evidence(covariance: Array, root: Array, scaled: Array) -> Array:
         fit = jnp.sum(solve_lower(upper, columns) ** 2) / 2
         return -fit - columns.shape[1] * half_log_det(upper), ()
 
-    return _by_column(compute, root, scaled)[0]
+    return by_column(compute, root, scaled)[0]
 
 
 @log_evidence.defjvp
@@ -126,7 +126,7 @@ def _log_evidence_jvp(
         by_log_root = alpha * (columns - alpha) - 1 + jnp.diag(precision)[:, None]
         return (value, by_covariance), (by_log_root, -alpha)
 
-    (value, by_covariance), (by_log_root, by_scaled) = _by_column(compute, root, scaled)
+    (value, by_covariance), (by_log_root, by_scaled) = by_column(compute, root, scaled)
     slopes = by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
     return value, sum(map(jnp.vdot, slopes, tangents), jnp.zeros(()))
 
@@ -137,7 +137,7 @@ def weights(covariance: Array, root: Array, scaled: Array) -> Array:
     def compute(s: Array, columns: Array) -> tuple[tuple[()], Array]:
         return (), s[:, None] * solve(site_factor(covariance, s), columns)
 
-    return _by_column(compute, root, scaled)[1]
+    return by_column(compute, root, scaled)[1]
 
 
 class Conditioned(NamedTuple):

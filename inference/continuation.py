@@ -22,6 +22,12 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(encode(value)).encode()).hexdigest()[:16]
 
 
+def argument_digests(problem: Problem) -> dict[str, str]:
+    call = inspect.signature(problem.model).bind(*problem.args, **problem.kwargs)
+    call.apply_defaults()
+    return {name: _digest(value) for name, value in call.arguments.items()}
+
+
 def _named(tree: Tree) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
@@ -39,10 +45,8 @@ def _filled(template: Tree, stored: Mapping[str, np.ndarray]) -> Tree:
 class Continuation:
     def __init__(self, problem: Problem, settings: Mapping[str, Any], earlier: Fit | None) -> None:
         """Refuses an `earlier` run of other data or settings, before anything compiles."""
-        call = inspect.signature(problem.model).bind(*problem.args, **problem.kwargs)
-        call.apply_defaults()
         plain = {name: _plain(settings[name]) for name in _SETTINGS}
-        digests = {name: _digest(value) for name, value in call.arguments.items()}
+        digests = argument_digests(problem)
         self.attrs = {"settings": json.dumps(plain), "argument_digests": json.dumps(digests)}
         self.earlier = earlier
         if earlier is None:

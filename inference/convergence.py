@@ -16,9 +16,15 @@ _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this i
 _DISTANCE_PAIRS = 200
 
 
+def is_optimised(fit: Fit) -> bool:
+    return "objective" in group(fit, "posterior").attrs
+
+
 def monitored(fit: Fit) -> xr.Dataset:
     """What to judge: the model's own sites, or for a GPLVM, those that survive rotation."""
     draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
+    if is_optimised(fit):
+        return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
     for name in with_role(fit, "embedding"):
         draws = _rotation_invariant(draws, name)
     return draws.astype(float)
@@ -32,10 +38,17 @@ def scaled_latents(draws: xr.Dataset, name: str) -> np.ndarray:
     return z
 
 
+def _some_pairs(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct pairs of rows, chosen without listing them all."""
+    total = rows * (rows - 1) // 2
+    numbers = np.random.default_rng(0).choice(total, min(total, _DISTANCE_PAIRS), replace=False)
+    later = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(int)
+    return numbers - later * (later - 1) // 2, later
+
+
 def _rotation_invariant(draws: xr.Dataset, name: str) -> xr.Dataset:
     z = scaled_latents(draws, name)
-    pairs = np.column_stack(np.triu_indices(z.shape[2], 1))
-    first, second = np.random.default_rng(0).permutation(pairs)[:_DISTANCE_PAIRS].T
+    first, second = _some_pairs(z.shape[2])
     distances = np.linalg.norm(z[:, :, first] - z[:, :, second], axis=-1)
     draws = draws.drop_vars([name, "c_ima"], errors="ignore")
     draws["row_distance"] = ("chain", "draw", "row_pair"), distances
@@ -89,6 +102,7 @@ class Convergence:
     stuck_chains: list[int]
     divergences: int
     failures: dict[str, int]  # rejected proposals, by the name of their statistic
+    unfinished: bool = False  # an optimiser stopped before it converged
 
     @classmethod
     def of(cls, fit: Fit) -> "Convergence":
@@ -101,6 +115,8 @@ class Convergence:
         stats = group(fit, "sample_stats")
         failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
         divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        if is_optimised(fit):
+            return cls(table.astype(float), [], 0, {}, not fit.idata.attrs["converged"])
         return cls(table, _stuck_chains(fit), divergences, failures)
 
     @property
@@ -125,5 +141,6 @@ class Convergence:
             f"R-hat above {MOST_RHAT}": len(self.unmixed),
             f"ESS below {LEAST_ESS}": len(self.scarce),
             "draws that cannot be checked": self.unmeasured,
+            "an objective that was still rising": self.unfinished,
         }
         return [fault for fault, found in checks.items() if found]

@@ -40,7 +40,7 @@ def check_names(sampler: str, variant: str) -> None:
         )
 
 
-def _why_not_apart(joint: Joint, structure: Structure) -> str | None:
+def why_not_apart(joint: Joint, structure: Structure) -> str | None:
     """Why the latents cannot be handled apart from the other parameters, if they cannot."""
     if not joint.field_shapes:
         return "the model has no latent_gp"
@@ -69,7 +69,7 @@ def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
 
 
 def choose(joint: Joint, structure: Structure, sampler: str, variant: str) -> Route:
-    barrier = _why_not_apart(joint, structure)
+    barrier = why_not_apart(joint, structure)
     if sampler == "block":
         if barrier:
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")

@@ -9,6 +9,8 @@ from jax import Array
 
 from latentzoo.gp.joint import Joint
 
+from .compiling import jit_roughly
+
 T = TypeVar("T")
 _ATTEMPTS = 32
 
@@ -32,7 +34,7 @@ class Starts:
             free = joint.start(key)
             return free, joint.start(key, init) if init else free
 
-        self._draw = jax.jit(draw)
+        self._draw = jit_roughly(draw)
 
     def spread(self, key: Array) -> np.ndarray:
         """Roughly the prior's standard deviation in each unconstrained coordinate."""

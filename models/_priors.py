@@ -73,11 +73,17 @@ def read_inputs(x: _data.Data, kernel: KernelOption) -> _data.Columns:
 
 
 def latent_function(
-    inputs: _data.Columns, kernel: KernelOption, mean: Any = 0.0, amplitude: float = 1.0
+    inputs: _data.Columns,
+    kernel: KernelOption,
+    inducing: int | None,
+    mean: Any = 0.0,
+    amplitude: float = 1.0,
 ) -> Array:
     """The site `f` of a supervised model."""
+    if np.ndim(inducing):  # type: ignore[arg-type]
+        raise ValueError("inducing must be a number of points: only latent_gp takes locations")
     covariance = sample_kernel(kernel, inputs.spread, amplitude)
-    return latent_gp("f", covariance, inputs.values, mean, merge_duplicates=True)
+    return latent_gp("f", covariance, inputs.values, mean, merge_duplicates=True, inducing=inducing)
 
 
 class replace_priors(Messenger):

@@ -15,6 +15,7 @@ def gp_classification(
     y: _data.Data | None = None,
     *,
     link: str = "logit",
+    inducing: int | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -28,6 +29,6 @@ def gp_classification(
     classes, codes = _data.labels("y", y, len(inputs.values))
     name_axes({}, {"class": classes})
     with replace_priors(priors):
-        f = latent_function(inputs, kernel)
+        f = latent_function(inputs, kernel, inducing)
     logits = f if link == "logit" else log_ndtr(f) - log_ndtr(-f)  # finite far into the tails
     numpyro.sample("y", dist.Bernoulli(logits=logits), obs=codes)

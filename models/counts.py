@@ -17,6 +17,7 @@ def gp_counts(
     *,
     exposure: _data.Data | None = None,
     likelihood: str = "poisson",
+    inducing: int | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -34,5 +35,5 @@ def gp_counts(
     log_rate = from_data("log_rate", lambda: float(np.log(events / exposure.sum())))
     with replace_priors(priors):
         intercept = numpyro.sample("intercept", dist.Normal(log_rate, 2))
-        f = latent_function(inputs, kernel, intercept)
+        f = latent_function(inputs, kernel, inducing, intercept)
     numpyro.sample("y", dist.Poisson(exposure * jnp.exp(f)), obs=y)

@@ -15,6 +15,7 @@ def gp_regression(
     y: _data.Data | None = None,
     *,
     likelihood: str = "gaussian",
+    inducing: int | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -29,7 +30,7 @@ def gp_regression(
     centre, spread = from_data("y_scale", lambda: _centre_and_spread(y))
     with replace_priors(priors):
         noise = numpyro.sample("noise", dist.LogNormal(np.log(spread / 4), 1.5))
-        f = latent_function(inputs, kernel, centre, spread)
+        f = latent_function(inputs, kernel, inducing, centre, spread)
     numpyro.sample("y", dist.Normal(f, noise), obs=y)
 
 

@@ -1,0 +1,107 @@
+"""Reruns a fitted model at each of its draws, to recover its Gaussian processes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpyro import handlers
+
+from latentzoo.gp.mark import Mark, realise
+from latentzoo.gp.sites import Sites
+from latentzoo.inference import machine
+from latentzoo.inference.convergence import is_optimised
+from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.objectives import deferring_ima, sites_around
+from latentzoo.inference.problem import bind, check_count
+
+from .new_arguments import require_model
+
+_BATCH = 20
+Draw = dict[str, Array]
+
+
+class Replay:
+    """A MAP fit holds only the mean of each latent, so it is replayed as many draws given y.
+
+    `draws` is the number for each chain. They are spread evenly over the fit's own.
+    """
+
+    def __init__(self, fit: Fit, draws: int | None, draws_from_mode: int) -> None:
+        self.model = bind(require_model(fit), fit.args, fit.kwargs, dict(fit.constants))
+        posterior = group(fit, "posterior")
+        stored = posterior.sizes["draw"]
+        self.at_mode = is_optimised(fit) and stored == 1
+        if draws is None:
+            draws = draws_from_mode if self.at_mode else stored
+        check_count("draws", draws, 1)
+        self.shape = posterior.sizes["chain"], draws
+        labels = posterior["draw"] if draws == stored else np.arange(draws)
+        self.coords = {"chain": posterior["chain"], "draw": labels}
+        self._picks = np.arange(draws) * stored // draws
+        roles = ("parameter", "embedding", "latent")
+        self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
+        self._sites: dict[str, Sites] = {}
+        if self.at_mode and fit.variant in ("marginal", "laplace"):
+            self._sites = jax.jit(self._sites_at)(self._draws(0))
+
+    def _draws(self, numbers: Any) -> dict[str, Any]:
+        chains, draws = np.divmod(numbers, self.shape[1])
+        return {name: values[chains, self._picks[draws]] for name, values in self._values.items()}
+
+    def _stored_fields(self, draw: Draw) -> dict[str, tuple[Mark, Array]]:
+        fields = {}
+
+        def replay(mark: Mark) -> Array:
+            fields[mark.name] = mark, mark.field_of(draw[mark.name])
+            return draw[mark.name]
+
+        with handlers.block(), handlers.substitute(data=draw), realise(replay):
+            self.model()
+        return fields
+
+    def _sites_at(self, draw: Draw) -> dict[str, Sites]:
+        joint = deferring_ima(self.model)[0]
+        fields = {name: field for name, (_, field) in self._stored_fields(draw).items()}
+        return sites_around(joint, joint.start(jax.random.PRNGKey(0), draw), fields)
+
+    def fields(self, key: Array, draw: Draw) -> dict[str, tuple[Mark, Array]]:
+        """Each mark of the fitted model at one draw, and its field."""
+        fields = self._stored_fields(draw)
+        for number, (name, sites) in enumerate(self._sites.items()):
+            mark = fields[name][0]
+            fields[name] = mark, mark.prior.draw_given(sites, jax.random.fold_in(key, number))
+        return fields
+
+    def over_draws(
+        self, compute: Callable[[Array, Draw], Draw], seed: int, activity: str | None
+    ) -> dict[str, np.ndarray]:
+        """Apply `compute(key, draw)` to every draw, in parallel and in bounded memory."""
+        total = self.shape[0] * self.shape[1]
+
+        def batch(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+            numbers = np.minimum(np.arange(first, first + _BATCH), total - 1)
+            return numbers, self._draws(0 if self.at_mode else numbers)
+
+        def keyed(number: Array, draw: Draw) -> Draw:
+            return compute(jax.random.fold_in(jax.random.PRNGKey(seed), number), draw)
+
+        def each(rows: tuple[Array, Draw]) -> Draw:
+            if self.at_mode:
+                return jax.vmap(keyed, (0, None))(*rows)  # one factorisation serves the batch
+            return jax.lax.map(lambda row: keyed(*row), rows)
+
+        lowered = jax.jit(each).lower(batch(0))
+        results = {n: np.empty((total, *a.shape[1:]), a.dtype) for n, a in lowered.out_info.items()}
+        with machine.workers() as pool, machine.progress_bar(activity is not None) as bar:
+            task, compiled = bar.add_task(activity or "", total=total), lowered.compile()
+
+            def fill(first: int) -> None:
+                count = min(_BATCH, total - first)
+                for name, values in compiled(batch(first)).items():
+                    results[name][first : first + count] = np.asarray(values)[:count]
+                bar.advance(task, count)
+
+            list(pool.map(fill, range(0, total, _BATCH)))
+        return {name: v.reshape(*self.shape, *v.shape[1:]) for name, v in results.items()}

@@ -1,0 +1,176 @@
+"""A Gaussian process prior that passes through m inducing points, at O(n m²) cost."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from jax.typing import ArrayLike
+
+from . import low_rank
+from .kernels import Kernel
+from .low_rank import Conditioned, Factor, LowRank
+from .prior import (
+    AtPoints,
+    Prior,
+    Whitening,
+    jacobian_from_weights,
+    per_output,
+    standard_normal_log_density,
+)
+from .sites import Sites, inverse, solve, solve_lower, solve_upper, upper_factor
+
+
+class InducingPosterior(NamedTuple):
+    """The law of the whitened values v at the inducing points, which are N(0, I) a priori."""
+
+    mean: Array  # (m, outputs)
+    factors: Array  # of its precision: (outputs, m, m), or (1, m, m) if the outputs share it
+
+    @classmethod
+    def given(cls, gram: Array, shift: Array) -> "InducingPosterior":
+        """From a likelihood exp(vᵀ shift - ½ vᵀ gram v), with `gram` stacked like `factors`."""
+        factors = upper_factor(gram + jnp.eye(len(shift)))
+        return cls(per_output(solve, factors, shift), factors)
+
+    def draw(self, white: Array) -> Array:
+        return self.mean + per_output(solve_upper, self.factors, white)
+
+
+@dataclass(frozen=True, eq=False)
+class InducingPrior(AtPoints):
+    """The fully independent conditional (FITC) prior: K is Q + diag(kernel - Q).
+
+    Q is the covariance that the values at `locations` explain. What they leave over is kept, as
+    independent terms, so each row has the kernel's own variance and the field has a density.
+    """
+
+    kernel: Kernel
+    x: Array
+    locations: Array
+    jitter: ArrayLike | None = None
+
+    def projection(self) -> Array:
+        """P such that k(x, locations) P are the features of the whitened inducing values."""
+        identity = jnp.eye(len(self.locations))
+        upper = upper_factor(self.kernel.matrix(self.locations) + self._jitter() * identity)
+        return solve_lower(upper, identity).T
+
+    def covariance_at(self, points: Array) -> LowRank:
+        features = self.kernel.matrix(points, self.locations) @ self.projection()
+        left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
+        return LowRank(jnp.maximum(left, 0) + self._jitter(), features)
+
+    def colour(self, white: Array) -> Array:
+        return self.covariance_at(self.x).factor().colour(white)
+
+    def log_density(self, field: Array) -> Array:
+        factor = self.covariance_at(self.x).factor()
+        volume = field.shape[1] * factor.half_log_det()
+        return standard_normal_log_density(factor.whiten(field)) - volume
+
+    def log_evidence(self, sites: Sites) -> Array:
+        covariance = self.covariance_at(self.x)
+        return low_rank.log_evidence(covariance, sites.root, sites.root * sites.target)
+
+    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
+        covariance = self.covariance_at(self.x)
+        weights = low_rank.weights(covariance, sites.root, sites.root * sites.target)
+        return covariance.times(weights), weights
+
+    def draw_given(self, sites: Sites, key: Array) -> Array:
+        white, noise = jax.random.normal(key, (2, *sites.target.shape))
+        covariance = self.covariance_at(self.x)
+        prior_draw = covariance.factor().colour(white)
+        residual = sites.root * (sites.target - prior_draw) - noise
+        return prior_draw + covariance.times(low_rank.weights(covariance, sites.root, residual))
+
+    def condition(self, sites: Sites) -> Conditioned:
+        covariance = self.covariance_at(self.x)
+        factors = jax.vmap(covariance.site_factor, 1)(sites.root)
+        return Conditioned(covariance.factor(), factors, sites.root, sites.target)
+
+    def whitening(self, sites: Sites) -> Whitening:
+        covariance, outputs = self.covariance_at(self.x), sites.target.shape[1]
+        prior, given = covariance.factor(), jax.vmap(covariance.given, 1)(sites.root)
+        factors = jax.vmap(LowRank.factor)(given)
+        mean = per_output(LowRank.times, given, sites.precision * sites.target)
+        return Whitening(
+            to_white=lambda xi: prior.whiten(mean + per_output(Factor.colour, factors, xi)),
+            from_white=lambda nu: per_output(Factor.whiten, factors, prior.colour(nu) - mean),
+            log_det=outputs * (factors.half_log_det() / len(factors.root) - prior.half_log_det()),
+        )
+
+    def _posterior(self, given: Array | Sites | InducingPosterior) -> InducingPosterior:
+        if isinstance(given, InducingPosterior):
+            return given
+        left, features = self.covariance_at(self.x)
+        if isinstance(given, Sites):
+            precision, given = given.precision / (1 + given.precision * left[:, None]), given.target
+        else:
+            precision = 1 / left[:, None]
+        gram = jax.vmap(lambda weights: (features.T * weights) @ features, 1)(precision)
+        return InducingPosterior.given(gram, features.T @ (precision * given))
+
+    def draw_at(
+        self, points: Array, posterior: InducingPosterior, key: Array, joint: bool = False
+    ) -> Array:
+        count, outputs = posterior.mean.shape
+        white = jax.random.normal(key, (count + len(points), outputs))
+        left, features = self.covariance_at(points)
+        mean = features @ posterior.draw(white[:count])
+        if not joint:
+            return mean + jnp.sqrt(left)[:, None] * white[count:]
+        rest = self.kernel.matrix(points) - features @ features.T
+        return mean + upper_factor(rest + self._jitter() * jnp.eye(len(rest))).T @ white[count:]
+
+    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+        return self.draw_at(new.x, self._posterior(field), key, joint)
+
+    def jacobian_moments(
+        self, given: Array | Sites | InducingPosterior, points: Array | None = None
+    ) -> tuple[Array, Array]:
+        points = self.x if points is None else points
+        posterior, projection = self._posterior(given), self.projection()
+        learnt = jnp.eye(len(projection)) - jnp.mean(jax.vmap(inverse)(posterior.factors), 0)
+        weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
+        return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)
+
+
+def place(inducing: Any, points: Any, name: str) -> np.ndarray:
+    """Where a latent's inducing points go: their locations, or the numbers of rows to follow.
+
+    NumPy inputs are data, so the points are spread among them. JAX inputs may be latent, and a
+    choice that read their values would make the density jump; there, evenly spaced rows serve.
+    """
+    rows, inputs = len(points), int(np.prod(np.shape(points)[1:]))
+    if np.ndim(inducing) > 0:
+        locations = np.asarray(inducing, float)
+        locations = locations[:, None] if locations.ndim == 1 else locations
+        if locations.shape[1:] != (inputs,) or not (locations.size and np.isfinite(locations).all()):
+            raise ValueError(
+                f"the inducing locations of {name!r} must be finite, with shape (count, {inputs}), "
+                f"but they have shape {locations.shape}"
+            )
+        return locations
+    if not isinstance(inducing, Integral) or isinstance(inducing, bool) or int(inducing) < 1:
+        raise ValueError(f"inducing must be a whole number of at least 1, not {inducing!r}")
+    if int(inducing) > rows:
+        raise ValueError(f"inducing is {inducing}, but {name!r} has only {rows} distinct rows")
+    if isinstance(points, Array):
+        return np.linspace(0, rows - 1, int(inducing)).round().astype(int)
+    return spread_among(np.reshape(points, (rows, inputs)), int(inducing))
+
+
+def spread_among(points: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the points: the most central, and then each time the farthest from those taken."""
+    spread = points.std(0)
+    scaled = (points - points.mean(0)) / np.where(spread > 0, spread, 1)
+    taken, gaps = [np.argmin(np.sum(scaled**2, 1))], np.full(len(points), np.inf)
+    while len(taken) < count:
+        gaps = np.minimum(gaps, np.sum((scaled - scaled[taken[-1]]) ** 2, 1))
+        taken.append(np.argmax(gaps))
+    return points[taken]

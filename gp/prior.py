@@ -1,0 +1,136 @@
+"""What the library asks of the Gaussian prior behind a `latent_gp`.
+
+A field has shape (rows, outputs), and its columns are independent N(0, K) under the prior.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from jax.typing import ArrayLike
+
+from .kernels import Kernel
+from .sites import Sites
+
+RELATIVE_JITTER = 1e-6
+
+
+class Whitening(NamedTuple):
+    """An affine change between the prior's standard normal ν and coordinates ξ."""
+
+    to_white: Callable[[Array], Array]
+    from_white: Callable[[Array], Array]
+    log_det: Array  # of dν/dξ
+
+
+class Factorised(Protocol):
+    """A prior times sites with R > 0, as a tree of arrays from which draws are cheap."""
+
+    def log_evidence(self) -> Array: ...
+
+    def field(self, white: Array) -> Array:
+        """Map two standard normal fields, stacked, to a draw given the sites."""
+        ...
+
+
+class Prior(Protocol):
+    @property
+    def kernel(self) -> Kernel: ...
+
+    @property
+    def x(self) -> Array: ...
+
+    @property
+    def jitter(self) -> ArrayLike | None: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def variances(self) -> Array:
+        """The kernel's variance at each row."""
+        ...
+
+    def colour(self, white: Array) -> Array:
+        """The field L ν, for some square L with L Lᵀ = K."""
+        ...
+
+    def log_density(self, field: Array) -> Array: ...
+
+    def log_evidence(self, sites: Sites) -> Array:
+        """log ∫ t(g) p(g) dg."""
+        ...
+
+    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
+        """The mean of the field given the sites, and K⁻¹ times it."""
+        ...
+
+    def draw_given(self, sites: Sites, key: Array) -> Array:
+        """One draw of the field given the sites, any of which may have zero precision."""
+        ...
+
+    def condition(self, sites: Sites) -> Factorised: ...
+
+    def whitening(self, sites: Sites) -> Whitening:
+        """Coordinates that are standard normal given the sites.
+
+        A precision with one column is shared by all outputs.
+        """
+        ...
+
+    def predict(self, field: Array, new: "Prior", key: Array, joint: bool) -> Array:
+        """Draw the field at `new`'s points given its values here, jointly or one by one."""
+        ...
+
+    def jacobian_moments(
+        self, given: Array | Sites, points: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The law of the Jacobian at `points` (by default, the rows), given a field or sites.
+
+        Returns its mean (points, outputs, d), and the outputs' mean covariance (points, d, d).
+        A precision with one column is shared by all outputs.
+        """
+        ...
+
+
+class AtPoints:
+    """The part of a prior that depends only on its kernel, its points and its jitter."""
+
+    kernel: Kernel
+    x: Array
+    jitter: ArrayLike | None
+
+    @property
+    def rows(self) -> int:
+        return len(self.x)
+
+    def variances(self) -> Array:
+        return jax.vmap(self.kernel.evaluate)(self.x, self.x)
+
+    def _jitter(self) -> ArrayLike:
+        return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
+
+
+def standard_normal_log_density(white: Array) -> Array:
+    return -(jnp.sum(white**2) + white.size * math.log(2 * math.pi)) / 2
+
+
+def per_output(operation: Callable[..., Array], factors: object, right: Array) -> Array:
+    """`operation(factor, columns)`, where `factors` stacks one for each output, or a shared one."""
+    if len(jax.tree.leaves(factors)[0]) == 1:
+        return operation(jax.tree.map(lambda stack: stack[0], factors), right)
+    return jax.vmap(operation, (0, 1), 1)(factors, right[..., None])[..., 0]
+
+
+def jacobian_from_weights(
+    kernel: Kernel, points: Array, basis: Array, weights: Array, explained: Array
+) -> tuple[Array, Array]:
+    """Jacobian moments of the process with mean k(·, basis) `weights`.
+
+    Its covariance is the kernel's, less k(·, basis) `explained` k(basis, ·).
+    """
+    slopes = kernel.slopes(points, basis)
+    reduction = jnp.einsum("pdk,pek->pde", slopes @ explained, slopes)
+    return (slopes @ weights).mT, jax.vmap(kernel.derivative_covariance)(points) - reduction

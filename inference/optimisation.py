@@ -1,0 +1,220 @@
+"""`optimize`: from a model and its data to a point or variational `Fit`."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+from threadpoolctl import threadpool_limits
+
+from latentzoo.gp.joint import Joint
+from latentzoo.gp.mark import inducing_constant
+from latentzoo.gp.messages import Model, note
+from latentzoo.gp.structure import analyse
+from latentzoo.gp.variants import VARIANTS, unwrap
+
+from . import machine
+from .arviz_compat import assemble, groups_of
+from .compiling import jit_roughly
+from .continuation import argument_digests
+from .fit import Fit
+from .objectives import LaplaceMarginal, Marginal, Objective, Point, deferring_ima
+from .problem import Draws, Problem, check_count, record, refusing_shared_keywords
+from .route import why_not_apart
+from .search import Climb, Search
+from .starts import Starts
+from .variational import Variational
+
+METHODS = ("map", "variational")
+_TOLERANCE_PER_VALUE = 1e-5
+_STARTS_AVERAGED = 64
+
+
+@refusing_shared_keywords
+def optimize(
+    model: Model,
+    *args: Any,
+    method: str = "map",
+    restarts: int = 3,
+    iterations: int = 3000,
+    tolerance: float | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    init: Mapping[str, Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> Fit:
+    """Fit a model by L-BFGS, keep the best restart, and warn if it has not converged.
+
+    This switches JAX to float64 for the whole process. `fit.reason` says what was maximised, and
+    `fit.idata.optimisation` holds each restart's objective and c_IMA as they changed.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        method: "map" finds the mode of the parameters, in the model's own units, with each
+            `latent_gp` integrated out where it can be. Its fit is one draw. "variational" needs a
+            Gaussian likelihood, and gives a GPLVM's latents a distribution. Its fit is 100 draws.
+        restarts: how many starts to climb from. The first is the middle of the model's starting
+            points (for a GPLVM, the principal components), and the rest are random ones.
+        iterations: the most for each restart.
+        tolerance: a restart has converged once 100 iterations gain less log density than this,
+            and the gradient promises no more. By default, 1e-5 for each observed value.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+        init: starting values for any sampled sites, in the model's units.
+        model_kwargs: model options whose names are also keywords of this function.
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    check_count("restarts", restarts, 1)
+    check_count("iterations", iterations, 1)
+    if not isinstance(init, Mapping | None):
+        raise TypeError(f"init must be a dict from names to values, not {init!r}")
+    run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
+    starts, climbs = Starts(run.objective.joint, init), []
+    with run.working(restarts, progress) as next_restart:
+        for restart in range(restarts):
+            next_restart()
+            climbs.append(run.start(starts, restart))
+            run.search.advance(climbs[-1], iterations)
+    return run.fit(climbs, {"restarts": restarts, "iterations": iterations})
+
+
+def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objective, str, str]:
+    """The objective, the name of its coordinates, and a sentence on what it is."""
+    joint, weights = deferring_ima(problem.joint.model)
+    structure = analyse(joint) if any(weights.values()) else problem.structure
+    barrier = why_not_apart(joint, structure)
+    penalty = ", less the IMA penalty given the data" * any(weights.values())
+    if method == "variational":
+        if barrier or not structure.gaussian:
+            cause = barrier or "its latent does not provably enter only the mean of a Normal site"
+            raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
+        bound = Variational(joint, weights, structure.latent_inputs)
+        over = f" and {structure.latent_inputs}" * bool(structure.latent_inputs)
+        how = "in closed form" if bound.closed_form else "with approximate expectations"
+        reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
+        return bound, "marginal", reason + penalty
+    if barrier or not structure.pointwise:
+        variant = wrapper or "noncentered"
+        whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
+        cause = barrier or "the likelihood is not provably a sum of terms in one latent value each"
+        return Objective(whole, {}), variant, f"the joint density of all sites, because {cause}"
+    if not structure.gaussian:
+        reason = "the density with the latent integrated out by Laplace's method"
+        return LaplaceMarginal(joint, weights), "laplace", reason + penalty
+    marginal = Marginal(joint, weights)
+    reason = "the density with the latent integrated out"
+    if marginal.inducing:
+        reason = f"a lower bound, through {marginal.inducing} inducing points, on {reason}"
+    return marginal, "marginal", reason + penalty
+
+
+class Optimisation:
+    """A model made ready to climb, which then turns its climbs into a `Fit`."""
+
+    def __init__(
+        self,
+        model: Model,
+        args: tuple[Any, ...],
+        model_options: Mapping[str, Any],
+        model_kwargs: Mapping[str, Any] | None,
+        method: str,
+        tolerance: float | None,
+        seed: int,
+    ) -> None:
+        self.began, self.compiling = time.perf_counter(), machine.seconds_compiling()
+        check_count("seed", seed, 0)
+        if not (tolerance is None or (isinstance(tolerance, Real) and 0 < tolerance < np.inf)):
+            raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+        self.problem = Problem(model, args, model_options, model_kwargs)
+        self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
+        if tolerance is None:
+            layout = self.problem.layout
+            values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
+            tolerance = _TOLERANCE_PER_VALUE * max(values, 1)
+        self.search = Search(self.objective, seed, tolerance)
+        self.key = np.random.SeedSequence(seed).generate_state(2)
+        self.attrs = {"sampler": method, "variant": variant, "reason": f"L-BFGS on {reason}"}
+        self.attrs |= {"seed": seed, "tolerance": tolerance}  # type: ignore[arg-type]
+
+    @contextmanager
+    def working(self, restarts: int, progress: bool) -> Iterator[Callable[[], None]]:
+        """Shows progress. Call the function that it yields as each restart begins."""
+        with threadpool_limits(1, "blas"), machine.progress_bar(progress) as bar:
+            method = self.attrs["sampler"]
+            task = bar.add_task(f"{method}: compiling", total=restarts, completed=-1)
+            self.search.on_iteration = lambda iteration, value: bar.update(
+                task, description=f"{method}: iteration {iteration}, objective {value:,.2f}"
+            )
+            yield lambda: bar.advance(task)
+
+    def start(self, starts: Starts, restart: int) -> Climb:
+        def begin(theta: np.ndarray) -> np.ndarray:
+            position = self.search.position(self.objective.begin(theta))
+            return np.append(position, self.search.value_and_slope(position)[1])
+
+        if restart == 0:
+            drawn = [starts.first_usable(self.key, n, np.asarray) for n in range(_STARTS_AVERAGED)]
+            if np.isfinite(begin(middle := np.mean(drawn, 0))).all():
+                return self.search.start(self.objective.begin(middle))
+        theta = starts.first_usable(self.key, restart, lambda theta: (theta, begin(theta)))[0]
+        return self.search.start(self.objective.begin(theta))
+
+    def fit(self, climbs: list[Climb], settings: Mapping[str, Any]) -> Fit:
+        """`settings` are those needed to repeat the run, besides the method, seed and tolerance."""
+        number = int(np.argmax([climb.ascent.value for climb in climbs]))
+        best, joint = climbs[number], self.objective.joint
+        point = self.search.point(best.ascent.position)
+
+        def draws(point: Point, prepared: Any, key: Array) -> Draws:
+            drawn = self.objective.draws(point, prepared, key)
+            return jax.lax.map(lambda draw: record(joint, key, *draw), drawn)
+
+        kept = jit_roughly(draws)(point, self.search.prepared(best.ascent.position), self.key)
+        kept = jax.tree.map(lambda values: np.asarray(values)[None], kept)
+        if self.objective.ima_weights:
+            shape = jax.tree.leaves(kept)[0].shape[:2]
+            kept.posterior["c_ima"] = np.full(shape, best.history[-1][2])
+        for name, locations in point.locations.items():
+            self.problem.constants[inducing_constant(name)] = locations
+
+        compiling = machine.seconds_compiling() - self.compiling
+        attrs = self.attrs | {
+            "objective": best.ascent.value,
+            "converged": int(best.converged),
+            "best_restart": number,
+            "settings": json.dumps({"method": self.attrs["sampler"], **settings}, default=int),
+            "argument_digests": json.dumps(argument_digests(self.problem)),
+            "compile_seconds": compiling,
+            "warmup_seconds": 0.0,
+            "sampling_seconds": time.perf_counter() - self.began - compiling,
+        }
+        fit = self.problem.fit(kept, attrs, joint)
+        groups = groups_of(fit.idata) | {"optimisation": _histories(climbs)}
+        fit.idata = assemble(groups, fit.idata.attrs)
+        if not best.converged:
+            note(
+                f"this run has not converged (after {best.ascent.iterations} iterations, the "
+                "objective could still rise): see latentzoo.diagnose(fit)"
+            )
+        return fit
+
+
+def _histories(climbs: list[Climb]) -> xr.Dataset:
+    """By restart. The objective and c_IMA are NaN at iterations where they were not recorded."""
+    rows = [(restart, *row) for restart, climb in enumerate(climbs) for row in climb.history]
+    table = pd.DataFrame(rows, columns=["restart", "iteration", "objective", "c_ima"])
+    return xr.Dataset.from_dataframe(table.set_index(["restart", "iteration"])).assign(
+        final_objective=("restart", [climb.ascent.value for climb in climbs]),
+        iterations=("restart", [climb.ascent.iterations for climb in climbs]),
+        converged=("restart", [climb.converged for climb in climbs]),
+        last_gain=("restart", [climb.ascent.gain for climb in climbs]),
+    )
