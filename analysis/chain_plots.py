@@ -59,7 +59,7 @@ def plot_c_ima(fit: Fit) -> Figure:
     figure = Figure((6.4, 2.8), layout="constrained")
     axes, edges = figure.subplots(), np.histogram_bin_edges(draws[np.isfinite(draws)], 30)
     for chain, values in enumerate(draws):
-        axes.hist(values, edges, histtype="step", label=f"chain {chain}")
+        axes.hist(values, edges.tolist(), histtype="step", label=f"chain {chain}")
     axes.set(xlabel="c_IMA", ylabel="draws")
     axes.legend()
     return figure

@@ -8,7 +8,14 @@ import xarray as xr
 from scipy import stats
 
 from latentzoo.inference import arviz_compat
-from latentzoo.inference.convergence import LEAST_DRAWS, Convergence, as_draws, entries, is_optimised, monitored
+from latentzoo.inference.convergence import (
+    LEAST_DRAWS,
+    Convergence,
+    as_draws,
+    entries,
+    is_optimised,
+    monitored,
+)
 from latentzoo.inference.fit import Fit, group
 
 _FALSE_ALARM_RATE = 1e-3

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from latentzoo.inference.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence, is_optimised
+from latentzoo.inference.convergence import (
+    LEAST_DRAWS,
+    LEAST_ESS,
+    MOST_RHAT,
+    Convergence,
+    is_optimised,
+)
 from latentzoo.inference.fit import Fit, group, with_role
 
 from .optimum import judge_optimum

@@ -64,7 +64,9 @@ def mcc(true: ArrayLike, estimated: ArrayLike, method: str = "pearson") -> float
     def unit(table: np.ndarray) -> np.ndarray:
         table = stats.rankdata(table, axis=0) if method == "spearman" else table
         centred = table - table.mean(0)
-        return centred / np.where(np.ptp(table, axis=0) > 0, np.linalg.norm(centred, axis=0), np.inf)
+        return centred / np.where(
+            np.ptp(table, axis=0) > 0, np.linalg.norm(centred, axis=0), np.inf
+        )
 
     correlations = np.abs(unit(first).T @ unit(second)).clip(max=1)
     return float(correlations[linear_sum_assignment(correlations, maximize=True)].mean())

@@ -21,14 +21,12 @@ _OVER = ["chain", "draw"]
 
 
 @plain_text
-def plot_model(fit: Fit) -> tuple[Figure, str] | None:
-    """A figure and its caption, or None for a model with no Gaussian latent."""
+def plot_model(fit: Fit) -> tuple[Figure, str]:
+    """A figure and its caption, for a model with a Gaussian latent."""
     if with_role(fit, "embedding"):
         labels = group(fit, "constant_data").get("label")
         caption = "Each row's place in the latent space, averaged over aligned draws."
         return plot_gplvm(fit, None if labels is None else pd.Series(labels.values)), caption
-    if not with_role(fit, "latent"):
-        return None
     if fit.model is None or missing_arguments(fit) or "x" not in named_arguments(fit):
         return _latent_at_rows(fit), "The latent at the fitted rows, with 90% intervals."
     response = _Response(fit)
@@ -70,7 +68,7 @@ class _Response:
         self.x = pd.DataFrame(x if isinstance(x, pd.DataFrame | pd.Series) else np.asarray(x))
         self.varying = [name for name in self.x if self.x[name].nunique() > 1]
         self.y = np.ravel(next(iter(group(fit, "observed_data").values()))).astype(float)
-        self.name, self.options = str(getattr(y, "name", None) or "y"), {}
+        self.name, self.options = str(getattr(y, "name", None) or "y"), dict[str, Any]()
         if arguments.get("exposure") is not None:
             self.y = self.y / np.ravel(arguments["exposure"])
             self.name, self.options = f"{self.name} per unit exposure", {"exposure": 1.0}
@@ -101,9 +99,11 @@ class _Response:
         mean = self._mean(points).mean(_OVER).values.reshape(grids[0].shape)
         limits = min(mean.min(), self.y.min()), max(mean.max(), self.y.max())
         figure = Figure((6.4, 4.6), layout="constrained")
-        axes, colours = figure.subplots(), {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}
+        axes = figure.subplots()
+        colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}
         filled = axes.contourf(*grids, mean, np.linspace(*limits, 21), **colours)
-        axes.scatter(*(self.x[n] for n in self.varying), 22, self.y, edgecolor="0.8", **colours)
+        across, up = (self.x[name] for name in self.varying)
+        axes.scatter(across, up, 22, self.y, edgecolor="0.8", **colours)
         figure.colorbar(filled, label=self.name)
         axes.set(xlabel=self._label(self.varying[0]), ylabel=self._label(self.varying[1]))
         return figure

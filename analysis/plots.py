@@ -11,10 +11,8 @@ from latentzoo.inference.convergence import is_optimised
 from latentzoo.inference.fit import Fit, group
 
 from .latents import embedding
-from .prediction import predict
 
 plain_text = matplotlib.rc_context({"text.parse_math": False})
-_GRID = 40
 
 
 @plain_text
@@ -46,22 +44,6 @@ def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series) -> None:
         axes.scatter(*points[(labels == name).to_numpy()].T, edgecolor="white") for name in names
     ]
     axes.legend(drawn, map(str, names), title=labels.name)
-
-
-@plain_text
-def plot_classifier(fit: Fit, x: pd.DataFrame, y: pd.Series) -> Figure:
-    """The predictive probability over a classifier's two inputs, under its training rows."""
-    first, second = np.meshgrid(*(np.linspace(x[c].min(), x[c].max(), _GRID) for c in x))
-    grid = pd.DataFrame(np.column_stack([first.ravel(), second.ravel()]), columns=x.columns)
-    prediction = predict(fit, grid, joint=False, progress=False)
-    chance = prediction["mean"].mean(["chain", "draw"]).values.reshape(first.shape)
-    figure = Figure((7, 5), layout="constrained")
-    axes = figure.subplots()
-    filled = axes.contourf(first, second, chance, np.linspace(0, 1, 11), cmap="RdBu_r", alpha=0.6)
-    figure.colorbar(filled, label=f"probability that {y.name} is {prediction['class'].values[1]}")
-    _scatter_by_label(axes, x.to_numpy(), y)
-    axes.set(xlabel=x.columns[0], ylabel=x.columns[1])
-    return figure
 
 
 @plain_text

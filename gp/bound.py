@@ -16,7 +16,6 @@ from .kernels import RBF, Kernel
 from .sites import Sites, half_log_det
 
 
-
 class _Expectations(NamedTuple):
     """Over the inputs, with φ the whitened features and r each column of the precision."""
 

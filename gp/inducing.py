@@ -150,7 +150,9 @@ def place(inducing: Any, points: Any, name: str) -> np.ndarray:
     if np.ndim(inducing) > 0:
         locations = np.asarray(inducing, float)
         locations = locations[:, None] if locations.ndim == 1 else locations
-        if locations.shape[1:] != (inputs,) or not (locations.size and np.isfinite(locations).all()):
+        if locations.shape[1:] != (inputs,) or not (
+            locations.size and np.isfinite(locations).all()
+        ):
             raise ValueError(
                 f"the inducing locations of {name!r} must be finite, with shape (count, {inputs}), "
                 f"but they have shape {locations.shape}"

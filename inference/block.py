@@ -10,7 +10,7 @@ u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -42,8 +42,8 @@ _SITE_DRAWS = 128
 class Point(NamedTuple):
     """θ and the noise, with what has been computed from them."""
 
-    theta: Array
-    white: Array
+    theta: Any
+    white: Any
     conditioned: dict[str, Any]  # each field's factorised prior times sites, at θ
     fields: Fields
     evidence: Array
@@ -68,7 +68,7 @@ class BlockSampler:
         if self.sweeps is not None and not (isinstance(self.sweeps, int) and self.sweeps > 0):
             raise ValueError(f"sweeps must be a whole number of at least 1, not {self.sweeps!r}")
         self.joint, self.starts, self.warmup = joint, starts, warmup
-        self.adapt_at = tuning.schedule(warmup)
+        self.adapt_at: Sequence[int] = tuning.schedule(warmup)
         self.laplace = None if gaussian else Laplace(joint)
         exact = jax.value_and_grad(lambda theta, _: log_marginal(joint, theta))
         self.surrogate = self.laplace.surrogate if self.laplace else jax.jit(exact)
@@ -89,7 +89,7 @@ class BlockSampler:
             return Point(theta, white, {}, {}, log_marginal(self.joint, theta), jnp.zeros(()))
         marks, sites = self.joint.run(theta).marks, expansion.at(theta)[0]
         conditioned = {name: marks[name].prior.condition(site) for name, site in sites.items()}
-        evidence = sum(each.log_evidence() for each in conditioned.values())
+        evidence = sum((each.log_evidence() for each in conditioned.values()), jnp.zeros(()))
         correction, fields = self._correction(theta, white, conditioned, expansion)
         return Point(theta, white, conditioned, fields, evidence, correction)
 
@@ -187,7 +187,7 @@ class BlockSampler:
         for peak, _ in found:
             theta = peak + ~starts.held * (proposal.factor @ rng.normal(size=len(peak)))
             theta = theta if np.isfinite(surrogate(theta)[0]) else peak
-            white: Any = rng.normal(size=blank.point.white.size) / 2
+            white = rng.normal(size=blank.point.white.size) / 2
             point = blank.point._replace(theta=theta, white=white)
             states.append(BlockState(point, np.True_, expansion, proposal, blank.tuner, curvature))
         return states

@@ -66,7 +66,7 @@ def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
         raise FileNotFoundError(f"there is no run file at {path}")
     try:
         with xr.open_datatree(path, engine="h5netcdf") as tree:
-            attrs = dict(tree.attrs)
+            attrs = {str(name): value for name, value in tree.attrs.items()}
             stored = int(attrs.pop(_VERSION_ATTRIBUTE, 0))
             nodes = tree.children.items() if 0 < stored <= FORMAT_VERSION else []
             groups = {name: node.to_dataset().load().drop_encoding() for name, node in nodes}

@@ -112,7 +112,9 @@ def test_invariances(seed, d, spare):
 
 def test_rotating_latents_or_stretching_outputs_changes_it_and_jax_differentiates_it():
     turn, stretch = np.array([[1, -1], [1, 1]]) / np.sqrt(2), np.diag([1.0, 3.0])
-    assert lz.c_ima(np.stack([turn, stretch, stretch @ turn])) == pytest.approx([0, 0, np.log(5 / 3)])
+    assert lz.c_ima(np.stack([turn, stretch, stretch @ turn])) == pytest.approx(
+        [0, 0, np.log(5 / 3)]
+    )
     jacobian = POINTS[:4]
     expected = jacobian / np.sum(jacobian**2, 0) - np.linalg.pinv(jacobian).T
     np.testing.assert_allclose(jax.jit(jax.grad(lz.c_ima))(jacobian), expected, atol=1e-10)

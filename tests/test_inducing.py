@@ -35,7 +35,10 @@ class WrittenOut(DensePrior):
 
 
 def both(compute, x=X):
-    priors = (lambda x: InducingPrior(KERNEL, x, LOCATIONS, JITTER), lambda x: WrittenOut(KERNEL, x))
+    priors = (
+        lambda x: InducingPrior(KERNEL, x, LOCATIONS, JITTER),
+        lambda x: WrittenOut(KERNEL, x),
+    )
     return jax.jit(lambda x: [compute(x, make) for make in priors])(x)
 
 
@@ -114,7 +117,10 @@ def test_draws_given_sites_and_predictions_follow_the_gaussian_formulas():
     matrix, cross, own = jax.device_get(jax.jit(moments)())
     posterior = np.linalg.inv(np.linalg.inv(matrix) + np.diag(GAPS[:, 1]))
     gain = cross @ np.linalg.inv(matrix)
-    laws = [(posterior @ (GAPS * FIELD)[:, 1], posterior), *[(gain @ FIELD[:, 1], own - gain @ cross.T)] * 2]
+    laws = [
+        (posterior @ (GAPS * FIELD)[:, 1], posterior),
+        *[(gain @ FIELD[:, 1], own - gain @ cross.T)] * 2,
+    ]
     for values, (mean, covariance), joint in zip(drawn, laws, (True, True, False), strict=True):
         values, sd = np.asarray(values[..., 1]), np.sqrt(np.diag(covariance))
         assert np.abs((values.mean(0) - mean) / sd).max() < 4 / np.sqrt(count)
@@ -125,7 +131,12 @@ def test_draws_given_sites_and_predictions_follow_the_gaussian_formulas():
 def test_jacobians_match_the_dense_prior_when_every_row_is_an_inducing_point():
     def moments():
         priors = InducingPrior(KERNEL, X, X, 1e-9), DensePrior(KERNEL, X, 1e-9)
-        beliefs = FIELD, Sites(GAPS, FIELD), Sites(PRECISION[:, :1], FIELD), Sites(np.full((7, 1), 1e12), FIELD)
+        beliefs = (
+            FIELD,
+            Sites(GAPS, FIELD),
+            Sites(PRECISION[:, :1], FIELD),
+            Sites(np.full((7, 1), 1e12), FIELD),
+        )
         return [[prior.jacobian_moments(given, LOCATIONS) for given in beliefs] for prior in priors]
 
     ours, dense = jax.jit(moments)()

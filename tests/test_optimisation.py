@@ -69,7 +69,9 @@ def test_cubature_approaches_the_closed_form_with_precisions_that_differ_by_cell
 def test_a_uniform_prior_s_divergence_matches_simulation():
     objective, sd = objective_of("variational", latent_prior="uniform"), np.sqrt(VARIANCE)
     point = Point(Z.ravel(), {}, np.log(sd))
-    term, moments = jax.jit(lambda p: objective.uncertain_inputs(p, objective.run(p.theta, {})))(point)
+    term, moments = jax.jit(lambda p: objective.uncertain_inputs(p, objective.run(p.theta, {})))(
+        point
+    )
     free = np.random.default_rng(0).normal(Z, sd, (20_000, *Z.shape))
     ratios = (stats.logistic.logpdf(free) - stats.norm.logpdf(free, Z, sd)).sum((1, 2))
     assert abs(term - Z.size * np.log(12) / 2 - ratios.mean()) < 4 * stats.sem(ratios)
@@ -123,7 +125,9 @@ def test_classification_matches_scikit_learn_s_laplace_fit(ripley, classifier):
     x, y = ripley
     priors = {"lengthscale": FLAT, "amplitude": FLAT}
     fit = optimize(lz.models.gp_classification, x, y, priors=priors)
-    peer = sk.GaussianProcessClassifier(sk.kernels.ConstantKernel(1, (0.05**2, 400)) * sk.kernels.RBF([1, 1], (0.05, 20))).fit(x, y)
+    peer = sk.GaussianProcessClassifier(
+        sk.kernels.ConstantKernel(1, (0.05**2, 400)) * sk.kernels.RBF([1, 1], (0.05, 20))
+    ).fit(x, y)
     evidence = fit.idata.attrs["objective"] - 3 * FLAT.log_prob(1.0)
     assert fit.variant == "laplace"
     assert evidence == pytest.approx(peer.log_marginal_likelihood_value_, abs=2e-3)

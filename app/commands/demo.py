@@ -7,6 +7,7 @@ from latentzoo import datasets, models
 from latentzoo.analysis import plots
 from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
+from latentzoo.analysis.model_plot import plot_model
 from latentzoo.inference.storage import save
 
 from .compare import show
@@ -50,7 +51,7 @@ def run(folder: Path, overwrite: bool) -> None:
 
     figures = (
         plots.plot_efficiency(table),
-        plots.plot_classifier(fits["block"], x, y),
+        plot_model(fits["block"])[0],
         plots.plot_gplvm(embedded, labels),
     )
     for name, figure in zip(_PLOTS, figures, strict=True):

@@ -18,7 +18,7 @@ from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.analysis.model_plot import plot_model
 from latentzoo.analysis.plots import plain_text, plot_efficiency
 from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import Fit, Unsaved, draw_count, group
+from latentzoo.inference.fit import Fit, Unsaved, draw_count, group, with_role
 from latentzoo.inference.storage import named_arguments
 from latentzoo.inference.summary import estimates, headline
 from latentzoo.zoo import load
@@ -98,8 +98,9 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
         found["differing"] = list(table.index[~table["agrees"].fillna(True)])
         if plotted and (table["ess_per_second"] > 0).any():
             found["efficiency_plot"] = _embedded(plot_efficiency(table))
-    if plotted and (picture := plot_model(fits[best])):
-        found["plot"], found["caption"] = _embedded(picture[0]), picture[1]
+    if plotted and with_role(fits[best], "latent"):
+        figure, found["caption"] = plot_model(fits[best])
+        found["plot"] = _embedded(figure)
     return found | {"model": fits[best].idata.attrs["model"], "best": best, "runs": list(fits)}
 
 
