@@ -6,15 +6,13 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.linalg import orthogonal_procrustes
 
-from latentzoo.inference.convergence import scaled_latents
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.convergence import is_optimised
+from latentzoo.inference.fit import Fit, group
 
-from .prediction import predict
+from .latents import embedding
 
 plain_text = matplotlib.rc_context({"text.parse_math": False})
-_GRID = 40
 
 
 @plain_text
@@ -33,6 +31,8 @@ def plot_efficiency(table: pd.DataFrame) -> Figure:
     labels = [f"{speed:,.1f}" + ", not converged" * (not ok) for speed, ok in speeds]
     axes.bar_label(bars, labels, padding=3)
     axes.set_xlim(right=10 * table["ess_per_second"].max())
+    axes.xaxis.set_major_formatter("{x:g}")  # the default is written as maths
+    axes.xaxis.set_minor_formatter("")
     axes.invert_yaxis()
     axes.set_xlabel("smallest bulk ESS per second of sampling")
     return figure
@@ -47,34 +47,30 @@ def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series) -> None:
 
 
 @plain_text
-def plot_classifier(fit: Fit, x: pd.DataFrame, y: pd.Series) -> Figure:
-    """The predictive probability over a classifier's two inputs, under its training rows."""
-    first, second = np.meshgrid(*(np.linspace(x[c].min(), x[c].max(), _GRID) for c in x))
-    grid = pd.DataFrame(np.column_stack([first.ravel(), second.ravel()]), columns=x.columns)
-    prediction = predict(fit, grid, joint=False, progress=False)
-    chance = prediction["mean"].mean(["chain", "draw"]).values.reshape(first.shape)
-    figure = Figure((7, 5), layout="constrained")
-    axes = figure.subplots()
-    filled = axes.contourf(first, second, chance, np.linspace(0, 1, 11), cmap="RdBu_r", alpha=0.6)
-    figure.colorbar(filled, label=f"probability that {y.name} is {prediction['class'].values[1]}")
-    _scatter_by_label(axes, x.to_numpy(), y)
-    axes.set(xlabel=x.columns[0], ylabel=x.columns[1])
-    return figure
-
-
-@plain_text
-def plot_gplvm(fit: Fit, labels: pd.Series) -> Figure:
-    """The first two latents, averaged over aligned draws, beside each chain's c_IMA."""
-    draws = group(fit, "posterior")
-    z = np.concatenate(scaled_latents(draws, with_role(fit, "embedding")[0]))
-    z = z - z.mean(1, keepdims=True)
-    aligned = np.mean([each @ orthogonal_procrustes(each, z[0])[0] for each in z], 0)
+def plot_gplvm(fit: Fit, labels: pd.Series | None) -> Figure:
+    """The first two latents, beside c_IMA along each chain or each restart."""
+    points = embedding(fit)[:, :2]
+    names = [f"latent {number} (lengthscales)" for number in (1, 2)]
     figure = Figure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _scatter_by_label(left, aligned[:, :2], labels)
-    left.set(xlabel="latent 1 (lengthscales)", ylabel="latent 2 (lengthscales)", aspect="equal")
-    for chain, values in enumerate(draws["c_ima"].values):
-        right.plot(values, linewidth=0.7, label=f"chain {chain}")
-    right.set(xlabel="draw", ylabel="c_IMA")
+    if points.shape[1] == 1:
+        points, names[1] = np.column_stack([points, np.arange(len(points))]), "row"
+    else:
+        left.set_aspect("equal")
+    if labels is None:
+        left.scatter(*points.T, edgecolor="white")
+    else:
+        _scatter_by_label(left, points, labels)
+    left.set(xlabel=names[0], ylabel=names[1])
+
+    if "c_ima" not in group(fit, "posterior"):
+        right.remove()
+        return figure
+    contrasts = group(fit, "optimisation" if is_optimised(fit) else "posterior")["c_ima"]
+    run, step = contrasts.dims
+    for number, series in enumerate(contrasts):
+        series = series.dropna(step)
+        right.plot(series[step], series, linewidth=0.7, label=f"{run} {number}")
+    right.set(xlabel=step, ylabel="c_IMA")
     right.legend()
     return figure

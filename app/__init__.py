@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from latentzoo import kernels as kernels
     from latentzoo import models as models
     from latentzoo.analysis.comparison import compare as compare
+    from latentzoo.analysis.contrast import audit_kernel as audit_kernel
+    from latentzoo.analysis.contrast import c_ima as c_ima
+    from latentzoo.analysis.contrast import c_ima_bound as c_ima_bound
+    from latentzoo.analysis.contrast import expected_c_ima as expected_c_ima
+    from latentzoo.analysis.contrast import mean_c_ima as mean_c_ima
     from latentzoo.analysis.diagnostics import diagnose as diagnose
+    from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
+    from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
+    from latentzoo.analysis.latents import embedding as embedding
+    from latentzoo.analysis.latents import mcc as mcc
+    from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
     from latentzoo.analysis.prediction import predict as predict
     from latentzoo.gp.fisher import fisher_metric as fisher_metric
     from latentzoo.gp.ima import record_ima as record_ima
@@ -25,9 +35,11 @@ if TYPE_CHECKING:
     from latentzoo.inference.fit import Fit as Fit
     from latentzoo.inference.mala import MALA as MALA
     from latentzoo.inference.manifold_mala import ManifoldMALA as ManifoldMALA
+    from latentzoo.inference.optimisation import optimize as optimize
     from latentzoo.inference.rmhmc import RMHMC as RMHMC
     from latentzoo.inference.sampling import sample as sample
     from latentzoo.inference.storage import save as save
+    from latentzoo.recovery import recover_sources as recover_sources
     from latentzoo.zoo import load as load
 
 _MODULES = ("datasets", "kernels", "models")
@@ -37,20 +49,32 @@ _HOMES = {
     "MALA": "inference.mala",
     "ManifoldMALA": "inference.manifold_mala",
     "RMHMC": "inference.rmhmc",
+    "audit_kernel": "analysis.contrast",
+    "c_ima": "analysis.contrast",
+    "c_ima_bound": "analysis.contrast",
     "centered": "gp.variants",
     "christoffel_symbols": "gp.metric",
     "compare": "analysis.comparison",
     "diagnose": "analysis.diagnostics",
     "fisher_metric": "gp.fisher",
+    "embedding": "analysis.latents",
+    "expected_c_ima": "analysis.contrast",
     "from_data": "gp.messages",
     "latent_gp": "gp.mark",
     "load": "zoo",
+    "mcc": "analysis.latents",
+    "mean_c_ima": "analysis.contrast",
     "noncentered": "gp.variants",
+    "optimize": "inference.optimisation",
+    "posterior_jacobians": "analysis.jacobians",
     "predict": "analysis.prediction",
+    "prior_jacobians": "analysis.jacobians",
     "record_ima": "gp.ima",
+    "recover_sources": "recovery",
     "riemannian": "gp.variants",
     "sample": "inference.sampling",
     "save": "inference.storage",
+    "to_unit_cube": "analysis.latents",
 }
 __all__ = [*_MODULES, *_HOMES]
 

@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from . import families
+from .dense import DensePrior
 from .dependence import dependence
 from .gaussian_information import Gaussian
 from .joint import (
@@ -61,7 +62,7 @@ def read_terms(model: Callable[[], Any], values: Values) -> Terms:
             field = mark.field_of(trace[mark.name]["value"])[None]
             counts = jnp.full((1, field.shape[2]), count)
             slopes = _input_slopes(mark, trace, values)
-            terms.gaussians.append(Gaussian(field, mark.prior.covariance()[None], counts, slopes))
+            terms.gaussians.append(Gaussian(field, _covariance(mark)[None], counts, slopes))
     _add_sites(terms, trace, values, skipped=set(terms.variances))
     return terms
 
@@ -94,7 +95,7 @@ def marginal_reader(joint: Joint) -> Callable[[Values], Terms]:
             both = seen[:, :, None] & seen[:, None]
             noise = jax.vmap(jnp.diag)(1 / jnp.where(seen, precision, 1))
             slopes = {n: s * both[:, None] for n, s in _input_slopes(mark, trace, values).items()}
-            covariance = both * mark.prior.covariance() + noise
+            covariance = both * _covariance(mark) + noise
             terms.gaussians.append(
                 Gaussian(target, covariance, jnp.ones(target.shape[::2]), slopes)
             )
@@ -117,10 +118,18 @@ def _run(model: Callable[[], Any], values: Values) -> tuple[Trace, list[Mark]]:
     return trace, [message["args"][0] for message in heard]
 
 
+def _covariance(mark: Mark) -> Array:
+    if isinstance(mark.prior, DensePrior):
+        return mark.prior.covariance()
+    root = mark.prior.colour(jnp.eye(mark.prior.rows))
+    return root @ root.T
+
+
 def _input_slopes(mark: Mark, trace: Trace, values: Values) -> Values:
-    """`Gaussian.slopes`, if the mark's inputs are a site that is constrained entry by entry."""
+    """`Gaussian.slopes`, if a dense prior's inputs are a site constrained entry by entry."""
     name = next((name for name in values if trace[name]["value"] is mark.inputs), None)
-    if name is None or base_distribution(trace[name]["fn"]).event_dim:
+    dense = isinstance(mark.prior, DensePrior)
+    if not dense or name is None or base_distribution(trace[name]["fn"]).event_dim:
         return {}
     x, constrain = mark.prior.x, biject_to(trace[name]["fn"].support)
 

@@ -21,9 +21,7 @@ from latentzoo.gp.sites import half_log_det, solve_lower, solve_upper
 from .manifold_kernel import Manifold
 
 FINE, UNSOLVED, IRREVERSIBLE, NO_DENSITY = range(4)
-_RETURN_SLACK = (
-    100  # two solutions of one equation differ by a few tolerances; two roots by far more
-)
+_RETURN_SLACK = 10  # in tolerances: two estimates of one root are closer, and two roots are not
 
 
 class Solver(NamedTuple):
@@ -49,6 +47,15 @@ class Step(NamedTuple):
     iterations: Array  # of the solver, forwards and backwards
 
 
+class _Search(NamedTuple):
+    white: Array  # U v, after `move`
+    move: Array
+    inverse_slope: Array  # Broyden's estimate, for the negated residual
+    force: Array
+    error: Array  # before `move`
+    iterations: Array
+
+
 class _Midpoint(NamedTuple):
     velocity: Array
     force: Array
@@ -69,26 +76,29 @@ def _solve(metric: Metric, start: Point, momentum: Array, step: Array, solver: S
     guess = solve_lower(start.factor, momentum)
     goal = solver.tolerance * jnp.linalg.norm(guess)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        count, _, residual, *_ = state
-        return (count == 0) | ((jnp.linalg.norm(residual) > goal) & (count < solver.max_iterations))
+    def unfinished(search: _Search) -> Array:
+        return (search.iterations == 0) | (
+            (search.error > goal) & (search.iterations < solver.max_iterations)
+        )
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, white, previous, inverse_slope, _, _ = state
-        move = inverse_slope @ previous
-        velocity = solve_upper(start.factor, white + move)
+    def improve(search: _Search) -> _Search:
+        velocity = solve_upper(start.factor, search.white)
         midpoint = start.z + step / 2 * velocity
         by_position, by_velocity = jax.grad(metric.squared_length, (0, 1))(midpoint, velocity)
         residual = solve_lower(start.factor, momentum + step / 4 * by_position - by_velocity / 2)
-        surprise = inverse_slope @ residual
-        scale = jnp.where(count == 0, 1, move @ (move - surprise))
-        inverse_slope += jnp.outer(surprise, move @ inverse_slope / scale)
-        return count + 1, white + move, residual, inverse_slope, velocity, by_position / 2
+        surprise, last = search.inverse_slope @ residual, search.move
+        scale = jnp.where(search.iterations == 0, 1, last @ (last - surprise))
+        slope = search.inverse_slope + jnp.outer(surprise, last @ search.inverse_slope / scale)
+        move, error = slope @ residual, jnp.linalg.norm(residual)
+        return _Search(
+            search.white + move, move, slope, by_position / 2, error, search.iterations + 1
+        )
 
     zeros, identity = jnp.zeros_like(guess), jnp.eye(len(guess), dtype=guess.dtype)
-    first = jnp.array(0), guess, zeros, identity, zeros, zeros
-    count, _, residual, _, velocity, force = jax.lax.while_loop(unfinished, improve, first)
-    return _Midpoint(velocity, force, jnp.linalg.norm(residual) <= goal, count)
+    first = _Search(guess, zeros, identity, zeros, goal, jnp.array(0))
+    found = jax.lax.while_loop(unfinished, improve, first)
+    velocity = solve_upper(start.factor, found.white)
+    return _Midpoint(velocity, found.force, found.error <= goal, found.iterations)
 
 
 def returns(start: Point, forward: _Midpoint, backward: _Midpoint, solver: Solver) -> Array:

@@ -12,7 +12,7 @@ from numpyro.infer import HMC, NUTS
 
 from .mala import MALA
 from .manifold_mala import ManifoldMALA
-from .options import check_count
+from .problem import check_count
 from .rmhmc import RMHMC, jittered_length
 from .runner import Position, Tree
 from .starts import Starts

@@ -1,7 +1,9 @@
 """What the manifold samplers share: finding their metric, and tuning their step size."""
 
+import math
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +18,6 @@ from latentzoo.gp.metric import Metric, as_metric
 from latentzoo.gp.variants import unwrap
 
 from .metropolis import choose
-from .options import check_positive
 from .potential_kernel import Potential, PotentialKernel
 
 # Gentler than NumPyro's default, whose swings in the step size would make the solver fail.
@@ -31,6 +32,13 @@ class Manifold(NamedTuple):
 class StepSize(NamedTuple):
     step_size: Array
     averaging: Any
+
+
+def check_positive(name: str, value: Any, below: float = math.inf) -> None:
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(number, Real) or isinstance(number, bool) or not 0 < float(number) < below:
+        limit = "" if below == math.inf else f" below {below}"
+        raise ValueError(f"{name} must be a positive number{limit}, not {value!r}")
 
 
 class ManifoldKernel(PotentialKernel):

@@ -22,9 +22,9 @@ from .integrator import (
     integrate,
     locate,
 )
-from .manifold_kernel import Manifold, ManifoldKernel, StepSize
+from .manifold_kernel import Manifold, ManifoldKernel, StepSize, check_positive
 from .metropolis import acceptance, choose
-from .options import check_count, check_positive
+from .problem import check_count
 
 _DIVERGENT_ENERGY = 1000.0
 
@@ -70,8 +70,8 @@ class RMHMC(ManifoldKernel):
         trajectory_length: each trajectory runs for a random 0.5 to 1.5 times this.
         max_num_steps: shortens trajectories that could need more steps.
         num_steps: a fixed number of steps, in place of the two options above.
-        tolerance: of the solver's residual, relative to the momentum. The default is 1e-6, or
-            1e-4 in float32.
+        tolerance: of the solver's residual, relative to the momentum. The default is 1e-5, or
+            1e-4 in float32. The solver makes one more correction after it is met.
         max_iterations: of the solver, in each direction of each step.
         init_strategy: as for NUTS.
     """
@@ -128,7 +128,7 @@ class RMHMC(ManifoldKernel):
         old = Point(state.z, state.potential_energy, state.factor, state.gradient)
         momentum = jax.random.normal(noise_key, old.z.shape, old.z.dtype) @ old.factor
         count, step = self._plan(length_key, state.adapt_state.step_size)
-        default_tolerance = 1e-6 if old.z.dtype == jnp.float64 else 1e-4
+        default_tolerance = 1e-5 if old.z.dtype == jnp.float64 else 1e-4
         solver = Solver(self._tolerance or default_tolerance, self._max_iterations)
 
         def advance(carried: tuple[Array, Step]) -> tuple[Array, Step]:

@@ -1,7 +1,6 @@
 """The study's problem, and one run of one sampler on it."""
 
 import json
-import os
 import resource
 import time
 import warnings
@@ -15,6 +14,7 @@ from scipy.special import expit
 
 import latentzoo as lz
 
+CHAINS = 2
 # Without a cap the centered variant takes over 1,000 steps for each draw, and hours for a cell.
 OPTIONS = {"hmc": {"max_num_steps": 63}, "nuts": {"max_tree_depth": 6}}
 
@@ -39,16 +39,14 @@ class Cell(NamedTuple):
     rows: int
     variant: str
     sampler: str
-    warmup: int
-    draws: int
+    warmup: int  # of each chain
+    draws: int  # of all chains together
 
     def path(self, folder: Path, suffix: str) -> Path:
         return folder / "cells" / ("_".join(map(str, self)) + suffix)
 
     def run(self, folder: Path) -> None:
-        """Sample one chain on one core, and save the run and what it cost."""
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        """Sample, and save the run and what it cost."""
         data, began = simulate(self.rows), time.process_time()
         warnings.filterwarnings("ignore", "this run has not converged")  # the table says so
         fit = lz.sample(
@@ -56,9 +54,9 @@ class Cell(NamedTuple):
             *data,
             sampler=self.sampler,
             variant="auto" if self.sampler == "block" else self.variant,
-            chains=1,
+            chains=CHAINS,
             warmup=self.warmup,
-            draws=self.draws,
+            draws=self.draws // CHAINS,
             sampler_options=OPTIONS.get(self.sampler),
             progress=False,
         )

@@ -37,7 +37,8 @@ def efficiency(table: pd.DataFrame, folder: Path) -> None:
 def traces(fits: dict, folder: Path) -> None:
     """The first log lengthscale in every cell, over the block sampler's central 95%."""
     lines = {
-        c: np.log(fit.idata.posterior["lengthscale"].values[0, :, 0]) for c, fit in fits.items()
+        c: np.log(fit.idata.posterior["lengthscale"].values[..., 0].ravel())
+        for c, fit in fits.items()
     }
     band = np.quantile(lines.pop(next(iter(lines))), [0.025, 0.975])
     variants = list(dict.fromkeys(cell.variant for cell in lines))
@@ -52,7 +53,9 @@ def traces(fits: dict, folder: Path) -> None:
         grid[row, column].plot(shown, line[shown], color=COLOURS[cell.variant], linewidth=0.5)
         grid[row, 0].set_ylabel(cell.sampler)
         grid[0, column].set_title(cell.variant)
-    figure.supxlabel("draw (grey: the block sampler's central 95%)")
+    figure.supxlabel(
+        "draw, with the second chain after the first (grey: the block sampler's central 95%)"
+    )
     figure.supylabel("log lengthscale 1")
     figure.savefig(folder / "poster_traces.png", dpi=DPI)
 

@@ -68,9 +68,10 @@ def coordinates(fits: dict[Cell, lz.Fit], table: pd.DataFrame) -> dict[str, dict
         posterior = fits[max(usable, key=ess.get)].idata.posterior
         latent = "f" if variant == "centered" else "f_white"
         draws[variant] = {
-            name: np.log(posterior[name].values[0]) for name in ("lengthscale", "amplitude")
+            name: np.log(np.concatenate(posterior[name].values))
+            for name in ("lengthscale", "amplitude")
         }
-        draws[variant][latent] = posterior[latent].values[0]
+        draws[variant][latent] = np.concatenate(posterior[latent].values)
     return draws
 
 
