@@ -177,12 +177,12 @@ def _add_site(terms: Terms, site: Site, free: Array | None) -> None:
             f"site {site['name']!r} has the likelihood {type(law).__name__}, whose Fisher "
             f"information is unknown: {_WAYS_OUT}"
         )
-    pairs = pairs or []
+    pairs, batch_axes = pairs or [], len(law.batch_shape)
     if free is not None and type(law) in families.LOCATED:
-        pairs[0] = value - pairs[0][0], pairs[0][1]
+        pairs[0], batch_axes = (value - pairs[0][0], pairs[0][1]), count.ndim
     elif free is not None:
         terms.pairs.append((free, _positive_curvature(site, free)))
-    terms.pairs.extend(_totalled(*pair, count, len(law.batch_shape)) for pair in pairs)
+    terms.pairs.extend(_totalled(*pair, count, batch_axes) for pair in pairs)
 
 
 def _untransformed(law: dist.Distribution, value: Array) -> tuple[dist.Distribution, Array]:
