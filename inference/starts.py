@@ -51,5 +51,5 @@ class Starts:
         raise ValueError(
             f"the log density or its gradient was not finite at any of {_ATTEMPTS} starting "
             "points: check that the data and any init values lie in their distributions' supports, "
-            "or raise the jitter"
+            "and that any metric is positive definite, or raise the jitter"
         )

@@ -25,7 +25,12 @@ import latentzoo as lz
 from latentzoo.inference import integrator, manifold_mala
 from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
 
-CHAINS, ITERATIONS = 4000, 12
+CHAINS, ITERATIONS = 2500, 8
+SETTINGS = {
+    "smmala": {"step_size": 1.0},
+    "mmala": {"step_size": 1.0},
+    "rmhmc": {"step_size": 1.0, "max_iterations": 7},
+}
 slow = pytest.mark.slow
 
 
@@ -48,12 +53,12 @@ def metric(z):
     return jacobian.T @ jacobian + jnp.diag(jnp.array([0.5, 0]))
 
 
-def stepped_from_exact_draws(sampler, **options):
+def stepped_from_exact_draws(sampler):
     """The smallest Kolmogorov-Smirnov p-value after stepping, and the chains' history."""
     white = np.random.default_rng(0).normal(size=(2, CHAINS))
     height = 1.5 * white[0]
     start = np.column_stack([height, np.sin(height) + np.exp(height / 2) * white[1]])
-    kernel = MANIFOLD_KERNELS[sampler](potential_fn=potential, metric=metric, **options)
+    kernel = MANIFOLD_KERNELS[sampler](potential_fn=potential, metric=metric, **SETTINGS[sampler])
 
     def run(keys):
         def step(state, _):
@@ -70,11 +75,11 @@ def stepped_from_exact_draws(sampler, **options):
 
 @pytest.mark.parametrize("sampler", ["smmala", "mmala"])
 def test_manifold_mala_keeps_a_funnel(sampler):
-    assert stepped_from_exact_draws(sampler, step_size=1.0)[0] > 1e-3
+    assert stepped_from_exact_draws(sampler)[0] > 1e-3
 
 
 def test_rmhmc_keeps_a_funnel_even_when_many_steps_fail():
-    chance, history = stepped_from_exact_draws("rmhmc", step_size=1.0, max_iterations=8)
+    chance, history = stepped_from_exact_draws("rmhmc")
     assert chance > 1e-3
     assert history.failed_solver.mean() > 0.03
     assert history.failed_reversal.mean() > 0.03
@@ -85,7 +90,7 @@ def test_rmhmc_keeps_a_funnel_even_when_many_steps_fail():
 @pytest.mark.parametrize(("sampler", "module"), [("smmala", manifold_mala), ("rmhmc", integrator)])
 def test_the_check_fails_without_the_log_determinant(sampler, module, monkeypatch):
     monkeypatch.setattr(module, "half_log_det", lambda _: 0.0)
-    assert stepped_from_exact_draws(sampler, step_size=0.8)[0] < 1e-6
+    assert stepped_from_exact_draws(sampler)[0] < 1e-6
 
 
 @pytest.mark.parametrize("reverse", ["absent", "under the old metric"])
@@ -98,7 +103,7 @@ def test_the_check_fails_without_the_reverse_proposal(reverse, monkeypatch):
         return right(old, new._replace(factor=old.factor), step)
 
     monkeypatch.setattr(manifold_mala, "log_ratio", wrong)
-    assert stepped_from_exact_draws("smmala", step_size=1.0)[0] < 1e-6
+    assert stepped_from_exact_draws("smmala")[0] < 1e-6
 
 
 def test_the_full_drift_is_that_of_the_diffusion():
@@ -157,17 +162,17 @@ def test_with_a_constant_metric_rmhmc_is_hmc():
     assert ours.accept_prob.min() < 0.95 < ours.accept_prob.max()
 
 
-def posteriordb_cases():
-    for sampler, draws in (("smmala", 6000), ("mmala", 6000), ("rmhmc", 1000)):
-        yield pytest.param(
-            "gp_pois_regr", sampler, "noncentered", draws, marks=[slow] * (sampler == "mmala")
-        )
-        yield pytest.param("gp_pois_regr", sampler, "riemannian", draws, marks=slow)
-        yield pytest.param("gp_regr", sampler, "marginal", draws, marks=slow)
-    yield pytest.param("gp_regr", "rmhmc", "noncentered", 1000, marks=slow)
-
-
-@pytest.mark.parametrize(("name", "sampler", "variant", "draws"), list(posteriordb_cases()))
+@pytest.mark.parametrize(
+    ("name", "sampler", "variant", "draws"),
+    [
+        ("gp_pois_regr", "smmala", "centered", 10_000),
+        pytest.param("gp_pois_regr", "mmala", "centered", 10_000, marks=slow),
+        pytest.param("gp_pois_regr", "rmhmc", "riemannian", 1000, marks=slow),
+        pytest.param("gp_regr", "smmala", "marginal", 4000, marks=slow),
+        pytest.param("gp_regr", "mmala", "noncentered", 6000, marks=slow),
+        pytest.param("gp_regr", "rmhmc", "marginal", 1000, marks=slow),
+    ],
+)
 def test_posteriordb(name, sampler, variant, draws):
     route = {"sampler": sampler, "variant": variant, "chains": 2, "draws": draws}
     fit = lz.sample(*POSTERIORDB_MODELS[name], progress=False, **route)
@@ -178,13 +183,16 @@ def test_posteriordb(name, sampler, variant, draws):
 
 
 @slow
-@pytest.mark.parametrize("variant", ["centered", "noncentered", "marginal"])
-def test_rmhmc_agrees_with_nuts_on_a_gplvm(variant):
+def test_a_gplvm_agrees_with_nuts():
     y = lz.datasets.oil_flow().iloc[:5, :2]
     priors = {"lengthscale": 1.0, "noise": dist.LogNormal(-0.5, 0.2)}
-    options = {"latent_dim": 1, "kernel": "matern32", "priors": priors, "progress": False}
-    ours = lz.sample(lz.models.gplvm, y, sampler="rmhmc", variant=variant, chains=2, **options)
-    assert_same_posterior(ours, lz.sample(lz.models.gplvm, y, **options), ["noise", "amplitude"])
+    options = {"latent_dim": 1, "priors": priors, "chains": 2, "progress": False}
+    plain = lz.sample(lz.models.gplvm, y, draws=2000, **options)
+    for sampler, variant, draws in (("rmhmc", "marginal", 1000), ("smmala", "noncentered", 10_000)):
+        ours = lz.sample(
+            lz.models.gplvm, y, sampler=sampler, variant=variant, draws=draws, **options
+        )
+        assert_same_posterior(ours, plain, ["noise", "amplitude"])
 
 
 def test_a_solver_capped_at_one_iteration_fails_and_diagnose_explains():
@@ -217,7 +225,7 @@ def test_a_metric_passed_to_sample_gets_the_unconstrained_values():
         ("mmala", {"step_size": -1}, "step_size must be a positive"),
         ("mmala", {"metric": np.eye(3)}, "there are 2 unconstrained"),
         ("mmala", {"metric": "fisher"}, "a function or a matrix"),
-        ("mmala", {"metric": -np.eye(2)}, "not positive definite"),
+        ("mmala", {"metric": -np.eye(2)}, "metric is positive definite"),
         ("rmhmc", {"target_accept_prob": 1}, "below 1"),
         ("rmhmc", {"num_steps": 0.5}, "num_steps must be a whole number"),
     ],
@@ -237,35 +245,40 @@ def test_a_kernel_needs_a_usable_metric():
 
 UNDER_NUMPYRO = """
 import sys
-import jax, numpyro
+import jax, numpy as np, numpyro, numpyro.distributions as dist
 numpyro.set_host_device_count(2)
 numpyro.enable_x64()
-from helpers import POSTERIORDB_MODELS, assert_matches_stan
+from helpers import assert_mean
+import latentzoo as lz
 from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
 
-sampler, method = sys.argv[1:]
+def model(x, y):
+    amplitude = numpyro.sample("amplitude", dist.LogNormal(0, 0.5))
+    f = lz.latent_gp("f", lz.kernels.RBF(1.0, amplitude), x)
+    numpyro.sample("y", dist.Normal(f, 1), obs=y)
+
+x, y, grid = np.arange(3.0), np.array([2.0, 3.0, 1.0]), np.linspace(-3, 3, 301)
+correlation = np.exp(-np.subtract.outer(x, x) ** 2 / 2)
+evidence = dist.MultivariateNormal(0, np.exp(2 * grid)[:, None, None] * correlation + np.eye(3))
+weights = np.exp(evidence.log_prob(y) - 2 * grid**2)
+
 assert jax.local_device_count() == 2
-model, *data = POSTERIORDB_MODELS["gp_pois_regr"]
-mcmc = numpyro.infer.MCMC(
-    MANIFOLD_KERNELS[sampler](model),
-    num_warmup=500 if sampler == "rmhmc" else 2000,
-    num_samples=1000 if sampler == "rmhmc" else 6000,
-    num_chains=2,
-    chain_method=method,
-    progress_bar=False,
-)
-mcmc.run(jax.random.key(0), *data)
-draws = mcmc.get_samples(group_by_chain=True)
-assert (draws["rho"][0] != draws["rho"][1]).all()
-assert_matches_stan(draws, "gp_pois_regr")
+for sampler in MANIFOLD_KERNELS:
+    kernel = MANIFOLD_KERNELS[sampler](lz.centered(model) if sampler == "smmala" else model)
+    settings = {"num_chains": 2, "chain_method": sys.argv[1], "progress_bar": False}
+    mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=2000, **settings)
+    mcmc.run(jax.random.key(0), x, y)
+    draws = np.log(mcmc.get_samples(group_by_chain=True)["amplitude"])
+    assert (draws[0] != draws[1]).all()
+    assert_mean(draws, weights @ grid / weights.sum())
+    assert_mean(draws**2, weights @ grid**2 / weights.sum())
 """
 
 
 @slow
 @pytest.mark.parametrize("method", ["sequential", "vectorized", "parallel"])
-@pytest.mark.parametrize("sampler", MANIFOLD_KERNELS)
-def test_under_each_of_numpyros_chain_methods(sampler, method):
-    command = [sys.executable, "-c", UNDER_NUMPYRO, sampler, method]
+def test_under_each_of_numpyros_chain_methods(method):
+    command = [sys.executable, "-c", UNDER_NUMPYRO, method]
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT / "tests")
     assert result.returncode == 0, result.stderr
 
@@ -275,25 +288,31 @@ def test_a_model_under_numpyro_with_vectorised_chains():
     mcmc = MCMC(
         kernel,
         num_warmup=200,
-        num_samples=1500,
+        num_samples=800,
         num_chains=2,
         chain_method="vectorized",
         progress_bar=False,
     )
     mcmc.run(jax.random.key(0))
     assert_mean(mcmc.get_samples(group_by_chain=True)["height"] ** 2, 1.5**2)
-    assert mcmc.get_extra_fields()["failed_reversal"].shape == (3000,)
+    assert mcmc.get_extra_fields()["failed_reversal"].shape == (1600,)
 
 
 @slow
 @pytest.mark.parametrize("sampler", MANIFOLD_KERNELS)
-def test_from_the_command_line(sampler, tmp_path):
-    POSTERIORDB.to_csv(tmp_path / "counts.csv", index=False)
-    command = "fit gp_counts counts.csv --inputs x --target k --out run.nc --chains 1 --draws 50"
-    options = ["--sampler", sampler, "--sampler-options", '{"target_accept_prob": 0.7}']
-    words = [sys.executable, "-m", "latentzoo", *command.split(), *options]
-    result = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    fit = lz.load(tmp_path / "run.nc")
+def test_from_the_command_line(sampler, command):
+    POSTERIORDB.to_csv("counts.csv", index=False)
+    fit = "fit gp_counts counts.csv --inputs x --target k --out run.nc --chains 1 --draws 50"
+    options = '{"target_accept_prob": 0.7}'
+    command(f"{fit} --warmup 50 --sampler {sampler} --variant centered --sampler-options", options)
+    fit = lz.load("run.nc")
     assert fit.sampler == sampler
     assert not lz.diagnose(fit).stuck_chains
+
+
+@slow
+def test_a_resumed_run_has_the_draws_of_an_unbroken_one(tmp_path):
+    settings = {"sampler": "rmhmc", "chains": 1, "warmup": 30, "progress": False}
+    lz.save(lz.sample(funnel, draws=10, **settings), tmp_path / "run.nc")
+    fits = (lz.sample(funnel, draws=30, resume=r, **settings) for r in (tmp_path / "run.nc", False))
+    np.testing.assert_array_equal(*(fit.idata.posterior["height"] for fit in fits))

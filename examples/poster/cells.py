@@ -15,8 +15,6 @@ from scipy.special import expit
 import latentzoo as lz
 
 CHAINS = 2
-# Without a cap the centered variant takes over 1,000 steps for each draw, and hours for a cell.
-OPTIONS = {"hmc": {"max_num_steps": 63}, "nuts": {"max_tree_depth": 6}}
 
 
 def logistic_regression(x, y=None):
@@ -49,6 +47,8 @@ class Cell(NamedTuple):
         """Sample, and save the run and what it cost."""
         data, began = simulate(self.rows), time.process_time()
         warnings.filterwarnings("ignore", "this run has not converged")  # the table says so
+        depth = 5 if self.variant == "centered" else 6  # the centered variant fills any cap
+        caps = {"hmc": {"max_num_steps": 2**depth - 1}, "nuts": {"max_tree_depth": depth}}
         fit = lz.sample(
             logistic_regression,
             *data,
@@ -57,7 +57,7 @@ class Cell(NamedTuple):
             chains=CHAINS,
             warmup=self.warmup,
             draws=self.draws // CHAINS,
-            sampler_options=OPTIONS.get(self.sampler),
+            sampler_options=caps.get(self.sampler),
             progress=False,
         )
         cost = {
