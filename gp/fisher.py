@@ -54,6 +54,8 @@ def _along(function: Callable[[Values], Any], point: Values, direction: Values) 
 
 
 class FisherMetric(Metric):
+    """Call it on a dict of values. The methods of `Metric` take them flattened."""
+
     @classmethod
     def of(cls, joint: Joint) -> "FisherMetric":
         """The metric on the joint's parameters, with any fields that it holds apart integrated."""
@@ -65,6 +67,8 @@ class FisherMetric(Metric):
         self, read: Callable[[Values], Terms], shapes: Mapping[str, tuple[int, ...]]
     ) -> None:
         self._read, self._shapes = jax.jit(read), shapes
+        if not shapes:
+            raise ValueError("the model samples nothing, so it has no metric")
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
         self._indices = dict(zip(shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         blank = {name: np.zeros(shape) for name, shape in shapes.items()}
@@ -91,15 +95,15 @@ class FisherMetric(Metric):
         self._require_room(terms)
 
     def _require_room(self, terms: Terms) -> None:
-        stacks = [(g.covariance.size, g.slopes) for g in terms.gaussians]
-        stacks = stacks or [(variances.size**2, {}) for variances in terms.variances.values()]
-        for entries, closed_form in stacks:
-            count = len(self._where([name for name in self._costly if name not in closed_form]))
-            if count * entries > _MOST_DERIVATIVE_ENTRIES:
-                raise ValueError(
-                    f"this problem is too large for a dense metric, which needs {count:,} "
-                    f"derivatives of a covariance with {entries:,} entries: {INSTEAD}"
-                )
+        sizes = [variances.size**2 for variances in terms.variances.values()]
+        entries = max([0, *sizes, *(gaussian.covariance.size for gaussian in terms.gaussians)])
+        closed_form = {site for gaussian in terms.gaussians for site in gaussian.slopes}
+        count = len(self._where([name for name in self._costly if name not in closed_form]))
+        if count * entries > _MOST_DERIVATIVE_ENTRIES:
+            raise ValueError(
+                f"this problem is too large for a dense metric, which needs {count:,} "
+                f"derivatives of a covariance with {entries:,} entries: {INSTEAD}"
+            )
 
     def laid_out_as(self, values: Any) -> Metric:
         if not isinstance(values, Mapping):

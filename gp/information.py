@@ -51,7 +51,9 @@ def read_terms(model: Callable[[], Any], values: Values) -> Terms:
     trace, marks = _run(model, values)
     terms = Terms([], [], {})
     for mark in marks:
-        name = next(n for n in (mark.white_name, f"{mark.name}_distinct", mark.name) if n in trace)
+        names = (mark.white_name, f"{mark.name}_distinct", mark.name)
+        if (name := next((name for name in names if name in trace), None)) is None:
+            continue  # a handler renamed the site, which then counts as any other prior
         site = trace[name]
         terms.variances[name] = mark.prior.variances()
         count = 1.0 if site.get("scale") is None else site["scale"]

@@ -39,7 +39,7 @@ class PotentialKernel(MCMCKernel):
         self.num_warmup = 0
 
     def target(self, z: Any, model_args: Any, model_kwargs: Any) -> Any:
-        """What `begin` and `move` work on: by default, the `Potential` of values laid out as `z`."""
+        """What `begin` and `move` work on: by default, the `Potential` of values like `z`."""
         potential, unravel = self._potential_for(*model_args, **model_kwargs), ravel_pytree(z)[1]
         return lambda flat: potential(unravel(flat))
 

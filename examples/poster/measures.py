@@ -20,7 +20,7 @@ def load(cell: Cell, folder: Path) -> lz.Fit:
 
 
 def factorisations(cell: Cell, stats) -> float:
-    """Cholesky factorisations of order n or so, made for the kept draws.
+    """The Cholesky factorisations, of order about n, that the kept draws need.
 
     A density needs that of K, and in the Riemannian variant that of I + LᵀRL too. A new point of a
     manifold sampler adds that of the metric. Differentiating a factorisation is not counted.
@@ -34,10 +34,14 @@ def factorisations(cell: Cell, stats) -> float:
 
 
 def efficiency(fits: dict[Cell, lz.Fit], folder: Path) -> pd.DataFrame:
+    """`max_z` is the largest gap from the best run on the same data, in Monte Carlo errors."""
+    sizes = dict.fromkeys(cell.rows for cell in fits)
+    comparison = pd.concat(
+        lz.compare({str(c): fit for c, fit in fits.items() if c.rows == n}) for n in sizes
+    )
     rows = []
     for cell, fit in fits.items():
-        block = next(f for c, f in fits.items() if (c.rows, c.sampler) == (cell.rows, "block"))
-        compared = lz.compare({"block": block, "cell": fit}).loc["cell"]
+        compared = comparison.loc[str(cell)]
         ess, stats = lz.diagnose(fit).table["ess_bulk"], fit.idata.sample_stats
         cost = json.loads(cell.path(folder, ".json").read_text())
         count = factorisations(cell, stats)
