@@ -13,7 +13,7 @@ from latentzoo.inference.fit import Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
 
 from .plots import plain_text, plot_gplvm
-from .prediction import predict
+from .prediction import MOST_JOINT_POINTS, predict
 
 _DRAWS_PER_CHAIN = 60
 _LINE_POINTS, _MAP_SIDE, _MOST_PANELS = 80, 30, 6
@@ -86,7 +86,8 @@ class _Response:
         return pd.DataFrame({name: varied.get(name, self.x[name].median()) for name in self.x})
 
     def _mean(self, points: pd.DataFrame) -> xr.DataArray:
-        return predict(self.fit, points, joint=False, progress=False, **self.options)["mean"]
+        smooth = len(points) <= MOST_JOINT_POINTS
+        return predict(self.fit, points, joint=smooth, progress=False, **self.options)["mean"]
 
     def _label(self, name: Any) -> str:
         return name if isinstance(name, str) else f"input {name}"
@@ -113,7 +114,8 @@ class _Response:
         ranges = [self._range(name, count) for name in self.varying]
         lines = [self._points({name: r}) for name, r in zip(self.varying, ranges, strict=True)]
         mean = self._mean(pd.concat(lines, ignore_index=True))
-        bands = mean.quantile([0.05, 0.5, 0.95], _OVER).values.reshape(3, -1, count)
+        low, high = mean.quantile([0.05, 0.95], _OVER)
+        bands = np.stack([low, mean.mean(_OVER), high]).reshape(3, -1, count)
         shown = np.argsort(-np.ptp(bands[1], axis=1))[:_MOST_PANELS]
         across, down = min(len(shown), 2), (len(shown) + 1) // 2
         figure = Figure((6.4, 1.8 + 2 * down), layout="constrained")

@@ -1,5 +1,7 @@
 """The numbers that say whether a run can be trusted."""
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,10 @@ LEAST_ESS = 400
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this is stuck
 _DISTANCE_PAIRS = 200
+_BATCH_NUMBERS = 2**20
+_BATCHES_REMEMBERED = 256
+# By content, because printing, diagnosing and comparing a fit all ask, and ArviZ takes seconds.
+_measured: dict[tuple[tuple[int, ...], bytes], np.ndarray] = {}
 
 
 def is_optimised(fit: Fit) -> bool:
@@ -27,7 +33,7 @@ def monitored(fit: Fit) -> xr.Dataset:
         return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
     for name in with_role(fit, "embedding"):
         draws = _rotation_invariant(draws, name)
-    return draws.astype(float)
+    return draws.astype(float, copy=False)
 
 
 def scaled_latents(draws: xr.Dataset, name: str) -> np.ndarray:
@@ -68,23 +74,45 @@ def as_draws(values: np.ndarray) -> xr.Dataset:
     return xr.Dataset({"value": (("chain", "draw", "entry"), values)})
 
 
-def _summarise(values: np.ndarray) -> dict[str, float] | None:
-    """The worst R-hat and ESS among a site's entries, or None if it is a constant."""
-    unknown = {"r_hat": np.nan, "ess_bulk": np.nan, "ess_tail": np.nan}
-    if not np.isfinite(values).all() or values.shape[1] < LEAST_DRAWS:
-        return unknown
+def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
+    """A few entries at a time, so that the copies made in measuring them stay small."""
+    step = max(_BATCH_NUMBERS // (values.shape[0] * values.shape[1]), 1)
+    for first in range(0, values.shape[2], step):
+        yield np.ascontiguousarray(values[..., first : first + step])
+
+
+def _measure(values: np.ndarray) -> np.ndarray:
+    """R-hat, bulk ESS and tail ESS, with a column for each entry that varies."""
+    if not np.isfinite(values).all():
+        return np.full((3, 1), np.nan)
     values = values[..., np.ptp(values, axis=(0, 1)) > 0]
     if not values.size:
-        return None
+        return np.zeros((3, 0))
     values = (values - values.mean((0, 1))) / values.std((0, 1))  # ArviZ rounds tiny ranges to 0
     half = values.shape[1] // 2
     halves = np.concatenate([values[:, :half], values[:, -half:]]) if len(values) == 1 else values
     with np.errstate(all="ignore"):
-        return {
-            "r_hat": float(arviz_compat.rhat(as_draws(halves))["value"].max()),
-            "ess_bulk": float(arviz_compat.bulk_ess(as_draws(values))["value"].min()),
-            "ess_tail": float(arviz_compat.tail_ess(as_draws(values))["value"].min()),
-        }
+        measures = (
+            arviz_compat.rhat(as_draws(halves)),
+            arviz_compat.bulk_ess(as_draws(values)),
+            arviz_compat.tail_ess(as_draws(values)),
+        )
+    return np.stack([each["value"].values for each in measures])
+
+
+def _summarise(values: np.ndarray) -> list[float] | None:
+    """The worst R-hat, bulk ESS and tail ESS among a site's entries, or None for a constant."""
+    if values.shape[1] < LEAST_DRAWS:
+        return [np.nan] * 3
+    found = [np.zeros((3, 0))]
+    for batch in _in_batches(values):
+        content = batch.shape, hashlib.sha1(batch.data, usedforsecurity=False).digest()
+        _measured[content] = _measured.pop(content) if content in _measured else _measure(batch)
+        found.append(_measured[content])
+        if len(_measured) > _BATCHES_REMEMBERED:
+            del _measured[next(iter(_measured))]
+    r_hat, bulk, tail = (pd.Series(row) for row in np.hstack(found))
+    return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None
 
 
 def _stuck_chains(fit: Fit) -> list[int]:
@@ -92,7 +120,8 @@ def _stuck_chains(fit: Fit) -> list[int]:
     stuck = np.zeros(draws.sizes["chain"], bool)
     for role in ("parameter", "latent", "embedding", "auxiliary"):
         for name in with_role(fit, role) if draws.sizes["draw"] >= LEAST_DRAWS else []:
-            stuck |= np.diff(entries(draws[name]), axis=1).any(2).mean(1) < _STUCK_SHARE
+            values = entries(draws[name])
+            stuck |= (values[:, 1:] != values[:, :-1]).any(2).mean(1) < _STUCK_SHARE
     return draws["chain"].values[stuck].tolist()
 
 

@@ -47,14 +47,15 @@ def workers() -> Iterator[ThreadPoolExecutor]:
 
 
 def progress_bar(shown: bool) -> bars.Progress:
+    console = Console(stderr=True)
     return bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeElapsedColumn(),
         bars.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
+        console=console,
+        transient=console.is_terminal or console.is_jupyter,  # a log keeps the last state
         disable=not shown,
     )
 

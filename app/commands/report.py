@@ -26,6 +26,7 @@ from latentzoo.zoo import load
 from .compare import readable
 from .output import as_flags, check_writable, say
 
+_CHECKS = {"r_hat": "R-hat", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
 _MOST_PLOTTED = 6  # runs; more would make the page slow to build and too large to send
 
 
@@ -53,6 +54,8 @@ def _to_repeat(fit: Fit) -> dict[str, str]:
     attrs = fit.idata.attrs
     facts = {"model": attrs["model"], **named_arguments(fit), "seed": attrs["seed"]}
     facts |= json.loads(attrs.get("settings", "{}")) | {"draws": draw_count(fit)}
+    if fit.sampler == "block":  # it takes no variant
+        del facts["variant"]
     versions = [name for name in attrs if name.endswith("_version")]
     facts["versions"] = ", ".join(f"{name[: -len('_version')]} {attrs[name]}" for name in versions)
     return {name: text for name, value in facts.items() if (text := _described(value))}
@@ -60,6 +63,8 @@ def _to_repeat(fit: Fit) -> dict[str, str]:
 
 def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
     verdict, posterior = diagnose(fit), group(fit, "posterior")
+    checks = verdict.table.map("{:.0f}".format)
+    checks["r_hat"] = verdict.table["r_hat"].map("{:.3f}".format)
     section = {
         "name": name,
         "headline": headline(fit),
@@ -67,9 +72,7 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
         "ok": verdict.ok,
         "verdict": as_flags(str(verdict)).splitlines(),
         "estimates": estimates(fit).map("{:.4g}".format),
-        "checks": verdict.table.set_axis(["R-hat", "bulk ESS", "tail ESS"], axis=1).map(
-            lambda value: f"{value:.3f}" if value < 2 else f"{value:.0f}"
-        ),
+        "checks": checks.rename(columns=_CHECKS),
         "repeat": _to_repeat(fit),
         "chain_plots": {k: _embedded(f) for k, f in (plot_chains(fit) if plotted else {}).items()},
     }
