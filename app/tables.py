@@ -18,6 +18,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-"
 _ROW_NUMBER_NAMES = re.compile(
     r"|(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+", re.IGNORECASE
 )
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it
 
@@ -50,7 +51,11 @@ class Table:
     def read(cls, path: Path, reading: Reading) -> "Table":
         cells, separator = read_cells(path, reading)
         decimal = reading.decimal or ("." if separator is None else _decimal_mark(cells, separator))
-        return cls(path, cells, decimal, reading.date_format)
+        table = cls(path, cells, decimal, reading.date_format)
+        for name, column in cells.items():
+            if (sums := column.str.fullmatch(_TOTAL)).sum() == 1 and sums.iloc[-1]:
+                table.reject(sums, str(name), "looks like the label of a summary: remove that row")
+        return table
 
     def has(self, name: str) -> bool:
         return _key(name) in map(_key, self.cells.columns)

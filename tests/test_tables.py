@@ -66,6 +66,7 @@ DOUBTFUL = [
     (CLEAN.replace("-2.25", "inf"), "line 3, column 'dose'.*infinite", None),
     (with_dates("a", "b", "c"), "line 2, column 'when'.*--inputs", None),
     (CLEAN.replace(",no\n", "\n", 1), "line 3: 2 cell", None),
+    ("id,dose,result\na,1,2\nb,3,4\nTotal,4,6\n", "line 4, column 'id'.*summary", None),
     (CLEAN.replace("when", "dose"), "two columns are named 'dose'", None),
     (CLEAN.replace("result", "outcome"), "no column 'result'", None),
     (CLEAN.encode("utf-16"), "save it as CSV UTF-8", None),
@@ -104,6 +105,12 @@ def test_workbooks(tmp_path):
     assert read(tmp_path / "two.xlsx", sheet="new")[0] == EXPECTED
     with pytest.raises(ValueError, match="not an xlsx"):
         read(tmp_path / "false.xlsx", CLEAN)
+
+
+def test_a_spreadsheets_day_numbers_do_not_pass_for_the_fitted_dates(tmp_path):
+    (path := tmp_path / "t.csv").write_text(with_dates("45293", "45335", "45355"))
+    with pytest.raises(ValueError, match="'when' holds numbers, but the fit had dates"):
+        Columns(inputs=["dose", "when"], dates=[False, True]).found_in(Table.read(path, Reading()))
 
 
 def test_a_counter_does_not_become_an_input_unnoticed(tmp_path):

@@ -14,7 +14,8 @@ def _printable(text: object) -> str:
 
 
 def say(text: object = "") -> None:
-    print(_printable(text), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(_printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def warn(text: object) -> None:

@@ -42,6 +42,7 @@ def run(
         target=flags.target or scored,
         inputs=flags.inputs or fitted.inputs,
         exposure=flags.exposure or fitted.exposure,
+        dates=fitted.dates,
     ).found_in(table)
     x, by_row = columns.arguments(table, fit.model)
     say(columns.describe(table))

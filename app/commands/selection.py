@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from latentzoo.gp.messages import Model
 from latentzoo.inference.fit import Fit
 from latentzoo.tables import Table, as_floats
@@ -33,6 +35,10 @@ def find_model(name: str) -> Model:
     return model
 
 
+def _dates(inputs: pd.DataFrame) -> list[bool]:
+    return [dtype.kind == "M" for dtype in inputs.dtypes]
+
+
 @dataclass(frozen=True)
 class Columns:
     """The part that each of a table's columns plays."""
@@ -41,6 +47,7 @@ class Columns:
     inputs: list[str] | None = None
     exposure: str | None = None
     label: str | None = None
+    dates: list[bool] | None = None  # of a fit: whether each input held dates
 
     @classmethod
     def from_flags(
@@ -57,7 +64,9 @@ class Columns:
         x, y = fit.kwargs.get("x", x), fit.kwargs.get("y", y)
         names = [getattr(each, "name", None) for each in (y, fit.kwargs.get("exposure"), x)]
         inputs = list(getattr(x, "columns", names[2:]))
-        return cls(names[0], inputs if all(isinstance(n, str) for n in inputs) else None, names[1])
+        if not all(isinstance(name, str) for name in inputs):
+            return cls(names[0], None, names[1])
+        return cls(names[0], inputs, names[1], dates=_dates(pd.DataFrame(x)))
 
     def store(self, fit: Fit) -> None:
         fit.idata.attrs[_ATTRIBUTE] = json.dumps(asdict(self))
@@ -75,7 +84,12 @@ class Columns:
         every = [*special, *inputs]
         if twice := [name for name in every if every.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
-        return replace(self, target=target, inputs=inputs, exposure=exposure, label=label)
+        dates = _dates(table.numbers(inputs))
+        for name, now, before in zip(inputs, dates, self.dates or dates, strict=False):
+            if now != before:
+                kinds = ("dates", "numbers") if now else ("numbers", "dates")
+                raise ValueError(f"column {name!r} holds {kinds[0]}, but the fit had {kinds[1]}")
+        return Columns(target, inputs, exposure, label, dates)
 
     def describe(self, table: Table) -> str:
         """What was read, and what was left out."""

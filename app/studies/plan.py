@@ -20,7 +20,8 @@ from .cell import Cell
 MOST_CELLS = 10_000
 _AXES = {"samplers": ["auto"], "variants": ["auto"], "seeds": [0]}
 _SETTINGS = ("chains", "warmup", "draws", "until_ess", "time_limit", "init", "sampler_options")
-_COLUMNS, _READING = ([each.name for each in fields(kind)] for kind in (Columns, Reading))
+_COLUMNS = ("target", "inputs", "exposure", "label")
+_READING = [each.name for each in fields(Reading)]
 
 
 def _section(where: str, value: Any, known: list[str], required: str | None = None) -> Any:
