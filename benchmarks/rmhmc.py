@@ -9,6 +9,7 @@ the metric's structure behind a plain function, as a metric of the user's would 
 
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def table(results: pd.DataFrame) -> str:
 
 if __name__ == "__main__":
     with threadpool_limits(1, "blas"):
+        warnings.filterwarnings("ignore", "this run has not converged")  # it only supplies starts
         names = sys.argv[1:] or ["logistic-100"]
         results = pd.DataFrame([row for name in names for row in measure(name)])
     results.round(3).to_csv(Path(__file__).parent / "results" / "rmhmc.csv", index=False)

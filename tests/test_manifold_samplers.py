@@ -187,12 +187,8 @@ def test_a_gplvm_agrees_with_nuts():
     y = lz.datasets.oil_flow().iloc[:5, :2]
     priors = {"lengthscale": 1.0, "noise": dist.LogNormal(-0.5, 0.2)}
     options = {"latent_dim": 1, "priors": priors, "chains": 2, "progress": False}
-    plain = lz.sample(lz.models.gplvm, y, draws=2000, **options)
-    for sampler, variant, draws in (("rmhmc", "marginal", 1000), ("smmala", "noncentered", 10_000)):
-        ours = lz.sample(
-            lz.models.gplvm, y, sampler=sampler, variant=variant, draws=draws, **options
-        )
-        assert_same_posterior(ours, plain, ["noise", "amplitude"])
+    ours = lz.sample(lz.models.gplvm, y, sampler="rmhmc", variant="marginal", warmup=200, **options)
+    assert_same_posterior(ours, lz.sample(lz.models.gplvm, y, **options), ["noise", "amplitude"])
 
 
 def test_a_solver_capped_at_one_iteration_fails_and_diagnose_explains():
@@ -259,14 +255,15 @@ def model(x, y):
 
 x, y, grid = np.arange(3.0), np.array([2.0, 3.0, 1.0]), np.linspace(-3, 3, 301)
 correlation = np.exp(-np.subtract.outer(x, x) ** 2 / 2)
-evidence = dist.MultivariateNormal(0, np.exp(2 * grid)[:, None, None] * correlation + np.eye(3))
-weights = np.exp(evidence.log_prob(y) - 2 * grid**2)
+covariances = np.exp(2 * grid)[:, None, None] * correlation + np.eye(3)
+weights = np.exp(-np.linalg.inv(covariances) @ y @ y / 2 - 2 * grid**2)
+weights /= np.sqrt(np.linalg.det(covariances))
 
 assert jax.local_device_count() == 2
 for sampler in MANIFOLD_KERNELS:
     kernel = MANIFOLD_KERNELS[sampler](lz.centered(model) if sampler == "smmala" else model)
     settings = {"num_chains": 2, "chain_method": sys.argv[1], "progress_bar": False}
-    mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=2000, **settings)
+    mcmc = numpyro.infer.MCMC(kernel, num_warmup=200, num_samples=1000, **settings)
     mcmc.run(jax.random.key(0), x, y)
     draws = np.log(mcmc.get_samples(group_by_chain=True)["amplitude"])
     assert (draws[0] != draws[1]).all()

@@ -1,6 +1,6 @@
 """Filippone and Girolami's comparison of samplers and variants, on GP logistic regression.
 
-Usage: python examples/poster/study.py [--quick] [--out FOLDER] [--samplers ...] [--variants ...]
+Usage: python examples/poster/study.py [--quick | --brief] [--out FOLDER]; see also --help
 
 Each cell runs in a process of its own and is kept in FOLDER/cells as it finishes, so an
 interrupted study continues where it stopped. The tables and plots cover the chosen cells.
@@ -16,32 +16,45 @@ from cells import Cell
 
 SAMPLERS = ["mala", "hmc", "nuts", "smmala", "mmala", "rmhmc"]
 VARIANTS = ["centered", "noncentered", "riemannian"]
-LARGER = 300
+# Lengths are each chain's warm-up, and the draws of both chains together.
+FULL = 1000, 10_000
+BRIEF = {
+    ("centered", "hmc"): (200, 2000),
+    ("centered", "nuts"): (200, 2000),
+    ("centered", "mmala"): (200, 2000),
+    ("centered", "rmhmc"): (100, 600),
+    ("noncentered", "mmala"): (200, 2000),
+    ("riemannian", "smmala"): (200, 2000),
+    ("riemannian", "mmala"): (200, 2000),
+    ("riemannian", "rmhmc"): (100, 600),
+}
+LARGER = [
+    Cell(300, "block", "block", 200, 2000),
+    Cell(300, "noncentered", "mala", 300, 3000),
+    Cell(300, "noncentered", "hmc", 150, 600),
+    Cell(300, "noncentered", "smmala", 300, 3000),
+    Cell(300, "noncentered", "rmhmc", 40, 200),
+]
 
 
-def plan(quick: bool, samplers: list[str], variants: list[str]) -> list[Cell]:
-    """The block sampler comes first at each size, as the reference for the other cells."""
-    pairs = [("block", "block")] + [(v, s) for v in variants for s in samplers]
-    if quick:
+def plan(chosen: argparse.Namespace) -> list[Cell]:
+    pairs = [("block", "block")] + [(v, s) for v in chosen.variants for s in chosen.samplers]
+    if chosen.quick:
         return [Cell(12, *pair, 60, 100) for pair in pairs]
-    cells = [Cell(100, *pair, 1000, 10_000) for pair in pairs]
-    for variant, sampler in pairs:
-        if variant in ("block", "noncentered") or (variant, sampler) == ("riemannian", "nuts"):
-            long_moves = sampler in ("hmc", "nuts", "rmhmc")
-            cells.append(
-                Cell(LARGER, variant, sampler, *((150, 500) if long_moves else (500, 2500)))
-            )
-    return cells
+    lengths = BRIEF if chosen.brief else {}
+    cells = [Cell(100, *pair, *lengths.get(pair, FULL)) for pair in pairs]
+    return cells + [cell for cell in LARGER if (cell.variant, cell.sampler) in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="12 rows and 100 draws, as a check")
+    parser.add_argument("--brief", action="store_true", help="shorten the costly cells")
     parser.add_argument("--out", type=Path, default=Path("build/poster"))
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     chosen = parser.parse_args()
-    folder, cells = chosen.out, plan(chosen.quick, chosen.samplers, chosen.variants)
+    folder, cells = chosen.out, plan(chosen)
     (folder / "cells").mkdir(parents=True, exist_ok=True)
     for cell in cells:
         if not cell.path(folder, ".json").exists():
