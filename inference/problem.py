@@ -9,8 +9,11 @@ from numbers import Integral
 from typing import Any, NamedTuple, ParamSpec
 
 import jax
+import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array
+from numpyro.primitives import Messenger
 
 from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
 from latentzoo.gp.marginal import draw_fields
@@ -31,6 +34,17 @@ def name_of(model: Model) -> str:
     return getattr(model, "__name__", type(model).__name__)
 
 
+class _ObservedAsArrays(Messenger):
+    """NumPyro's distributions do not take pandas objects or lists."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if is_response(site) and isinstance(site["value"], pd.Series | pd.DataFrame | list):
+            values = np.asarray(site["value"])
+            if values.dtype.kind not in "biuf":
+                raise ValueError(f"the data of site {site['name']!r} must hold numbers")
+            site["value"] = values
+
+
 def bind(
     model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], constants: dict[str, Any]
 ) -> Callable[[], Any]:
@@ -42,7 +56,7 @@ def bind(
         raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
 
     def bound() -> Any:
-        with remember(constants):
+        with remember(constants), _ObservedAsArrays():
             return model(*args, **kwargs)
 
     return bound
