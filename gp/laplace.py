@@ -29,6 +29,7 @@ class Expansion(NamedTuple):
     anchor: Fields
     sites: dict[str, Sites]
     drift: Fields  # (rows, outputs, parameters)
+    scatter: Fields  # how far each entry typically lies from the anchor
 
     def at(self, theta: Array) -> tuple[dict[str, Sites], Fields]:
         """The sites and the anchor, moved to `theta`."""
@@ -48,9 +49,19 @@ class _Local(NamedTuple):
 
 
 def log_surrogate(joint: Joint, theta: Array, expansion: Expansion) -> Array:
-    """log p(y, θ) up to a constant, with the sites in place of the likelihood."""
+    """log p(y, θ) up to a constant, with the sites in place of the likelihood.
+
+    The likelihood is averaged to either side of the anchor. At the anchor alone the fit looks too
+    good, which drives a parameter such as the noise to zero.
+    """
     sites, anchor = expansion.at(theta)
-    density, _, marks = joint.run(theta, anchor)
+
+    def beside(sign: Array) -> Array:
+        return joint.log_density(
+            theta, {n: g + sign * expansion.scatter[n] for n, g in anchor.items()}
+        )
+
+    density, marks = jnp.mean(jax.vmap(beside)(jnp.array([-1, 1]))), joint.run(theta, anchor).marks
     return density + sum(marks[name].prior.log_evidence(site) for name, site in sites.items())
 
 
@@ -82,6 +93,7 @@ class Laplace:
         self.joint = joint
         self._local = jax.jit(self._derivatives)
         self._mean = jax.jit(self._mean_given)
+        self._scatter = jax.jit(self._deviation)
         self.surrogate = jax.jit(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:
@@ -89,7 +101,7 @@ class Laplace:
         fields, size = self.joint.zero_fields(), self.joint.size
         sites = {name: Sites(field, field) for name, field in fields.items()}
         drift: Any = {name: np.zeros((*field.shape, size)) for name, field in fields.items()}
-        return Expansion(np.zeros(size), fields, sites, drift)
+        return Expansion(np.zeros(size), fields, sites, drift, fields)
 
     def _derivatives(self, theta: Array, fields: Fields) -> _Local:
         density, _, marks = self.joint.run(theta, fields)
@@ -101,6 +113,19 @@ class Laplace:
         marks = self.joint.run(theta, fields).marks
         solved = {name: marks[name].prior.mean_given(site) for name, site in sites.items()}
         return tuple({name: pair[i] for name, pair in solved.items()} for i in range(2))
+
+    def _deviation(self, theta: Array, sites: dict[str, Sites], fields: Fields) -> Fields:
+        """One draw's distance from the mean, which serves because the likelihood sums over rows."""
+        marks, key = self.joint.run(theta, fields).marks, jax.random.PRNGKey(0)
+        centred = {name: Sites(site.precision, 0 * site.target) for name, site in sites.items()}
+        return {name: marks[name].prior.draw_given(site, key) for name, site in centred.items()}
+
+    def _with_scatter(self, mode: Expansion) -> Expansion:
+        if not any(drift.any() for drift in mode.drift.values()):
+            return mode  # the likelihood has no parameters, so this need not be compiled
+        return mode._replace(
+            scatter=jax.device_get(self._scatter(mode.theta, mode.sites, mode.anchor))
+        )
 
     def around(self, points: Sequence[tuple[Any, Any]]) -> Expansion:
         """Sites that match the likelihood's mean slope and curvature over (θ, fields) points."""
@@ -115,7 +140,8 @@ class Laplace:
             sites[name] = Sites(precision, field + mean.slope[name] / precision)
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
-        return Expansion(theta, anchor, sites, drift)
+        scatter = {name: np.std([fields[name] for _, fields in points], 0) for name in anchor}
+        return Expansion(theta, anchor, sites, drift, scatter)
 
     def mode(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:
         """The expansion around the most probable fields at `theta`, by damped Newton steps."""
@@ -142,8 +168,8 @@ class Laplace:
 
     def fit(self, theta: np.ndarray, spread: np.ndarray | float = 1.0) -> Expansion:
         """Alternate between the fields' mode and the best θ under the resulting sites."""
-        expansion = self.mode(theta)
+        expansion = self._with_scatter(self.mode(theta))
         for _ in range(_ROUNDS):
             theta = climb(lambda t, fixed=expansion: self.surrogate(t, fixed), theta, spread)  # type: ignore[misc]
-            expansion = self.mode(theta, expansion)
+            expansion = self._with_scatter(self.mode(theta, expansion))
         return expansion
