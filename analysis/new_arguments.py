@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from latentzoo.gp.messages import Model
 from latentzoo.inference.fit import Fit, group, with_role
@@ -30,6 +31,32 @@ def _length(value: Any) -> int | None:
     return len(value) if is_data else None
 
 
+def _like_stored(name: str, new: Any, stored: Any) -> Any:
+    """A new table with the fitted one's columns, in their order. A constant one may be absent."""
+    if _length(new) is None or not hasattr(stored, "shape") or np.ndim(stored) not in (1, 2):
+        return new
+    tables = [each for each in (new, stored) if isinstance(each, pd.DataFrame)]
+    if len(tables) == 2 and all(isinstance(column, str) for each in tables for column in each):
+        if absent := [c for c in stored if c not in new and stored[c].nunique() > 1]:
+            raise ValueError(f"{name} lacks the fitted column(s) {', '.join(map(repr, absent))}")
+        new = new[[column for column in stored if column in new]]
+        stored = stored[new.columns]
+    now, before = (_holds_dates(each) for each in (new, stored))
+    if len(now) != len(before):
+        raise ValueError(f"{name} has {len(now)} column(s), but the fit had {len(before)}")
+    if now != before:
+        raise ValueError(f"{name} must hold dates where the fit had dates, and only there")
+    return new
+
+
+def _holds_dates(table: Any) -> list[bool]:
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return [dtype.kind == "M" for dtype in pd.DataFrame(table).dtypes]
+    values = np.asarray(table)
+    columns = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
+    return _holds_dates(columns)
+
+
 class NewArguments:
     """New values replace stored ones. Stored data with a value for each row is never reused."""
 
@@ -46,6 +73,8 @@ class NewArguments:
         self.row_counts = {n for name in by_row for n in self.training.shapes[name][:1]}
         self.row_wise = [n for n, value in self.stored.items() if _length(value) in self.row_counts]
 
+        for name in self.new.keys() & self.row_wise:
+            self.new[name] = _like_stored(name, self.new[name], self.stored[name])
         self.values = self.stored | self.new
         for name, parameter in self.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:

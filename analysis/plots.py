@@ -13,6 +13,7 @@ from latentzoo.inference.fit import Fit, group
 from .latents import embedding
 
 plain_text = matplotlib.rc_context({"text.parse_math": False})
+_MOST_COLOURS, _MOST_ANNOTATIONS = 10, 60
 
 
 @plain_text
@@ -40,6 +41,15 @@ def plot_efficiency(table: pd.DataFrame) -> Figure:
 
 def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series) -> None:
     names = sorted(set(labels))
+    if len(names) > _MOST_COLOURS:
+        numbers = pd.to_numeric(labels, errors="coerce")
+        if numbers.notna().all():
+            axes.figure.colorbar(axes.scatter(*points.T, c=numbers), label=labels.name)
+            return
+        axes.scatter(*points.T, s=10)
+        for name in names[:_MOST_ANNOTATIONS]:
+            axes.annotate(str(name)[:20], points[(labels == name).to_numpy()].mean(0), size=6)
+        return
     drawn = [
         axes.scatter(*points[(labels == name).to_numpy()].T, edgecolor="white") for name in names
     ]

@@ -1,6 +1,7 @@
 """The command line's arguments. The work is in `commands`, which is imported only when needed."""
 
 import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -164,5 +165,8 @@ def main() -> None:
     try:
         app()
     except (ValueError, TypeError, OSError) as error:
-        warn(f"Error: {error}")
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(f, line) for f, line in frames if f.f_globals.get("__name__") == "<run_path>"]
+        where = f" (from {own[-1][0].f_code.co_filename}, line {own[-1][1]})" if own else ""
+        warn(f"Error: {error}{where}")
         sys.exit(2)

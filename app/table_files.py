@@ -32,6 +32,10 @@ class Reading:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be . or , and not {self.decimal!r}")
 
+    def as_flags(self) -> list[str]:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return [f"--{name.replace('_', '-')} {value}" for name, value in given.items()]
+
 
 def is_workbook(path: Path) -> bool:
     return path.suffix.lower() in (".xlsx", ".xlsm")
@@ -70,11 +74,20 @@ def _text_rows(path: Path) -> tuple[Rows, str]:
     try:
         text = path.read_text("utf-8-sig")
         separator = max(_SEPARATORS, key=evenness)
-        return split(separator), separator
+        rows = split(separator)
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(
             f"{path} is not a table in UTF-8 text: save it as CSV UTF-8 or as xlsx ({error})"
         ) from None
+    for line, cells in rows.items():
+        for cell in cells:
+            swallowed = cell.partition("\n")[2]
+            if swallowed and swallowed.count(separator) >= max(len(cells) - 1, 1):
+                raise ValueError(
+                    f"{path}, line {line - cell.count(chr(10))} or just above: a quotation mark "
+                    "takes in the rows below it. Close it, or remove it"
+                )
+    return rows, separator
 
 
 def _sheet_rows(path: Path, reading: Reading) -> Rows:
@@ -120,6 +133,13 @@ def _find_header(path: Path, rows: Rows) -> int:
 def _under_header(path: Path, rows: Rows, first: int | None) -> pd.DataFrame:
     if len(rows) < 2:
         raise ValueError(f"{path} needs a header row and at least one row of data")
+    top, *rest = rows.values()
+    if (
+        len(top) > 1
+        and all(top)
+        and all(len(cells) == len(top) + 1 and cells[-1] for cells in rest)
+    ):
+        top.insert(0, "")  # R writes no name above its row names
     first = _find_header(path, rows) if first is None else first
     body = {line: cells for line, cells in rows.items() if line > first}
     if first not in rows or not body:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +15,16 @@ from latentzoo.gp.messages import note
 from .table_files import Reading, read_cells
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-", "--"}
-_ROW_NUMBER_NAMES = re.compile(
-    r"|(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+", re.IGNORECASE
-)
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_INDEX_NAMES = re.compile(r"(?i:(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+)|.*[a-z]I[Dd]")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean):?", re.IGNORECASE)
+_SUMMARY_ROWS = 5  # at the foot of a table
+_LIKE_A_NUMBER = "[-+\u2212]?[0-9.,' \u00a0\u202f]+([eE][-+]?[0-9]+)?"
+_CELLS_CONSULTED = 2000  # of each column, for the decimal mark
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
@@ -40,30 +41,35 @@ def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as text, indexed by their line in the file."""
+    """Cells as text, and the line of the file that each row is on."""
 
     path: Path
     cells: pd.DataFrame
+    lines: list[int]
     decimal: str | None  # None where the file does not show which mark it uses
     date_format: str | None
+    _parsed: dict[str, pd.Series] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path, reading: Reading) -> "Table":
         cells, separator = read_cells(path, reading)
         decimal = reading.decimal or ("." if separator is None else _decimal_mark(cells, separator))
-        table = cls(path, cells, decimal, reading.date_format)
-        for name, column in cells.items():
-            if (sums := column.str.fullmatch(_TOTAL)).sum() == 1 and sums.iloc[-1]:
+        lines = list(cells.index)
+        table = cls(path, cells.reset_index(drop=True), lines, decimal, reading.date_format)
+        for name, column in table.cells.items():
+            if (sums := column.str.fullmatch(_SUMMARY))[-_SUMMARY_ROWS:].any() and sums.sum() <= 2:
                 table.reject(sums, str(name), "looks like the label of a summary: remove that row")
         return table
 
     def has(self, name: str) -> bool:
-        return _key(name) in map(_key, self.cells.columns)
+        return column_key(name) in map(column_key, self.cells.columns)
 
     def find(self, name: str) -> str:
         """The column with this name, whatever its case and padding."""
         names = list(self.cells.columns)
-        found = [n for n in names if n == name] or [n for n in names if _key(n) == _key(name)]
+        found = [n for n in names if n == name] or [
+            n for n in names if column_key(n) == column_key(name)
+        ]
         if len(found) != 1:
             count = "more than one column" if found else "no column"
             raise ValueError(
@@ -76,11 +82,12 @@ class Table:
         rest, names = [name for name in self.cells.columns if name not in taken], []
         counters = [[str(row + first) for row in range(len(self.cells))] for first in (0, 1)]
         for name in rest:
-            if _ROW_NUMBER_NAMES.fullmatch(name) and self.cells[name].is_unique:
+            like_index = _INDEX_NAMES.fullmatch(name)
+            if not name or (like_index and self.cells[name].is_unique):
                 note(f"column {name!r} looks like an index, so it was left out: see --inputs")
                 continue
-            if len(rest) > 1 and self.cells[name].tolist() in counters:
-                note(f"column {name!r} only counts the rows, but it is an input: see --inputs")
+            if like_index or (len(rest) > 1 and self.cells[name].tolist() in counters):
+                note(f"column {name!r} may only label the rows, but it is an input: see --inputs")
             names.append(name)
         if not names:
             raise ValueError(f"{self.path} has no column left to use as an input")
@@ -88,9 +95,10 @@ class Table:
 
     def reject(self, bad: pd.Series, name: str, fault: str) -> None:
         if bad.any():
-            line = bad.idxmax()
+            row = bad.idxmax()
             raise ValueError(
-                f"{self.path}, line {line}, column {name!r}: {self.cells[name][line]!r} {fault}"
+                f"{self.path}, line {self.lines[row]}, column {name!r}: "
+                f"{self.cells[name][row]!r} {fault}"
             )
 
     def text(self, name: str) -> pd.Series:
@@ -99,15 +107,21 @@ class Table:
     def column(self, name: str, allow_missing: bool = False) -> pd.Series:
         """A column as numbers or dates if it is mostly those, or else as text."""
         cells = self.cells[name]
-        missing = cells.str.casefold().isin(_MISSING)
+        missing = cells.str.casefold().isin(_MISSING - {"-"} if cells.eq("+").any() else _MISSING)
         if not allow_missing:
             self.reject(missing, name, "is a missing value: fill it in, or remove the row")
+        if name not in self._parsed:
+            self._parsed[name] = self._parse(name, cells, missing)
+        return self._parsed[name]
+
+    def _parse(self, name: str, cells: pd.Series, missing: pd.Series) -> pd.Series:
         numbers = _as_numbers(cells, self.decimal or ".")
         if self.decimal is None:
             other = _as_numbers(cells, ",")
             differ = numbers.notna() & other.notna() & (numbers != other)
             self.reject(differ, name, "is ambiguous: give the decimal mark as --decimal . or ,")
-        if 2 * numbers.notna().sum() <= (~missing).sum() > 0:
+        two_labels = cells[~missing].nunique() == 2 and numbers[~missing].isna().any()
+        if two_labels or 2 * numbers.notna().sum() <= (~missing).sum() > 0:
             dates = self._dates(name, cells[~missing])
             return cells.mask(missing) if dates is None else dates.reindex(cells.index)
         self.reject(
@@ -164,13 +178,18 @@ def as_floats(columns: pd.DataFrame) -> np.ndarray:
 
 
 def _decimal_mark(cells: pd.DataFrame, separator: str) -> str | None:
-    """The mark that the most cells need in order to be numbers."""
-    every = pd.Series(cells.to_numpy().ravel(), dtype=str)
-    marked = every[every.str.contains("[.,]")]
-    counts = {mark: _as_numbers(marked, mark).notna().sum() for mark in _MARKS}
+    """The mark that the most cells need in order to be numbers. Columns of text have no say."""
+    counts, commas = dict.fromkeys(_MARKS, 0), False
+    for _, column in cells.items():
+        column = column.drop_duplicates()
+        numeric = column[column.str.fullmatch(_LIKE_A_NUMBER)]
+        if 2 * len(numeric) > len(column):
+            marked = numeric[numeric.str.contains("[.,]")][:_CELLS_CONSULTED]
+            commas |= marked.str.contains(",").any()
+            counts = {mark: n + _as_numbers(marked, mark).count() for mark, n in counts.items()}
     if counts["."] != counts[","]:
         return max(counts, key=lambda mark: counts[mark])
-    return "." if separator != ";" and not marked.str.contains(",").any() else None
+    return "." if separator != ";" and not commas else None
 
 
 def spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:

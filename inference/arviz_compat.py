@@ -35,7 +35,9 @@ def diagnostic_figure(kind: str, draws: xr.Dataset, size: tuple[float, float]) -
     if not _LEGACY:
         plot = getattr(az, "plot_ess_evolution" if kind == "ess" else f"plot_{kind}")
         layout = {"col_wrap": 1, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
-        drawn = plot(assemble({"posterior": draws}, {}), backend="matplotlib", **layout)
+        draws = draws.rename({name: str(name).replace("/", "∕") for name in draws})  # a path's mark
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            drawn = plot(assemble({"posterior": draws}, {}), backend="matplotlib", **layout)
         pyplot.close(figure := drawn.viz["figure"].item())
         return figure
     figure = Figure(size, layout="constrained")

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from numpyro.distributions import Distribution
 
 from .fit import Unsaved
 
@@ -20,11 +21,13 @@ def encode(value: Any) -> Any:
     if isinstance(value, dict):
         return {"type": "dict", "items": [[encode(k), encode(v)] for k, v in value.items()]}
     if isinstance(value, pd.DataFrame):
-        return {"type": "table", "columns": [encode(column) for _, column in value.items()]}
+        columns = [encode(column) for _, column in value.reset_index(drop=True).items()]
+        return {"type": "table", "columns": columns, **_index_of(value)}
     if isinstance(value, pd.Series):
         if isinstance(value.dtype, pd.DatetimeTZDtype):
             value = value.dt.tz_convert(None)
-        return {"type": "series", "name": encode(value.name), "values": encode(value.to_numpy())}
+        content = {"name": encode(value.name), "values": encode(value.to_numpy())}
+        return {"type": "series", **content, **_index_of(value)}
     if isinstance(value, np.ndarray | jax.Array | pd.Index | pd.api.extensions.ExtensionArray):
         array = np.asarray(value)
         flat = (array.astype(np.int64) if array.dtype.kind in "mM" else array).ravel().tolist()
@@ -34,8 +37,32 @@ def encode(value: Any) -> Any:
             "shape": array.shape,
             "items": flat if array.dtype.kind in "biufUmM" else [encode(item) for item in flat],
         }
-    described = value.description if isinstance(value, Unsaved) else type(value).__name__
-    return {"type": "unsaved", "description": described}
+    return {"type": "unsaved", "description": _described(value)}
+
+
+def _index_of(value: pd.DataFrame | pd.Series) -> dict[str, Any]:
+    plain = value.index.equals(pd.RangeIndex(len(value))) and value.index.name is None
+    levels = map(value.index.get_level_values, range(value.index.nlevels))
+    return {} if plain else {"index": [encode(pd.Series(level)) for level in levels]}
+
+
+def _indexed(value: Any, node: dict[str, Any]) -> Any:
+    if "index" not in node:
+        return value
+    levels = [decode(level) for level in node["index"]]
+    return value.set_axis(pd.MultiIndex.from_arrays(levels) if levels[1:] else pd.Index(levels[0]))
+
+
+def _described(value: Any) -> str:
+    """Enough to tell one prior from another."""
+    if isinstance(value, Unsaved):
+        return value.description
+    if not isinstance(value, Distribution):
+        return getattr(value, "__name__", type(value).__name__)
+    names = [name for name in value.arg_constraints if name in vars(value)]
+    numbers = [getattr(value, name) for name in names] or jax.tree.leaves(value)
+    shown = (np.array2string(np.asarray(each), threshold=20) for each in numbers)
+    return f"{type(value).__name__}({', '.join(shown)})"
 
 
 def decode(node: Any) -> Any:
@@ -49,9 +76,9 @@ def decode(node: Any) -> Any:
         case "dict":
             return {decode(key): decode(value) for key, value in node["items"]}
         case "table":
-            return pd.concat([decode(column) for column in node["columns"]], axis=1)
+            return _indexed(pd.concat([decode(column) for column in node["columns"]], axis=1), node)
         case "series":
-            return pd.Series(decode(node["values"]), name=decode(node["name"]))
+            return _indexed(pd.Series(decode(node["values"]), name=decode(node["name"])), node)
         case "array" | "jax":
             items = [decode(item) for item in node["items"]]
             array = np.array(items, node["dtype"]).reshape(node["shape"])

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
@@ -43,6 +44,14 @@ class _ObservedAsArrays(Messenger):
             if values.dtype.kind not in "biuf":
                 raise ValueError(f"the data of site {site['name']!r} must hold numbers")
             site["value"] = values
+
+
+def source_digest(model: Model) -> str:
+    """Empty where the source cannot be read, as at Python's prompt."""
+    try:
+        return hashlib.sha256(inspect.getsource(model).encode()).hexdigest()[:16]
+    except (OSError, TypeError):
+        return ""
 
 
 def bind(
@@ -146,6 +155,7 @@ class Problem:
         """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
         versions = {f"{package}_version": version(package) for package in PACKAGES}
         attrs = {"model": name_of(self.model), **attrs, **versions}
+        attrs["model_digest"] = source_digest(self.model)
         roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
         roles |= dict.fromkeys(self.joint.shapes, "parameter")
         roles |= dict.fromkeys(self.layout.latents, "latent")

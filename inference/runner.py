@@ -209,11 +209,12 @@ class Runner:
         )
 
     def preview(self, run: RunState) -> np.ndarray:
-        """What each chain's next step gives. Any change to the density or sampler alters it."""
+        """What each chain's next step gives. Any change to the model or sampler alters it."""
 
         def one_chain(chain: int) -> np.ndarray:
             position, stats = self._step(chain, run.chains[chain], run.iteration, 1)[1]
-            leaves = jax.tree.leaves(_first_rows((position.theta, stats), 1))
+            sites = self._keep(_key(self.seed), np.int64(0), np.int64(1), position).posterior
+            leaves = jax.tree.leaves(_first_rows((sites, stats), 1))
             return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
 
         self._advance_for(run.chains[0])

@@ -18,6 +18,7 @@ from .encoding import decode, encode, is_complete
 from .files import PathLike, PatientFile, atomically
 from .fit import Fit, draw_count
 from .machine import enable_float64
+from .problem import name_of, source_digest
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "latentzoo_format"
@@ -97,7 +98,13 @@ def load(
         raise ValueError(f"{path} was stopped in warm-up, so it has no draws yet: resume it")
     if made < (planned := fit.idata.attrs.get("draws_planned", made)):
         note(f"{path} is unfinished, with {made} of {planned} draws: it can be resumed")
-    fit.model = fit.model if model is None else unwrap(model)[0]
+    if model is not None and (model := unwrap(model)[0]) is not fit.model:
+        fit.model, digests = model, {source_digest(model), fit.idata.attrs["model_digest"]}
+        if len(digests - {""}) > 1:
+            note(
+                f"the code of {name_of(model)} is not that of the {fit.idata.attrs['model']} which "
+                "was fitted: predictions are wrong unless it is the same model"
+            )
 
     lacking = missing_arguments(fit)
     if unknown := [name for name in unsaved if name not in lacking]:

@@ -6,6 +6,7 @@ import arviz as az
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from helpers import assert_mean, edited
 from scipy import special, stats
@@ -109,3 +110,16 @@ def test_constants_are_replayed_and_row_effects_are_not():
     fit = lz.sample(model, x, y, progress=False)
     assert_mean(lz.predict(fit, x + 100, progress=False)["y"], 50)
     assert calls == [1]
+
+
+def test_a_users_model_gets_a_new_table_in_the_fitted_order():
+    def plane(x, y=None):
+        mean = np.asarray(x) @ np.array([1.0, 10.0]) + numpyro.sample("a", dist.Normal(0, 1e-6))
+        numpyro.sample("y", dist.Normal(mean), obs=y)
+
+    x = pd.DataFrame({"p": [0.0, 1, 2], "q": [1.0, 0, 1]})
+    fit = lz.sample(plane, x, x["p"], sampler="mala", warmup=200, draws=8, progress=False)
+    mean = lz.predict(fit, x[["q", "p"]].assign(extra=1), progress=False)["mean"]
+    np.testing.assert_allclose(mean[0, 0], [10, 1, 12], atol=1e-3)
+    with pytest.raises(ValueError, match="dates"):
+        lz.predict(fit, x.assign(p=pd.Timestamp(0)))

@@ -42,7 +42,7 @@ def test_fit_and_predict_from_a_messy_table(command):
     assert lz.load("run.nc").kwargs == {"link": "probit"}
 
     table.iloc[:, ::-1].rename(columns=str.upper).to_csv("new.csv", index=False)
-    said = command("predict run.nc new.csv --out new_mean.csv")
+    said = command("predict run.nc new.csv --out new_mean.csv --inputs ys,[bold]x")
     written = pd.read_csv("new_mean.csv")
     expected = lz.predict(lz.load("run.nc"), table[["[bold]x", "ys"]], joint=False, progress=False)
     np.testing.assert_allclose(written["mean"], expected["mean"].mean(["chain", "draw"]))

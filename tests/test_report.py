@@ -41,6 +41,7 @@ def test_a_report_is_self_contained_and_puts_the_verdict_first(
     command("report a.nc b.nc c.nc d.nc")
     page = Path("report.html").read_text("utf-8")
     tags = tags_of(page)
+    assert len(page) < 5e6
     assert not {"script", "link"} & {tag for tag, _ in tags}
     assert "&lt;script&gt;" in page
     assert page.index("2 of 4 runs converged") < page.index("NOT CONVERGED") < page.index("<img")

@@ -87,13 +87,17 @@ def test_resuming_with_other_data_or_settings_is_refused(unbroken, counts, chang
         lz.sample(MODEL, X, counts, resume=unbroken, **SETTINGS | change)
 
 
-def test_resuming_with_another_prior_is_refused():
-    def model(prior):
-        numpyro.sample("a", prior)
+def test_resuming_with_changed_code_is_refused():
+    def written_with(scale, factor):
+        return lambda: numpyro.deterministic(
+            "b", factor * numpyro.sample("a", dist.Normal(0, scale))
+        )
 
-    first = lz.sample(model, dist.Normal(0, 1), **SETTINGS)
-    with pytest.raises(ValueError, match="its priors"):
-        lz.sample(model, dist.Normal(0, 1.01), resume=first, **SETTINGS)
+    settings = SETTINGS | {"sampler": "mala"}
+    first = lz.sample(written_with(1, 1), **settings)
+    for changed in (written_with(1.01, 1), written_with(1, 2)):
+        with pytest.raises(ValueError, match="the model's code"):
+            lz.sample(changed, resume=first, **settings)
 
 
 def test_a_checkpoint_is_not_replaced_by_a_new_run(unbroken, tmp_path):
@@ -163,7 +167,8 @@ def test_kills_at_random_moments_lose_nothing(kills, command, tmp_path):
         assert process.returncode == -signal.SIGKILL
         assert saved <= (saved := draw_count(storage.read(checkpoint)))
     assert "pass --resume" in command(f"{fit} run.nc", status=2)
-    command(f"{fit} run.nc --resume")
+    assert "kernel must be" in command(f"{fit} run.nc --overwrite --kernel no", status=2)
+    assert "afresh" not in command(f"{fit} run.nc --resume")
     command(f"{fit} unbroken.nc")
     assert_same_draws(lz.load("run.nc"), lz.load("unbroken.nc"))
     assert {path.name for path in tmp_path.iterdir()} == {"rows.csv", "run.nc", "unbroken.nc"}

@@ -42,7 +42,9 @@ def test_arrays_survive_encoding(array):
 
 def test_tables_survive_encoding():
     table = pd.DataFrame({"a/b": [1.5, np.nan], "n": [1, 2], "t": ["x", "y"], 3: [True, False]})
-    pd.testing.assert_frame_equal(through_json(table), table)
+    for indexed in (table, table[::-1], table.set_index("t"), table.set_index(["t", "n"])):
+        pd.testing.assert_frame_equal(through_json(indexed), indexed)
+    pd.testing.assert_series_equal(through_json(table[["n"]].mean()), table[["n"]].mean())
 
 
 def test_a_run_opens_whole_in_latentzoo_and_in_arviz(embedded, tmp_path):
@@ -77,6 +79,8 @@ def test_prediction_names_the_function_or_prior_that_it_needs(tmp_path):
             lz.predict(lz.load(tmp_path / "run.nc"), x)
         restored = lz.load(tmp_path / "run.nc", **needed)
         xr.testing.assert_equal(lz.predict(restored, x[:2]), lz.predict(fit, x[:2]))
+    with pytest.warns(lz.LatentzooWarning, match="not that of the gp_regression"):
+        lz.load(tmp_path / "run.nc", model)
     with pytest.raises(TypeError, match="prior"):
         lz.load(tmp_path / "run.nc", prior=priors)
 

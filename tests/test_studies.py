@@ -17,10 +17,10 @@ import latentzoo as lz
 from latentzoo.studies.plan import read_plan
 
 MODELS = """
-import os, numpyro, numpyro.distributions as dist
+import os, sys, numpyro, numpyro.distributions as dist
 
 def level(x, y=None, crash=False):
-    if crash:
+    if crash and "fit" in sys.argv:
         os.abort()
     numpyro.sample("y", dist.Normal(numpyro.sample("level", dist.Normal(0, 10))), obs=y)
 """
@@ -88,6 +88,7 @@ def test_the_grid_runs_the_block_sampler_once_and_names_follow_the_contents():
         ("rows.csv", "absent.csv", "no table at"),
         ('"y"', '"z"', "no column 'z'"),
         (':level"', ':level"\ncrush = 1', "crush"),
+        ("draws = 300", "time_limit = -1", "time_limit must be"),
         ("draws = 300", "draws = 0", "draws must be"),
         pytest.param("[0]", str(list(range(10_001))), "the limit is 10,000", id="too many"),
     ],

@@ -48,6 +48,7 @@ SAVED = {
     "ids": "".join(
         f"{7 * i or 'Patient ID'},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
+    "row names": CLEAN.replace("\n", "\nr,", 3).replace(",", "\t"),
     "day first": with_dates("02.01.2024", "13.02.2024", "04.03.2024"),
     "month first": with_dates("1/2/2024", "2/13/2024", "3/4/2024"),
     "named months": with_dates("2 Jan 2024", "13 Feb 2024", "4 Mar 2024"),
@@ -67,6 +68,8 @@ DOUBTFUL = [
     (with_dates("a", "b", "c"), "line 2, column 'when'.*--inputs", None),
     (CLEAN.replace(",no\n", "\n", 1), "line 3: 2 cell", None),
     ("id,dose,result\na,1,2\nb,3,4\nTotal,4,6\n", "line 4, column 'id'.*summary", None),
+    (CLEAN.replace("yes", '"yes'), "quotation mark takes in", None),
+    ("dose;result\n1,200;a\n2,500;2.1\n3,125;b\n", "'dose'.*--decimal", {"decimal": "."}),
     (CLEAN.replace("when", "dose"), "two columns are named 'dose'", None),
     (CLEAN.replace("result", "outcome"), "no column 'result'", None),
     (CLEAN.encode("utf-16"), "save it as CSV UTF-8", None),
@@ -113,8 +116,14 @@ def test_a_spreadsheets_day_numbers_do_not_pass_for_the_fitted_dates(tmp_path):
         Columns(inputs=["dose", "when"], dates=[False, True]).found_in(Table.read(path, Reading()))
 
 
+@pytest.mark.parametrize("labels", [["+", "-", "-"], ["0", "0", "1+"]])
+def test_classes_that_resemble_gaps_or_numbers_stay_text(labels, tmp_path):
+    rows = "".join(f"{7 * row},{label}\n" for row, label in enumerate(labels))
+    assert read(tmp_path / "t.csv", f"dose,result\n{rows}")[1] == labels
+
+
 def test_a_counter_does_not_become_an_input_unnoticed(tmp_path):
-    with pytest.warns(lz.LatentzooWarning, match="'case' only counts the rows"):
+    with pytest.warns(lz.LatentzooWarning, match="'case' may only label the rows"):
         read(tmp_path / "t.csv", "case,dose,result\n1,5,a\n2,3,b\n3,9,a\n")
 
 

@@ -3,6 +3,8 @@
 import inspect
 import json
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,22 +55,38 @@ def sample_quietly(*args: Any, **kwargs: Any) -> Fit:
         return sample(*args, **kwargs)
 
 
-def _survival(out: Path, resume: bool, overwrite: bool, draws: int | None) -> dict[str, Any]:
-    """The keywords of `sample` that keep a checkpoint beside `out`, and resume from either."""
-    checkpoint = out.with_name(f"{out.name}.checkpoint")
+@contextmanager
+def _checkpointed(
+    out: Path, resume: bool, overwrite: bool, draws: int | None
+) -> Iterator[dict[str, Any]]:
+    """The keywords of `sample` that keep a checkpoint beside `out` until `out` is written."""
+    checkpoint, aside = (out.with_name(f"{out.name}.{end}") for end in ("checkpoint", "replaced"))
     keywords: dict[str, Any] = {"checkpoint": checkpoint}
     if resume:
-        source = out if out.exists() and not checkpoint.exists() else checkpoint
+        extending = out.exists() and not checkpoint.exists() and not overwrite
+        source = out if extending else checkpoint
         keywords["resume"] = source if source.exists() else True
         if draws is None and source.exists():
             draws = int(read(source).idata.attrs.get("draws_planned", 1))
-    elif overwrite:
-        checkpoint.unlink(missing_ok=True)
+    elif checkpoint.exists() and overwrite:
+        checkpoint.replace(aside)  # not yet removed, because the new run may be refused
     elif checkpoint.exists():
         raise FileExistsError(
             f"{checkpoint} holds an interrupted run: pass --resume to continue it, or --overwrite"
         )
-    return keywords if draws is None else keywords | {"draws": draws}
+    try:
+        yield keywords if draws is None else keywords | {"draws": draws}
+    except KeyboardInterrupt:
+        warn("Interrupted. To continue, run the command again with --resume.")
+        raise
+    except Exception:
+        if aside.exists() and not checkpoint.exists():
+            aside.replace(checkpoint)
+        raise
+    else:
+        checkpoint.unlink(missing_ok=True)
+    finally:
+        aside.unlink(missing_ok=True)
 
 
 def model_call(
@@ -102,8 +120,6 @@ def run(
     overwrite: bool,
     resume: bool,
 ) -> None:
-    if resume and overwrite:
-        raise ValueError("--resume continues a run and --overwrite replaces it: pass only one")
     check_writable(out, overwrite or resume, inputs=(path,))
     options = parse_options(extra)
     if "checkpoint" in options:
@@ -111,18 +127,14 @@ def run(
     model, table, columns, data, by_row = model_call(model_name, path, reading, columns)
     say(columns.describe(table))
 
-    settings |= _survival(out, resume, overwrite, settings.pop("draws"))
-    try:
-        fit = sample_quietly(model, *data, **settings, **by_row, **options)
-    except KeyboardInterrupt:
-        warn("Interrupted. To continue, run the command again with --resume.")
-        raise
-    if columns.label is not None:
-        labels = xr.Dataset({"label": ("row", table.text(columns.label).to_numpy(str))})
-        fit.idata = assemble(groups_of(fit.idata) | {"constant_data": labels}, fit.idata.attrs)
-    columns.store(fit)
-    save(fit, out)
-    settings["checkpoint"].unlink(missing_ok=True)
+    with _checkpointed(out, resume, overwrite, settings.pop("draws")) as keywords:
+        fit = sample_quietly(model, *data, **settings, **keywords, **by_row, **options)
+        if columns.label is not None:
+            labels = xr.Dataset({"label": ("row", table.text(columns.label).to_numpy(str))})
+            fit.idata = assemble(groups_of(fit.idata) | {"constant_data": labels}, fit.idata.attrs)
+        columns.store(fit)
+        fit.idata.attrs["table"] = " ".join([path.name, *reading.as_flags()])
+        save(fit, out)
 
     verdict = diagnose(fit)
     say(f"Fit of {headline(fit)}\nRoute: {fit.reason}.\n")

@@ -11,7 +11,7 @@ import xarray as xr
 from latentzoo.analysis.prediction import predict
 from latentzoo.inference.files import atomically
 from latentzoo.table_files import Reading
-from latentzoo.tables import Table, spreadsheet_safe
+from latentzoo.tables import Table, column_key, spreadsheet_safe
 from latentzoo.zoo import ZOO, load
 
 from .output import check_writable, say
@@ -40,13 +40,13 @@ def run(
     columns = replace(
         flags,
         target=flags.target or scored,
-        inputs=flags.inputs or fitted.inputs,
+        inputs=_in_fitted_order(flags.inputs, fitted.inputs),
         exposure=flags.exposure or fitted.exposure,
         dates=fitted.dates,
     ).found_in(table)
     x, by_row = columns.arguments(table, fit.model)
     say(columns.describe(table))
-    echoed = table.numbers(columns.inputs or []).reset_index(drop=True)
+    echoed = table.numbers(columns.inputs or [])
     if fitted.inputs and len(fitted.inputs) == x.shape[1] and fit.model in ZOO.values():
         x.columns = fitted.inputs
     classes = fit.constants.get("classes")
@@ -58,6 +58,23 @@ def run(
     if truth is not None:
         say(f"Scores for {columns.target}: {_scores(summary, truth, classes)}")
     say(f"Wrote {out}")
+
+
+def _in_fitted_order(named: list[str] | None, fitted: list[str] | None) -> list[str] | None:
+    """A name that the fit had keeps its place. New names stand in for the others, in order."""
+    if not named or not fitted:
+        return named or fitted
+    if len(named) != len(fitted):
+        raise ValueError(f"--inputs names {len(named)} column(s), but the fit had {fitted}")
+    known = {column_key(name): name for name in named}
+    new = [name for name in named if column_key(name) not in map(column_key, fitted)]
+    if len(known) < len(named):
+        raise ValueError("--inputs names a column twice")
+    ordered = [known.get(column_key(name)) or new.pop(0) for name in fitted]
+    for name, original in zip(ordered, fitted, strict=True):
+        if column_key(name) != column_key(original):
+            say(f"Column {name} stands for the fit's {original}")
+    return ordered
 
 
 def _truth(table: Table, target: str, classes: list[Any] | None) -> np.ndarray:

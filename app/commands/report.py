@@ -41,7 +41,7 @@ def _embedded(figure: Figure) -> str:
 
 def _described(value: Any) -> str:
     if isinstance(value, Unsaved):
-        return f"a {value.description}, which a run file does not hold"
+        return value.description
     if isinstance(value, dict):
         return "; ".join(f"{name}: {_described(each)}" for name, each in value.items())
     if hasattr(value, "shape") and np.ndim(value):
@@ -53,6 +53,7 @@ def _described(value: Any) -> str:
 def _to_repeat(fit: Fit) -> dict[str, str]:
     attrs = fit.idata.attrs
     facts = {"model": attrs["model"], **named_arguments(fit), "seed": attrs["seed"]}
+    facts |= {"table": attrs.get("table", "")}
     facts |= json.loads(attrs.get("settings", "{}")) | {"draws": draw_count(fit)}
     if fit.sampler == "block":  # it takes no variant
         del facts["variant"]
@@ -98,7 +99,7 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
         table = compare(fits)
         best = table.index[table["reference"]][0]
         found["comparison"] = readable(table)
-        found["differing"] = list(table.index[~table["agrees"].fillna(True)])
+        found["differing"] = list(table.index[~table["agrees"].fillna(False) & ~table["reference"]])
         if plotted and (table["ess_per_second"] > 0).any():
             found["efficiency_plot"] = _embedded(plot_efficiency(table))
     if plotted and with_role(fits[best], "latent"):

@@ -1,5 +1,6 @@
 """From the command line's words to a model function and its arguments."""
 
+import csv
 import json
 import runpy
 import sys
@@ -53,7 +54,7 @@ class Columns:
     def from_flags(
         cls, target: str | None, inputs: str | None, exposure: str | None, label: str | None = None
     ) -> "Columns":
-        return cls(target, None if inputs is None else inputs.split(","), exposure, label)
+        return cls(target, next(csv.reader([inputs])) if inputs else None, exposure, label)
 
     @classmethod
     def of(cls, fit: Fit) -> "Columns":

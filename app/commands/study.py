@@ -9,6 +9,7 @@ import pandas as pd
 
 from latentzoo.analysis.comparison import compare
 from latentzoo.inference.files import atomically
+from latentzoo.inference.fit import draw_count
 from latentzoo.inference.machine import cores
 from latentzoo.studies import executors
 from latentzoo.studies.cell import Cell, run_cell
@@ -78,7 +79,8 @@ def _results(paths: dict[Cell, Path], errors: dict[Cell, str]) -> pd.DataFrame:
                 fits[cell.name] = load(paths[cell])
             except ValueError as error:
                 errors[cell] = f"{error}: remove it to run the cell again"
-        table = compare(fits).to_dict("index") if fits else {}
+        draws = [draw_count(fit) for fit in fits.values()]
+        table = compare(fits).assign(draws=draws).to_dict("index") if fits else {}
         for cell in cells:
             file = None if cell in errors else paths[cell].name
             outcome = {**table.get(cell.name, {}), "file": file, "error": errors.get(cell)}

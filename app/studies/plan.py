@@ -1,6 +1,5 @@
 """From a study's TOML plan to its cells. docs/studies.md gives the format."""
 
-import inspect
 import itertools
 import json
 import tomllib
@@ -11,7 +10,8 @@ from typing import Any
 from latentzoo.commands.fit import model_call
 from latentzoo.commands.selection import Columns
 from latentzoo.inference import route
-from latentzoo.inference.problem import check_count
+from latentzoo.inference.problem import Problem, check_count
+from latentzoo.inference.stopping import StoppingRule
 from latentzoo.table_files import Reading
 from latentzoo.zoo import ZOO
 
@@ -54,7 +54,9 @@ def _data(plan: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name, section in plan["data"].items():
         data[name] = dict(_section(f"[data.{name}]", section, known, "table"))
         if isinstance(inputs := section.get("inputs"), list):
-            data[name]["inputs"] = ",".join(map(str, inputs))
+            data[name]["inputs"] = ",".join(
+                '"' + str(each).replace('"', '""') + '"' for each in inputs
+            )
     return data
 
 
@@ -84,10 +86,7 @@ def _job(folder: Path, model: dict[str, Any], data: dict[str, Any]) -> Cell:
     found, *_, arguments, by_row = model_call(
         f"{folder / file}:{function}" if file else name, table, reading, columns
     )
-    try:
-        inspect.signature(found).bind(*arguments, **by_row, **options)
-    except TypeError as error:
-        raise TypeError(f"{name}: {error}") from None
+    Problem(found, tuple(arguments), by_row | options, None)
     files = {f"table{table.suffix}": table.read_bytes()}
     words = [name, *files, *_flags(flags | options)]
     if name in ZOO:
@@ -107,8 +106,9 @@ def read_plan(path: Path) -> tuple[list[Cell], int]:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     _section("the plan", plan, ["models", "data", *_AXES, "settings"])
     settings = _section("[settings]", plan.get("settings", {}), list(_SETTINGS))
-    for name in settings.keys() & {"chains", "warmup", "draws", "until_ess"}:
-        check_count(name, settings[name], name != "warmup")
+    for name in settings.keys() & {"chains", "warmup", "draws"}:
+        check_count(name, settings[name], int(name != "warmup"))
+    StoppingRule(1, settings.get("until_ess"), settings.get("time_limit"))
     models, data, routes, seeds = _models(plan), _data(plan), _routes(plan), _axis(plan, "seeds")
     for seed in seeds:
         check_count("each seed", seed, 0)
