@@ -13,16 +13,19 @@ from .files import PathLike, check_destination
 from .fit import Fit
 from .runner import RunState
 
-_LEAST_SECONDS = 5.0
+_LEAST_SECONDS = 15.0
 _WORK_PER_WRITE = 40  # seconds of sampling for each second spent on a checkpoint
 
 
 class Checkpoints:
-    def __init__(self, path: PathLike | None) -> None:
+    def __init__(self, path: PathLike | None, result_too: bool = True) -> None:
+        """Without `result_too`, saving the result is left to the caller."""
         if not isinstance(path, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be the path of a file, not {path!r}")
         self.path = None if path is None else Path(path)
+        self.result_too = result_too
         self._due = time.monotonic() + _LEAST_SECONDS
+        self.seconds = 0.0  # spent on checkpoints so far
         if self.path:
             check_destination(self.path)
 
@@ -65,6 +68,7 @@ class Checkpoints:
             if self.path and began > self._due:
                 self.write(fit_of(run))
                 ended = time.monotonic()
+                self.seconds += ended - began
                 self._due = ended + max(_LEAST_SECONDS, _WORK_PER_WRITE * (ended - began))
 
         try:

@@ -73,7 +73,8 @@ def sample(
     for name, mapping in (("init", init), ("sampler_options", sampler_options)):
         if not isinstance(mapping, Mapping | None):
             raise TypeError(f"{name} must be a dict from names to values, not {mapping!r}")
-    rule, checkpoints = StoppingRule(draws, until_ess, time_limit), Checkpoints(checkpoint)
+    rule = StoppingRule(draws, until_ess, time_limit)
+    checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
     earlier = checkpoints.earlier_run(resume)
 
     problem = Problem(model, args, model_options, model_kwargs)
@@ -94,7 +95,9 @@ def sample(
         def fit_of(run: RunState) -> Fit:
             other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
             seconds = {f"{phase}_seconds": spent for phase, spent in run.seconds.items()}
-            attrs = settings | seconds | {"compile_seconds": other, "draws_planned": goal}
+            seconds["checkpoint_seconds"] = checkpoints.seconds
+            seconds["compile_seconds"] = other - checkpoints.seconds
+            attrs = settings | seconds | {"draws_planned": goal}
             fit = problem.fit(runner.draws(run), attrs | continuation.attrs, density)
             fit._sampler_state = continuation.pack(runner, run)
             return fit
@@ -116,7 +119,8 @@ def sample(
                 break
             goal = further
 
-    checkpoints.write(fit)
+    if checkpoints.result_too or found is None:
+        checkpoints.write(fit)
     if found is None:
         raise TimeoutError(
             f"the time limit passed at iteration {run.iteration} of {warmup} in warm-up, so there "

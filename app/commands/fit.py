@@ -13,6 +13,7 @@ import xarray as xr
 from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.gp.messages import Model
 from latentzoo.inference.arviz_compat import assemble, groups_of
+from latentzoo.inference.checkpoints import Checkpoints
 from latentzoo.inference.fit import Fit
 from latentzoo.inference.sampling import sample
 from latentzoo.inference.storage import read, save
@@ -61,7 +62,7 @@ def _checkpointed(
 ) -> Iterator[dict[str, Any]]:
     """The keywords of `sample` that keep a checkpoint beside `out` until `out` is written."""
     checkpoint, aside = (out.with_name(f"{out.name}.{end}") for end in ("checkpoint", "replaced"))
-    keywords: dict[str, Any] = {"checkpoint": checkpoint}
+    keywords: dict[str, Any] = {"checkpoint": Checkpoints(checkpoint, result_too=False)}
     if resume:
         extending = out.exists() and not checkpoint.exists() and not overwrite
         source = out if extending else checkpoint
