@@ -13,13 +13,13 @@ demo: $(VENV)/installed
 	$(BIN)/latentzoo demo --overwrite
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -n 2 -m slow
 
 test-arviz: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile -m "arviz and not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "arviz and not slow"
 
 # mypy cannot follow the editable install's folder mapping, so it reads a built copy.
 lint: $(VENV)/installed

@@ -26,6 +26,6 @@ def robust_trend(x, y=None):
 
 if __name__ == "__main__":
     data = lz.datasets.motorcycle()[::3]
-    fit = lz.sample(robust_trend, data["times"], data["accel"])
+    fit = lz.sample(robust_trend, data["times"], data["accel"], draws=400)
     print(fit)
     print(lz.predict(fit, np.array([10.0, 20.0, 30.0]))["mean"].mean(["chain", "draw"]).values)

@@ -103,7 +103,7 @@ def retune(
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
     walk, gradient = shares(rate, size)
     fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
-    wanted = min(round((2 if rows <= _FEW_ROWS else 1) / fresh), _MOST_SWEEPS)
+    wanted = min(round((2 if rows <= _FEW_ROWS else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
     steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
     return (
         Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),

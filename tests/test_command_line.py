@@ -35,11 +35,11 @@ def test_fit_and_predict_from_a_messy_table(command):
     table = lz.datasets.ripley()[::10].rename(columns={"xs": "[bold]x"})
     table["yc"] = table["yc"].map({0: "=no", 1: "yes\x1b[2J"})
     table.to_csv("train.csv", sep=";", decimal=",")
-    flags = "--target YC --link probit --chains 2 --until-ess 400"
+    flags = "--target YC --kernel matern52 --chains 2 --draws 200 --until-ess 400"
     said = command(f"fit gp_classification train.csv {flags} --out run.nc")
     assert "Read 25 rows from train.csv: inputs [bold]x, ys; target yc; left out (unnamed)" in said
     assert "Converged" in said
-    assert lz.load("run.nc").kwargs == {"link": "probit"}
+    assert lz.load("run.nc").kwargs == {"kernel": "matern52"}
 
     table.iloc[:, ::-1].rename(columns=str.upper).to_csv("new.csv", index=False)
     said = command("predict run.nc new.csv --out new_mean.csv --inputs ys,[bold]x")
@@ -54,7 +54,7 @@ def test_fit_and_predict_from_a_messy_table(command):
     before = Path("run.nc").read_bytes()
     again = "fit gp_classification train.csv --target yc --out run.nc"
     assert "--overwrite" in command(again, status=2)
-    assert "'link' has changed" in command(f"{again} --chains 2 --resume", status=2)
+    assert "'kernel' has changed" in command(f"{again} --chains 2 --resume", status=2)
     assert "--overwrite" in command("predict run.nc new.csv --out new_mean.csv", status=2)
     assert "is an input" in command("predict run.nc new.csv --out run.nc --overwrite", status=2)
     assert Path("run.nc").read_bytes() == before
