@@ -16,7 +16,7 @@ SCORED_DRAWS = 2000
 
 
 def load(cell: Cell, folder: Path) -> lz.Fit:
-    return lz.load(cell.path(folder, ".nc"), logistic_regression)
+    return lz.load(cell.path(folder, ".nc"))
 
 
 def factorisations(cell: Cell, stats) -> float:
@@ -93,7 +93,7 @@ def coupling(draws: dict[str, dict[str, np.ndarray]], rows: int) -> pd.DataFrame
     """Correlation sees only linear dependence, so `free_share` measures any kind.
 
     It is a hyperparameter's conditional sd, from the mean square of its score, over its marginal
-    sd. It is 1 for a Gaussian that is independent of everything else, and otherwise less.
+    sd. It is 1 for a Gaussian that is independent of everything else. Skew lowers it too.
     """
     data, found = simulate(rows), []
     for variant, values in draws.items():

@@ -31,10 +31,9 @@ BRIEF = {
 LARGER = [
     Cell(300, "block", "block", 200, 2000),
     Cell(300, "noncentered", "mala", 300, 3000),
-    Cell(300, "noncentered", "hmc", 150, 600),
     Cell(300, "noncentered", "smmala", 300, 3000),
-    Cell(300, "noncentered", "rmhmc", 40, 200),
 ]
+LARGER_AND_COSTLY = [Cell(300, "noncentered", sampler, 200, 1000) for sampler in ("hmc", "rmhmc")]
 
 
 def plan(chosen: argparse.Namespace) -> list[Cell]:
@@ -43,13 +42,14 @@ def plan(chosen: argparse.Namespace) -> list[Cell]:
         return [Cell(12, *pair, 60, 100) for pair in pairs]
     lengths = BRIEF if chosen.brief else {}
     cells = [Cell(100, *pair, *lengths.get(pair, FULL)) for pair in pairs]
-    return cells + [cell for cell in LARGER if (cell.variant, cell.sampler) in pairs]
+    larger = LARGER if chosen.brief else LARGER + LARGER_AND_COSTLY
+    return cells + [cell for cell in larger if (cell.variant, cell.sampler) in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="12 rows and 100 draws, as a check")
-    parser.add_argument("--brief", action="store_true", help="shorten the costly cells")
+    parser.add_argument("--brief", action="store_true", help="shorten or skip the costly cells")
     parser.add_argument("--out", type=Path, default=Path("build/poster"))
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
