@@ -10,15 +10,26 @@ import latentzoo as lz
 from latentzoo.inference import block_tuning
 
 ROUTES = [
-    pytest.param({}, id="default"),
-    pytest.param({"sampler": "nuts", "variant": "riemannian"}, id="nuts"),
-    pytest.param({"sampler": "hmc", "variant": "riemannian"}, id="hmc"),
-    pytest.param({"sampler": "mala", "variant": "riemannian", "draws": 5000}, id="mala"),
+    {},
+    {"sampler": "nuts", "variant": "riemannian"},
+    {"sampler": "hmc", "variant": "riemannian"},
+    {"sampler": "mala", "variant": "riemannian", "draws": 5000},
 ]
 
 
-@pytest.mark.parametrize("name", POSTERIORDB_MODELS)
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        pytest.param(
+            name,
+            route,
+            id=f"{name}-{route.get('sampler', 'default')}",
+            marks=[pytest.mark.slow] * (name == "gp_regr" and bool(route)),
+        )
+        for name in POSTERIORDB_MODELS
+        for route in ROUTES
+    ],
+)
 def test_posteriordb(name, route):
     fit = lz.sample(*POSTERIORDB_MODELS[name], progress=False, **route)
     assert fit.sampler == route.get("sampler", "block")

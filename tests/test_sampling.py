@@ -17,7 +17,7 @@ from latentzoo.inference import machine, runner
 MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]
 
 
-@pytest.mark.parametrize("sampler", ["block", "nuts"])
+@pytest.mark.parametrize("sampler", ["block", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_draws_depend_on_the_seed_and_not_on_chunks_or_cores(sampler, monkeypatch):
     def draws(seed):
         settings = {"chains": 2, "warmup": 60, "draws": 30, "progress": False}

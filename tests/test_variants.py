@@ -133,7 +133,8 @@ def test_without_y_every_variant_simulates_the_prior(variant):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "draws", "chain_method"), [(NUTS, 1000, "sequential"), (lz.MALA, 8000, "vectorized")]
+    ("kernel", "draws", "chain_method"),
+    [(NUTS, 1000, "sequential"), pytest.param(lz.MALA, 8000, "vectorized", marks=pytest.mark.slow)],
 )
 def test_stock_mcmc_matches_stan_on_the_riemannian_variant(kernel, draws, chain_method):
     model, *data = POSTERIORDB_MODELS["gp_pois_regr"]
