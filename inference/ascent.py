@@ -12,7 +12,7 @@ from scipy.optimize import Bounds, minimize
 ValueAndSlope = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 ROUND = 100  # iterations
-_MEMORY = 20
+_MEMORY = 10
 _PROBES = 6
 _PROBE_LENGTH = 1e-3  # in the rescaled coordinates, where curvatures are near 1
 _LONGEST_SCALE = 1.0  # flat directions would otherwise get steps that overflow

@@ -3,7 +3,7 @@
 Every objective is a log density in the model's own units, with no Jacobian of a constraint.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ from .compiling import jit_roughly
 
 DEFAULT_INDUCING = 50
 _LEAST_PRECISION = 1e-10
+_NOISE_FLOORS = (0.7, 0.5, 0.35, 0.25)  # as shares of the data's standard deviation
+Limits = Mapping[str, tuple[Any, Any]]  # by site, in unconstrained coordinates
 
 
 class Point(NamedTuple):
@@ -63,6 +65,10 @@ class Objective:
 
     def begin(self, theta: np.ndarray) -> Point:
         return Point(theta, {})
+
+    def annealing(self, theta: np.ndarray) -> list[Limits]:
+        """Limits to climb within, one after another, before climbing freely."""
+        return []
 
     def prepare(self, theta: np.ndarray, previous: Any) -> Any:
         """Work that cannot be compiled or differentiated, whose result `evaluate` receives."""
@@ -143,6 +149,26 @@ class Marginal(Objective):
             on_rows = all((x == point).all(1).any() for point in placed)
             locations[name] = spread_among(x, len(placed)) if on_rows else placed
         return Point(theta, locations)
+
+    def annealing(self, theta: np.ndarray) -> list[Limits]:
+        """Falling floors on the noise, so that latent inputs find their broad arrangement first.
+
+        The noise is whichever site changes the likelihood's precision the most.
+        """
+
+        def log_noise_share(theta: np.ndarray) -> float:
+            sites = jax.device_get(self._survey(theta)[0]).values()
+            return -float(np.log(np.mean([np.mean(s.precision * s.target**2) for s in sites]))) / 2
+
+        places = jax.device_get(jax.jit(self.joint.unflatten)(np.arange(len(theta))))
+        now, slopes = log_noise_share(theta), {}
+        for name, entries in places.items():
+            slopes[name] = log_noise_share(theta + np.isin(np.arange(len(theta)), entries)) - now
+        name = max(slopes, key=lambda name: abs(np.nan_to_num(slopes[name])))
+        if not abs(slope := slopes[name]) > 0.25:  # a log noise has 1, and a log variance has ½
+            return []
+        edges = (theta[places[name]].ravel() + (np.log(s) - now) / slope for s in _NOISE_FLOORS)
+        return [{name: (edge, np.inf) if slope > 0 else (-np.inf, edge)} for edge in edges]
 
     def uncertain_inputs(
         self, point: Point, execution: Execution

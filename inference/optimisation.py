@@ -33,7 +33,8 @@ from .starts import Starts
 from .variational import Variational
 
 METHODS = ("map", "variational")
-_TOLERANCE_PER_VALUE = 1e-5
+_TOLERANCE_PER_VALUE = 1e-4
+_STAGE_ITERATIONS = 30
 _STARTS_AVERAGED = 64
 
 
@@ -42,7 +43,7 @@ def optimize(
     model: Model,
     *args: Any,
     method: str = "map",
-    restarts: int = 3,
+    restarts: int = 1,
     iterations: int = 3000,
     tolerance: float | None = None,
     seed: int = 0,
@@ -65,7 +66,7 @@ def optimize(
             points (for a GPLVM, the principal components), and the rest are random ones.
         iterations: the most for each restart.
         tolerance: a restart has converged once 100 iterations gain less log density than this,
-            and the gradient promises no more. By default, 1e-5 for each observed value.
+            and the gradient promises no more. By default, 1e-4 for each observed value.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         init: starting values for any sampled sites, in the model's units.
@@ -79,11 +80,16 @@ def optimize(
         raise TypeError(f"init must be a dict from names to values, not {init!r}")
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
     starts, climbs = Starts(run.objective.joint, init), []
+    anneal = run.problem.structure.latent_inputs and not init  # it would undo a chosen start
     with run.working(restarts, progress) as next_restart:
         for restart in range(restarts):
             next_restart()
-            climbs.append(run.start(starts, restart))
-            run.search.advance(climbs[-1], iterations)
+            theta = run.first_theta(starts, restart)
+            stages = run.objective.annealing(theta) if anneal else []
+            climbs.append(climb := run.search.start(run.objective.begin(theta), *stages[:1]))
+            for limits in stages:
+                run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 8), limits)
+            run.search.advance(climb, iterations - climb.ascent.iterations)
     return run.fit(climbs, {"restarts": restarts, "iterations": iterations})
 
 
@@ -156,7 +162,7 @@ class Optimisation:
             )
             yield lambda: bar.advance(task)
 
-    def start(self, starts: Starts, restart: int) -> Climb:
+    def first_theta(self, starts: Starts, restart: int) -> np.ndarray:
         def begin(theta: np.ndarray) -> np.ndarray:
             position = self.search.position(self.objective.begin(theta))
             return np.append(position, self.search.value_and_slope(position)[1])
@@ -164,12 +170,11 @@ class Optimisation:
         if restart == 0:
             drawn = [starts.first_usable(self.key, n, np.asarray) for n in range(_STARTS_AVERAGED)]
             if np.isfinite(begin(middle := np.mean(drawn, 0))).all():
-                return self.search.start(self.objective.begin(middle))
-        theta = starts.first_usable(self.key, restart, lambda theta: (theta, begin(theta)))[0]
-        return self.search.start(self.objective.begin(theta))
+                return middle
+        return starts.first_usable(self.key, restart, lambda theta: (theta, begin(theta)))[0]
 
-    def fit(self, climbs: list[Climb], settings: Mapping[str, Any]) -> Fit:
-        """`settings` are those needed to repeat the run, besides the method, seed and tolerance."""
+    def fit(self, climbs: list[Climb], settings: Mapping[str, Any], **details: Any) -> Fit:
+        """`settings` are kept for repeating the run, and `details` join the restarts' record."""
         number = int(np.argmax([climb.ascent.value for climb in climbs]))
         best, joint = climbs[number], self.objective.joint
         point = self.search.point(best.ascent.position)
@@ -198,7 +203,7 @@ class Optimisation:
             "sampling_seconds": time.perf_counter() - self.began - compiling,
         }
         fit = self.problem.fit(kept, attrs, joint)
-        groups = groups_of(fit.idata) | {"optimisation": _histories(climbs)}
+        groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
         if not best.converged:
             note(

@@ -1,6 +1,6 @@
 """Climbs one objective from many starts, with one compilation, and keeps each climb's history."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +15,10 @@ from latentzoo.gp.joint import base_distribution
 
 from .ascent import ROUND, Ascent, climb_once
 from .compiling import jit_lightly, jit_roughly
-from .objectives import Objective, Point
+from .objectives import Limits, Objective, Point
 
 RECORD_EVERY = 20  # iterations, because c_IMA can cost several gradients
 _EDGE = 1e-9
-Limits = Mapping[str, tuple[float, float]]  # by site, in unconstrained coordinates
 
 
 @dataclass
@@ -97,11 +96,15 @@ class Search:
         lower, upper = np.full((2, self._ends[-1]), [[-np.inf], [np.inf]])
         lower[self._boxed], upper[self._boxed] = _EDGE, 1 - _EDGE
         for name, (least, most) in limits.items():
-            lower[self._entries_of([name])], upper[self._entries_of([name])] = least, most
+            entries = self._entries_of([name])
+            if np.isin(entries, self._boxed).any():
+                least, most = (expit(edge).clip(_EDGE, 1 - _EDGE) for edge in (least, most))
+            lower[entries], upper[entries] = least, most
         return Bounds(lower, upper)
 
-    def start(self, point: Point) -> Climb:
-        position = self.position(point)
+    def start(self, point: Point, limits: Limits | None = None) -> Climb:
+        bounds = self._bounds(limits or {})
+        position = self.position(point).clip(bounds.lb, bounds.ub)
         climb = Climb(Ascent.at(position, self.value_and_slope(position)[0]))
         self._record(climb, 0, position, climb.ascent.value)
         return climb

@@ -27,7 +27,7 @@ FLAT = dist.Uniform(0.05, 20)  # so that the mode is the likelihood's
 
 
 def optimize(*args, **kwargs):
-    return lz.optimize(*args, **{"progress": False, "restarts": 1} | kwargs)
+    return lz.optimize(*args, progress=False, **kwargs)
 
 
 def objective_of(kind, **options):
@@ -58,10 +58,10 @@ def test_cubature_approaches_the_closed_form_with_precisions_that_differ_by_cell
     @jax.jit
     def bounds(variance):
         priors = (InducingPrior(kernel, Z, LOCATIONS) for kernel in (closed, 1 * closed))
-        return [collapsed_bound(prior, sites, variance)[0] for prior in priors]
+        return jax.numpy.stack([collapsed_bound(prior, sites, variance)[0] for prior in priors])
 
     known, errors = bounds(0 * VARIANCE), [np.ptp(bounds(VARIANCE / n)) for n in (100, 1000)]
-    assert known[0] == pytest.approx(known[1], rel=1e-10)
+    np.testing.assert_allclose(*known, rtol=1e-10)
     assert errors[0] < 0.02 * abs(bounds(VARIANCE / 100)[0] - known[0])
     assert errors[1] < errors[0] / 50  # the error is of second order in the variance
 

@@ -20,8 +20,8 @@ def kernel():
 
 def measure(model):
     model.likelihood.variance = parameters["noise"] ** 2
-    inputs = getattr(model.X, "mean", None) if hasattr(model.X, "variance") else model.X
-    return {"value": float(np.sum(model.log_likelihood())), "by_z": inputs.gradient.tolist()}
+    by_z = model.gradient[: z.size].reshape(z.shape)  # the latents, or their means, come first
+    return {"value": float(np.sum(model.log_likelihood())), "by_z": by_z.tolist()}
 
 
 sparse = GPy.models.SparseGPLVM(y, 2, X=z.copy(), kernel=kernel(), num_inducing=6)
