@@ -1,4 +1,4 @@
-"""The theory of Independent Mechanism Analysis in GPLVMs (Reizinger et al.): contrasts and bounds."""
+"""The theory of Independent Mechanism Analysis in GPLVMs (Reizinger et al.)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -21,8 +21,8 @@ def embedding(fit: Fit) -> np.ndarray:
     """
     if not (names := with_role(fit, "embedding")):
         raise ValueError(
-            f"{fit.idata.attrs['model']} has no embedding: no latent_gp takes a sampled site as its "
-            "inputs"
+            f"{fit.idata.attrs['model']} has no embedding: no latent_gp takes a sampled site as "
+            "its inputs"
         )
     z = np.concatenate(scaled_latents(group(fit, "posterior"), names[0]))
     if is_optimised(fit):

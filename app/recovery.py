@@ -111,7 +111,9 @@ def _unbend(y: np.ndarray, count: int) -> np.ndarray:
     """
     points, rows = np.unique(y, axis=0, return_inverse=True)
     size = len(points)
-    gaps, nearest = (part[:, 1:] for part in KDTree(points).query(points, min(_NEIGHBOURS + 1, size)))
+    gaps, nearest = (
+        part[:, 1:] for part in KDTree(points).query(points, min(_NEIGHBOURS + 1, size))
+    )
     spacing = gaps.mean(1)
     lengths = gaps / np.sqrt(spacing[:, None] * spacing[nearest])
     ends = np.repeat(np.arange(size), gaps.shape[1]), nearest.ravel()

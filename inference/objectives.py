@@ -70,7 +70,7 @@ class Objective:
         """Limits to climb within, one after another, before climbing freely."""
         return []
 
-    def prepare(self, theta: np.ndarray, previous: Any) -> Any:
+    def prepare(self, theta: np.ndarray) -> Any:
         """Work that cannot be compiled or differentiated, whose result `evaluate` receives."""
         return None
 
@@ -209,8 +209,8 @@ class LaplaceMarginal(Objective):
         super().__init__(joint, ima_weights)
         self.laplace = Laplace(joint)
 
-    def prepare(self, theta: np.ndarray, previous: Expansion | None) -> Expansion:
-        return self.laplace.mode(theta, previous)
+    def prepare(self, theta: np.ndarray) -> Expansion:
+        return self.laplace.mode(theta)
 
     def evaluate(self, point: Point, prepared: Expansion) -> Evaluation:
         def newton(fields: Fields, theta: Array) -> Fields:

@@ -43,7 +43,6 @@ class Search:
         self._shapes = [np.shape(leaf) for leaf in leaves]
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
         self._boxed = self._entries_of(self._uniform_sites())
-        self._prepared: Any = None
         self._value_and_slope = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
         self._c_ima = jit_roughly(self._on_positions(objective.c_ima))
 
@@ -82,8 +81,7 @@ class Search:
         return position
 
     def prepared(self, position: np.ndarray) -> Any:
-        self._prepared = self.objective.prepare(self.point(position).theta, self._prepared)
-        return self._prepared
+        return self.objective.prepare(self.point(position).theta)
 
     def value_and_slope(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = self._value_and_slope(position, self.prepared(position))

@@ -36,7 +36,11 @@ def estimates(fit: Fit) -> pd.DataFrame:
         for index in np.ndindex(site.shape[2:]) if np.prod(site.shape[2:]) <= _MOST_ENTRIES else ():
             draws = site.values[:, :, *index].astype(float)
             interval = np.quantile(draws, [0.05, 0.95])
-            rows[entry_label(site, index)] = [draws.mean(), (draws - draws.flat[0]).std(), *interval]
+            rows[entry_label(site, index)] = [
+                draws.mean(),
+                (draws - draws.flat[0]).std(),
+                *interval,
+            ]
     return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "5%", "95%"])
 
 

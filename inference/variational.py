@@ -90,8 +90,8 @@ class Variational(Marginal):
         def fields(theta: Array, key: Array) -> Fields:
             drawn = {}
             for number, (name, mark) in enumerate(self.joint.run(theta).marks.items()):
-                assert isinstance(prior := marks[name].prior, InducingPrior)
-                own_key = jax.random.fold_in(key, number)
+                prior, own_key = marks[name].prior, jax.random.fold_in(key, number)
+                assert isinstance(prior, InducingPrior)
                 drawn[name] = prior.draw_at(mark.prior.x, beliefs[name], own_key)
             return drawn
 

@@ -1,4 +1,4 @@
-"""Writes gpy_reference.json: GPy's objectives at fixed parameters. Run it where GPy is installed."""
+"""Writes gpy_reference.json: GPy's objectives at fixed parameters. It needs GPy."""
 
 import json
 from pathlib import Path
@@ -20,6 +20,7 @@ def kernel():
 
 def measure(model):
     model.likelihood.variance = parameters["noise"] ** 2
+    assert model.checkgrad()  # which also refreshes the stored gradient
     by_z = model.gradient[: z.size].reshape(z.shape)  # the latents, or their means, come first
     return {"value": float(np.sum(model.log_likelihood())), "by_z": by_z.tolist()}
 
