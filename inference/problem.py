@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
@@ -9,8 +10,11 @@ from numbers import Integral
 from typing import Any, NamedTuple, ParamSpec
 
 import jax
+import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array
+from numpyro.primitives import Messenger
 
 from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
 from latentzoo.gp.marginal import draw_fields
@@ -31,6 +35,25 @@ def name_of(model: Model) -> str:
     return getattr(model, "__name__", type(model).__name__)
 
 
+class _ObservedAsArrays(Messenger):
+    """NumPyro's distributions do not take pandas objects or lists."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if is_response(site) and isinstance(site["value"], pd.Series | pd.DataFrame | list):
+            values = np.asarray(site["value"])
+            if values.dtype.kind not in "biuf":
+                raise ValueError(f"the data of site {site['name']!r} must hold numbers")
+            site["value"] = values
+
+
+def source_digest(model: Model) -> str:
+    """Empty where the source cannot be read, as at Python's prompt."""
+    try:
+        return hashlib.sha256(inspect.getsource(model).encode()).hexdigest()[:16]
+    except (OSError, TypeError):
+        return ""
+
+
 def bind(
     model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], constants: dict[str, Any]
 ) -> Callable[[], Any]:
@@ -42,7 +65,7 @@ def bind(
         raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
 
     def bound() -> Any:
-        with remember(constants):
+        with remember(constants), _ObservedAsArrays():
             return model(*args, **kwargs)
 
     return bound
@@ -132,6 +155,7 @@ class Problem:
         """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
         versions = {f"{package}_version": version(package) for package in PACKAGES}
         attrs = {"model": name_of(self.model), **attrs, **versions}
+        attrs["model_digest"] = source_digest(self.model)
         roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
         roles |= dict.fromkeys(self.joint.shapes, "parameter")
         roles |= dict.fromkeys(self.layout.latents, "latent")
