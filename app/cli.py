@@ -63,6 +63,7 @@ def fit(
     date_format: DateFormat = None,
     sheet: Sheet = None,
     header_line: HeaderLine = None,
+    method: Annotated[str, Option(metavar="sample|map|variational", help="How to fit.")] = "sample",
     sampler: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
     variant: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
     chains: Annotated[int, Option(help="How many chains to run.")] = 4,
@@ -78,7 +79,8 @@ def fit(
     """Fit a model to a table.
 
     After MODEL and TABLE, give the model's own options as flags, such as --latent-dim 2 or
-    --kernel matern52. --init, --sampler-options and --priors take JSON.
+    --kernel matern52. --init, --sampler-options and --priors take JSON. The methods map and
+    variational take --restarts, --iterations and --tolerance in place of the sampler's flags.
     """
     from .commands.fit import run
     from .commands.selection import Columns
@@ -89,7 +91,7 @@ def fit(
     settings |= {"until_ess": until_ess, "time_limit": time_limit}
     columns = Columns.from_flags(target, inputs, exposure, label)
     reading = Reading(decimal, date_format, sheet, header_line)
-    run(model, table, reading, columns, settings, context.args, out, overwrite, resume)
+    run(model, table, reading, columns, settings, context.args, out, overwrite, resume, method)
 
 
 @app.command()

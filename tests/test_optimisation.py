@@ -248,3 +248,16 @@ def _walking_inputs(y):
 def test_bad_input_is_named(model, data, options, message):
     with pytest.raises(ValueError, match=message):
         optimize(model, *data, **options)
+
+
+def test_the_command_line_optimises_and_reports(command, mixture, tmp_path):
+    np.savetxt("rows.csv", mixture.y[:15], delimiter=",", header="a,b,c,d", comments="")
+    fit = "fit gplvm rows.csv --out run.nc --method"
+    assert "--chains is for sampling" in command(f"{fit} map --chains 2", status=2)
+    assert "sample, map, variational" in command(f"{fit} mode", status=2)
+    said = command(f"{fit} map --inducing 4 --latent-dim 1 --restarts 2 --iterations 8")
+    assert "NOT CONVERGED" in said
+    assert "--iterations 24" in said
+    assert lz.load("run.nc").idata.optimisation.sizes["restart"] == 2
+    command("report run.nc --out run.html")
+    assert "4 inducing points" in (tmp_path / "run.html").read_text()

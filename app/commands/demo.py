@@ -8,10 +8,11 @@ from latentzoo.analysis import plots
 from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.analysis.model_plot import plot_model
+from latentzoo.inference.sampling import sample
 from latentzoo.inference.storage import save
 
 from .compare import show
-from .fit import sample_quietly
+from .fit import quietly
 from .output import check_writable, say
 
 _ROUTES: dict[str, dict[str, Any]] = {
@@ -34,7 +35,7 @@ def run(folder: Path, overwrite: bool) -> None:
     say(f"A GP classifier of {len(y)} rows of Ripley's data, sampled in {len(_ROUTES)} ways\n")
     fits = {}
     for name, route in _ROUTES.items():
-        fits[name] = sample_quietly(models.gp_classification, x, y, chains=2, **route)
+        fits[name] = quietly(sample, models.gp_classification, x, y, chains=2, **route)
         save(fits[name], folder / f"{name}.nc")
     table = compare(fits)
     show(table)
@@ -43,7 +44,7 @@ def run(folder: Path, overwrite: bool) -> None:
     oil = datasets.oil_flow()[:_OIL_ROWS]
     labels = oil.pop("label")
     say(f"\nA short run of a GPLVM on {_OIL_ROWS} oil-flow rows\n")
-    embedded = sample_quietly(models.gplvm, oil, chains=2, warmup=200, draws=300)
+    embedded = quietly(sample, models.gplvm, oil, chains=2, warmup=200, draws=300)
     save(embedded, folder / "gplvm.nc")
     low, middle, high = embedded.idata.posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values
     say(f"c_IMA has median {middle:.2f} and 90% interval {low:.2f} to {high:.2f}")

@@ -3,8 +3,8 @@
 import inspect
 import json
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from latentzoo.gp.messages import Model
 from latentzoo.inference.arviz_compat import assemble, groups_of
 from latentzoo.inference.checkpoints import Checkpoints
 from latentzoo.inference.fit import Fit
+from latentzoo.inference.optimisation import METHODS, optimize
 from latentzoo.inference.sampling import sample
 from latentzoo.inference.storage import read, save
 from latentzoo.inference.summary import estimates, headline
@@ -49,11 +50,11 @@ def parse_options(words: list[str]) -> dict[str, Any]:
     return options
 
 
-def sample_quietly(*args: Any, **kwargs: Any) -> Fit:
-    """`sample`, for a caller that reports convergence itself."""
+def quietly(infer: Callable[..., Fit], *args: Any, **kwargs: Any) -> Fit:
+    """`sample` or `optimize`, for a caller that reports convergence itself."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "this run has not converged")
-        return sample(*args, **kwargs)
+        return infer(*args, **kwargs)
 
 
 @contextmanager
@@ -90,6 +91,17 @@ def _checkpointed(
         aside.unlink(missing_ok=True)
 
 
+def _for_optimising(method: str, settings: dict[str, Any], resume: bool) -> dict[str, Any]:
+    """The settings that `optimize` shares with `sample`. The others must have been left alone."""
+    if method not in METHODS:
+        raise ValueError(f"--method must be one of sample, {', '.join(METHODS)}, not {method!r}")
+    shared = {name: settings.pop(name) for name in ("seed", "progress")}
+    for name, value in (settings | {"resume": resume or None}).items():
+        if value not in (None, inspect.signature(sample).parameters[name].default):
+            raise ValueError(f"--{name.replace('_', '-')} is for sampling, not --method {method}")
+    return shared | {"method": method}
+
+
 def model_call(
     model_name: str, path: Path, reading: Reading, columns: Columns
 ) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
@@ -120,16 +132,23 @@ def run(
     out: Path,
     overwrite: bool,
     resume: bool,
+    method: str,
 ) -> None:
     check_writable(out, overwrite or resume, inputs=(path,))
     options = parse_options(extra)
     if "checkpoint" in options:
         raise ValueError(f"there is no --checkpoint: one is always kept, as {out}.checkpoint")
+    infer: Any = sample if method == "sample" else optimize
+    keeping: Any = nullcontext({})
+    if infer is sample:
+        keeping = _checkpointed(out, resume, overwrite, settings.pop("draws"))
+    else:
+        settings = _for_optimising(method, settings, resume)
     model, table, columns, data, by_row = model_call(model_name, path, reading, columns)
     say(columns.describe(table))
 
-    with _checkpointed(out, resume, overwrite, settings.pop("draws")) as keywords:
-        fit = sample_quietly(model, *data, **settings, **keywords, **by_row, **options)
+    with keeping as keywords:
+        fit = quietly(infer, model, *data, **settings, **keywords, **by_row, **options)
         if columns.label is not None:
             labels = xr.Dataset({"label": ("row", table.text(columns.label).to_numpy(str))})
             fit.idata = assemble(groups_of(fit.idata) | {"constant_data": labels}, fit.idata.attrs)

@@ -25,7 +25,7 @@ def warn(text: object) -> None:
 def as_flags(advice: str) -> str:
     """Advice that names keywords of `sample`, in the command line's spelling."""
     advice = re.sub(r"sampler_options=(\{.*?\})", r"--sampler-options '\1'", advice)
-    return re.sub(r'\b(sampler|variant|draws|warmup)="?(\w+)"?', r"--\1 \2", advice)
+    return re.sub(r'\b(sampler|variant|draws|warmup|iterations)="?(\w+)"?', r"--\1 \2", advice)
 
 
 def check_writable(path: Path, overwrite: bool, inputs: tuple[Path, ...] = ()) -> None:
