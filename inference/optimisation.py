@@ -1,5 +1,6 @@
 """`optimize`: from a model and its data to a point or variational `Fit`."""
 
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +27,7 @@ from .compiling import jit_roughly
 from .continuation import argument_digests
 from .fit import Fit
 from .objectives import LaplaceMarginal, Marginal, Objective, Point, deferring_ima
+from .principal import principal_shift
 from .problem import Draws, Problem, check_count, record, refusing_shared_keywords
 from .route import why_not_apart
 from .search import Climb, Search
@@ -35,7 +37,7 @@ from .variational import Variational
 METHODS = ("map", "variational")
 _TOLERANCE_PER_VALUE = 1e-4
 _STAGE_ITERATIONS = 30
-_STARTS_AVERAGED = 64
+_AVERAGED = 64  # random starts, to find their middle
 
 
 @refusing_shared_keywords
@@ -79,12 +81,11 @@ def optimize(
     if not isinstance(init, Mapping | None):
         raise TypeError(f"init must be a dict from names to values, not {init!r}")
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
-    starts, climbs = Starts(run.objective.joint, init), []
+    climbs: list[Climb] = []
     anneal = run.problem.structure.latent_inputs and not init  # it would undo a chosen start
     with run.working(restarts, progress) as next_restart:
-        for restart in range(restarts):
+        for theta in itertools.islice(run.first_thetas(init), restarts):
             next_restart()
-            theta = run.first_theta(starts, restart)
             stages = run.objective.annealing(theta) if anneal else []
             climbs.append(climb := run.search.start(run.objective.begin(theta), *stages[:1]))
             for limits in stages:
@@ -162,16 +163,22 @@ class Optimisation:
             )
             yield lambda: bar.advance(task)
 
-    def first_theta(self, starts: Starts, restart: int) -> np.ndarray:
-        def begin(theta: np.ndarray) -> np.ndarray:
-            position = self.search.position(self.objective.begin(theta))
-            return np.append(position, self.search.value_and_slope(position)[1])
+    def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
+        """The middle of the model's starting points, and then random ones."""
+        joint, inputs = self.objective.joint, self.problem.structure.latent_inputs
+        starts = Starts(joint, init)
+        drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
+        shift = principal_shift(joint, inputs, drawn) if inputs else 0.0
 
-        if restart == 0:
-            drawn = [starts.first_usable(self.key, n, np.asarray) for n in range(_STARTS_AVERAGED)]
-            if np.isfinite(begin(middle := np.mean(drawn, 0))).all():
-                return middle
-        return starts.first_usable(self.key, restart, lambda theta: (theta, begin(theta)))[0]
+        def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            position = self.search.position(self.objective.begin(theta + shift))
+            return theta + shift, np.append(*self.search.value_and_slope(position))
+
+        middle, outcome = tried(drawn.mean(0))
+        if np.isfinite(outcome).all():
+            yield middle
+        for restart in itertools.count(1):
+            yield starts.first_usable(self.key, restart, tried)[0]
 
     def fit(self, climbs: list[Climb], settings: Mapping[str, Any], **details: Any) -> Fit:
         """`settings` are kept for repeating the run, and `details` join the restarts' record."""

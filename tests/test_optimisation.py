@@ -198,6 +198,18 @@ def test_the_penalty_lowers_the_contrast_of_an_exact_fit(mixture):
     assert penalised["c_ima"].item() < plain["c_ima"].item() / 2
 
 
+def test_a_user_s_own_gplvm_starts_at_the_principal_components(mixture):
+    def own(y):
+        z = numpyro.sample("z", dist.Normal(0, 3).expand([len(y), 2]).to_event())
+        f = lz.latent_gp("f", lz.kernels.Matern52(6.0), z, outputs=y.shape[1])
+        numpyro.sample("y", dist.Normal(f, 0.3), obs=y)
+
+    y = stats.zscore(mixture.y)
+    z = lz.embedding(optimize(own, y, method="variational", iterations=1))
+    assert lz.mcc(np.linalg.svd(y, full_matrices=False)[0][:, :2], z) > 0.95
+    assert 2 < z.std() < 4
+
+
 def test_an_unfinished_run_says_so():
     def valley():
         point = numpyro.sample("point", dist.Normal(-2, 3).expand([6]).to_event())
