@@ -12,7 +12,7 @@ from options import parse, save
 import latentzoo as lz
 
 options = parse(__doc__)
-rows, seeds, restarts = (100, 1, 1) if options.quick else (500, 5, 5)
+rows, restarts = (100, 1) if options.quick else (500, 5)
 y, sources, _ = lz.datasets.mobius(rows, 2)
 
 
@@ -25,7 +25,7 @@ def describe(name, fit):
 
 
 settings = {"method": "variational", "inducing": 20, "scale": "common", "restarts": restarts}
-fits = [lz.optimize(lz.models.gplvm, y, **settings, seed=seed) for seed in range(seeds)]
+fits = [lz.optimize(lz.models.gplvm, y, **settings, seed=seed) for seed in range(options.seeds)]
 for seed, fit in enumerate(fits):
     print(describe(f"seed {seed}", fit).replace("\n", ": "))
 panels = {"true latents": sources + 0.5, "observations": y}

@@ -11,7 +11,7 @@ from options import parse, save
 import latentzoo as lz
 
 options = parse(__doc__)
-rows, seeds, restarts, iterations = (60, 1, 1, 100) if options.quick else (500, 5, 5, 120)
+rows, restarts, iterations = (60, 1, 40) if options.quick else (500, 5, 120)
 dimensions = [2, 3] if options.quick else [2, 3, 5, 8, 10]
 
 
@@ -31,7 +31,7 @@ def measure(d, seed):
 
 
 path = options.out / ("figure2-quick.csv" if options.quick else "figure2.csv")
-for seed in range(seeds):
+for seed in range(options.seeds):
     for d in dimensions:
         if not path.exists() or pd.read_csv(path).query("d == @d and seed == @seed").empty:
             row = pd.DataFrame([measure(d, seed)]).round(5)

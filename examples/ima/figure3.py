@@ -7,7 +7,7 @@ from options import parse, save
 import latentzoo as lz
 
 options = parse(__doc__)
-dimensions, seeds = ([2, 3], 2) if options.quick else ([2, 3, 5, 8, 10], 5)
+dimensions, seeds = [2, 3] if options.quick else [2, 3, 5, 8, 10], options.seeds
 sizes = [10, 20, 50, 100, 200, 500]
 
 figure = Figure((7, 4), layout="constrained")
