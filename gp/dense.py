@@ -10,6 +10,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import sites as algebra
+from .cholesky import product
 from .kernels import Kernel
 from .prior import (
     AtPoints,
@@ -76,13 +77,16 @@ class DensePrior(AtPoints):
     def whitening(self, sites: Sites) -> Whitening:
         """By the metric G = I + LᵀRL."""
         upper, outputs = upper_factor(self.covariance()), sites.target.shape[1]
-        metrics = jax.vmap(lambda r: (upper * r) @ upper.T + jnp.eye(self.rows), 1)(sites.precision)
+        metrics = jax.vmap(lambda r: product(upper * r, upper.T) + jnp.eye(self.rows), 1)(
+            sites.precision
+        )
         factors = upper_factor(metrics)
         shift = per_output(solve_lower, factors, upper @ (sites.precision * sites.target))
         return Whitening(
             to_white=lambda xi: per_output(solve_upper, factors, shift + xi),
             from_white=lambda white: per_output(jnp.matmul, factors, white) - shift,
             log_det=-half_log_det(factors) * outputs / len(factors),
+            colour=lambda white: upper.T @ white,
         )
 
     def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:

@@ -102,6 +102,7 @@ class InducingPrior(AtPoints):
             to_white=lambda xi: prior.whiten(mean + per_output(Factor.colour, factors, xi)),
             from_white=lambda nu: per_output(Factor.whiten, factors, prior.colour(nu) - mean),
             log_det=outputs * (factors.half_log_det() / len(factors.root) - prior.half_log_det()),
+            colour=prior.colour,
         )
 
     def _posterior(self, given: Array | Sites | InducingPosterior) -> InducingPosterior:

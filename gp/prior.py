@@ -24,6 +24,7 @@ class Whitening(NamedTuple):
     to_white: Callable[[Array], Array]
     from_white: Callable[[Array], Array]
     log_det: Array  # of dν/dξ
+    colour: Callable[[Array], Array]  # the prior's own, with its factorisation already made
 
 
 class Factorised(Protocol):
