@@ -68,6 +68,8 @@ def mean_c_ima(
     machine.enable_float64()
     if isinstance(latents, dist.Distribution):
         check_count("draws", draws, 1)
+        if len(latents.shape()) != 1:
+            raise ValueError("the latent distribution must have shape (d,): use .expand([d])")
         latents = latents.sample(jax.random.PRNGKey(seed), (draws,))
     jacobians = jax.jit(jax.vmap(jax.jacfwd(decoder)))(as_points(latents))
     if jacobians.ndim != 3:

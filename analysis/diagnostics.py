@@ -16,6 +16,7 @@ from latentzoo.inference.fit import Fit, group, with_role
 
 from .optimum import judge_optimum
 
+_HOPELESS = 100  # a run that needs this many times its draws needs another route
 _FAILURES = {
     "failed_density": (
         "had no computable density, usually from a covariance that would not factorise, and were "
@@ -124,9 +125,10 @@ def _problems(fit: Fit, found: Convergence) -> list[str]:
         )
     if len(found.scarce):
         needed = 100 * math.ceil(1.5 * draws * LEAST_ESS / found.scarce.min() / 100)
+        advice = f"draws={needed}, or {other}" if needed < _HOPELESS * draws else other
         problems.append(
             f"Too few effective draws: bulk or tail ESS is below {LEAST_ESS} for "
-            f"{_listed(found.scarce, '.0f')}. Try draws={needed}, or {other}."
+            f"{_listed(found.scarce, '.0f')}. Try {advice}."
         )
     if found.unmeasured:
         problems.append(

@@ -1,5 +1,6 @@
 """What `diagnose` says about an optimised fit."""
 
+from latentzoo.gp.variants import VARIANTS
 from latentzoo.inference.fit import Fit, group
 
 _SAME_OPTIMUM = 1.0  # in log density
@@ -18,8 +19,15 @@ def judge_optimum(fit: Fit) -> tuple[list[str], list[str], str]:
             "parameter that is running towards zero or infinity."
         )
     gaps = attrs["objective"] - restarts["final_objective"].values
+    if "finished" in restarts:  # the others were only tried briefly
+        gaps = gaps[restarts["finished"].values]
     lower = gaps > max(_SAME_OPTIMUM, attrs["tolerance"])
     notes = ["the parameters are point estimates, so intervals leave out their uncertainty."]
+    if fit.variant in VARIANTS:
+        notes.append(
+            "this is the joint mode of all sites. A hierarchical prior may have none, and its "
+            "scale then ends near zero: sample such a model."
+        )
     if lower.any():
         notes.append(
             f"{lower.sum()} of {len(gaps)} restarts ended lower, by up to {gaps.max():.4g}. More "

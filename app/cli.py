@@ -27,6 +27,7 @@ Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file.")]
 HeaderLine = Annotated[int | None, Option(metavar="N", help="The line of the column names.")]
+Route = Annotated[str | None, Option(help="See `latentzoo list`.  [default: auto]")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
 
 
@@ -64,9 +65,9 @@ def fit(
     sheet: Sheet = None,
     header_line: HeaderLine = None,
     method: Annotated[str, Option(metavar="sample|map|variational", help="How to fit.")] = "sample",
-    sampler: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
-    variant: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
-    chains: Annotated[int, Option(help="How many chains to run.")] = 4,
+    sampler: Route = None,
+    variant: Route = None,
+    chains: Annotated[int | None, Option(help="How many to run.  [default: 4]")] = None,
     warmup: Annotated[int | None, Option(help="Tuning iterations in each chain.")] = None,
     draws: Annotated[int | None, Option(help="Kept from each chain.  [default: 1000]")] = None,
     until_ess: Annotated[int | None, Option(help="Go on until this ESS and R-hat pass.")] = None,

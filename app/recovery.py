@@ -74,9 +74,12 @@ def recover_sources(
             theta = np.concatenate([free[name] for name in run.objective.joint.shapes], axis=None)
             climbs.append(run.search.start(run.objective.begin(theta)))
             run.search.advance(climbs[-1], _TRIAL_ITERATIONS, {"noise": (held, held)})
-        run.search.advance(max(climbs, key=lambda climb: climb.ascent.value), iterations)
+        best = max(climbs, key=lambda climb: climb.ascent.value)
+        run.search.advance(best, iterations)
     settings = {"method": "recover_sources", "restarts": restarts, "iterations": iterations}
-    return run.fit(climbs, settings, start=(("restart", "row", "latent"), np.stack(starts)))
+    begun = ("restart", "row", "latent"), np.stack(starts)
+    finished = "restart", [climb is best for climb in climbs]
+    return run.fit(climbs, settings, start=begun, finished=finished)
 
 
 def _candidates(y: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:

@@ -130,5 +130,12 @@ def information(law: dist.Distribution) -> Pairs | None:
     Types must match exactly, because a subclass may have another density.
     """
     if hasattr(law, "fisher_information"):
-        return list(law.fisher_information())
+        pairs = law.fisher_information()
+        listed = isinstance(pairs, list | tuple)
+        if not (listed and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)):
+            raise TypeError(
+                f"{type(law).__name__}.fisher_information must return a list of "
+                "(parameter, information) pairs"
+            )
+        return list(pairs)
     return _FAMILIES[type(law)](law) if type(law) in _FAMILIES else None

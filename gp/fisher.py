@@ -97,7 +97,8 @@ class FisherMetric(Metric):
     def _require_room(self, terms: Terms) -> None:
         sizes = [variances.size**2 for variances in terms.variances.values()]
         entries = max([0, *sizes, *(gaussian.covariance.size for gaussian in terms.gaussians)])
-        closed_form = {site for gaussian in terms.gaussians for site in gaussian.slopes}
+        each = [set(terms.gaussians[index].slopes) for index in self._varying_covariances]
+        closed_form = set.intersection(*each) if each else set()
         count = len(self._where([name for name in self._costly if name not in closed_form]))
         if count * entries > _MOST_DERIVATIVE_ENTRIES:
             raise ValueError(

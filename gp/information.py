@@ -63,7 +63,7 @@ def read_terms(model: Callable[[], Any], values: Values) -> Terms:
         else:
             field = mark.field_of(trace[mark.name]["value"])[None]
             counts = jnp.full((1, field.shape[2]), count)
-            slopes = _input_slopes(mark, trace, values)
+            slopes = _input_slopes(model, mark, trace, values)
             terms.gaussians.append(Gaussian(field, _covariance(mark)[None], counts, slopes))
     _add_sites(terms, trace, values, skipped=set(terms.variances))
     return terms
@@ -78,7 +78,17 @@ def marginal_reader(joint: Joint) -> Callable[[Values], Terms]:
 
     found = dependence(responses, np.zeros(joint.size), joint.zero_fields())
     absorbed = {name for name, response in found.items() if response.degree}
-    first = jax.jit(lambda key: exact_sites(joint, joint.start(key)))(jax.random.PRNGKey(0))
+
+    def total_precision(theta: Array) -> tuple[Array, Any]:
+        sites = exact_sites(joint, theta)
+        return sum((jnp.sum(site.precision**2) for site in sites.values()), jnp.zeros(())), sites
+
+    def at_start(key: Array) -> tuple[Values, Any]:
+        slope, sites = jax.grad(total_precision, has_aux=True)(joint.start(key))
+        return joint.unflatten(slope), sites
+
+    noise_slopes, first = jax.device_get(jax.jit(at_start)(jax.random.PRNGKey(0)))
+    shaping_noise = {name for name, slope in noise_slopes.items() if slope.any()}
     shared = {n: np.allclose(s.precision, s.precision[:, :1], atol=0) for n, s in first.items()}
 
     def model() -> None:
@@ -96,7 +106,8 @@ def marginal_reader(joint: Joint) -> Callable[[Values], Terms]:
             seen = precision > 0
             both = seen[:, :, None] & seen[:, None]
             noise = jax.vmap(jnp.diag)(1 / jnp.where(seen, precision, 1))
-            slopes = {n: s * both[:, None] for n, s in _input_slopes(mark, trace, values).items()}
+            by_site = _input_slopes(model, mark, trace, values).items()
+            slopes = {n: s * both[:, None] for n, s in by_site if n not in shaping_noise}
             covariance = both * _covariance(mark) + noise
             terms.gaussians.append(
                 Gaussian(target, covariance, jnp.ones(target.shape[::2]), slopes)
@@ -127,11 +138,22 @@ def _covariance(mark: Mark) -> Array:
     return root @ root.T
 
 
-def _input_slopes(mark: Mark, trace: Trace, values: Values) -> Values:
-    """`Gaussian.slopes`, if a dense prior's inputs are a site constrained entry by entry."""
+def _input_slopes(model: Callable[[], Any], mark: Mark, trace: Trace, values: Values) -> Values:
+    """`Gaussian.slopes`, if a dense prior's inputs are a site constrained entry by entry.
+
+    The site must not also shape the kernel or the jitter.
+    """
     name = next((name for name in values if trace[name]["value"] is mark.inputs), None)
     dense = isinstance(mark.prior, DensePrior)
     if not dense or name is None or base_distribution(trace[name]["fn"]).event_dim:
+        return {}
+
+    def besides_inputs(rest: Values, own: Values) -> Array:
+        prior = next(m.prior for m in _run(model, rest | own)[1] if m.name == mark.name)
+        origin, jitter = jnp.zeros(prior.x.shape[1]), 0 if prior.jitter is None else prior.jitter
+        return prior.kernel.evaluate(origin, origin + 1) + jitter
+
+    if dependence(besides_inputs, values, {name: values[name]}).degree:
         return {}
     x, constrain = mark.prior.x, biject_to(trace[name]["fn"].support)
 

@@ -4,7 +4,7 @@ A GPLVM's curvatures span many orders of magnitude, and change as the noise fall
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -15,19 +15,19 @@ ROUND = 100  # iterations
 _MEMORY = 10
 _PROBES = 6
 _PROBE_LENGTH = 1e-3  # in the rescaled coordinates, where curvatures are near 1
-_LONGEST_SCALE = 1.0  # flat directions would otherwise get steps that overflow
 
 
 class Ascent(NamedTuple):
     position: np.ndarray
     value: float
     scale: np.ndarray
+    unit: Any  # the longest scale: flat directions would otherwise get steps that overflow
     iterations: int = 0
     gain: float = np.inf  # in the last round, or promised by the gradient if that is more
 
     @classmethod
-    def at(cls, position: np.ndarray, value: float) -> "Ascent":
-        return cls(position, value, np.full(len(position), 0.1))
+    def at(cls, position: np.ndarray, value: float, unit: Any = 1.0) -> "Ascent":
+        return cls(position, value, np.full(len(position), 0.1) * unit, unit)
 
 
 def _finite(value: float, slope: np.ndarray) -> bool:
@@ -51,7 +51,7 @@ def _rescale(
     if not products:
         return state.scale
     lengths = np.sqrt(np.mean(np.square(products), 0))
-    return np.minimum(state.scale / np.sqrt(np.maximum(lengths, 1e-4)), _LONGEST_SCALE)
+    return np.minimum(state.scale / np.sqrt(np.maximum(lengths, 1e-4)), state.unit)
 
 
 def climb_once(
@@ -94,4 +94,4 @@ def climb_once(
     # SciPy's verdict is not used: a failed line search stops it where the gradient is steep.
     step = np.clip(position + scale**2 * slope, bounds.lb, bounds.ub) - position
     gain = max(value - first, float(step @ slope) / 2)
-    return Ascent(position, value, scale, state.iterations + max(found.nit, 1), gain)
+    return Ascent(position, value, scale, state.unit, state.iterations + max(found.nit, 1), gain)

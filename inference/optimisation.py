@@ -91,7 +91,9 @@ def optimize(
             for limits in stages:
                 run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 8), limits)
             run.search.advance(climb, iterations - climb.ascent.iterations)
-    return run.fit(climbs, {"restarts": restarts, "iterations": iterations})
+    given = {name: np.asarray(value).tolist() for name, value in (init or {}).items()}
+    settings = {"restarts": restarts, "iterations": iterations, "tolerance": run.search.tolerance}
+    return run.fit(climbs, settings | {"init": given})
 
 
 def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objective, str, str]:
@@ -143,6 +145,13 @@ class Optimisation:
             raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
         self.problem = Problem(model, args, model_options, model_kwargs)
         self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
+        inputs, joint = self.problem.structure.latent_inputs, self.problem.joint
+        outputs = sum(shape[1] for shape in joint.field_shapes.values())
+        if method == "map" and inputs and np.prod(joint.shapes[inputs][1:]) >= outputs:
+            note(
+                "with a latent dimension for each column, the MAP fit copies the data and its "
+                'noise collapses: use method="variational", or fewer latent dimensions'
+            )
         if tolerance is None:
             layout = self.problem.layout
             values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
@@ -168,6 +177,7 @@ class Optimisation:
         joint, inputs = self.objective.joint, self.problem.structure.latent_inputs
         starts = Starts(joint, init)
         drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
+        self.search.theta_spread = drawn.std(0)
         shift = principal_shift(joint, inputs, drawn) if inputs else 0.0
 
         def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from .objectives import Limits, Objective, Point
 
 RECORD_EVERY = 20  # iterations, because c_IMA can cost several gradients
 _EDGE = 1e-9
+_ORDINARY = 10  # spreads within this factor of 1 need no unit of their own
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Search:
     def __init__(self, objective: Objective, seed: int, tolerance: float) -> None:
         self.objective, self.tolerance = objective, tolerance
         self.rng = np.random.default_rng(seed)
+        self.theta_spread = np.ones(objective.joint.size)
         self.on_iteration: Callable[[int, float], None] = lambda iteration, value: None
         leaves, self._layout = jax.tree.flatten(objective.begin(np.zeros(objective.joint.size)))
         self._shapes = [np.shape(leaf) for leaf in leaves]
@@ -100,10 +102,20 @@ class Search:
             lower[entries], upper[entries] = least, most
         return Bounds(lower, upper)
 
+    def _units(self, point: Point) -> np.ndarray:
+        """The size of a long step in each coordinate, since data may come in any units."""
+        spreads = jax.tree.map(np.ones_like, point)._replace(
+            theta=np.maximum(self.theta_spread, 1),
+            locations=jax.tree.map(lambda x: np.ones_like(x) * np.std(x, 0), point.locations),
+        )
+        units = np.concatenate(jax.tree.leaves(spreads), axis=None)
+        units[self._boxed] = 1
+        return np.where((units > _ORDINARY) | ((units > 0) & (units < 1 / _ORDINARY)), units, 1)
+
     def start(self, point: Point, limits: Limits | None = None) -> Climb:
         bounds = self._bounds(limits or {})
         position = self.position(point).clip(bounds.lb, bounds.ub)
-        climb = Climb(Ascent.at(position, self.value_and_slope(position)[0]))
+        climb = Climb(Ascent.at(position, self.value_and_slope(position)[0], self._units(point)))
         self._record(climb, 0, position, climb.ascent.value)
         return climb
 

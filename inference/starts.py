@@ -23,6 +23,9 @@ class Starts:
             raise ValueError(
                 f"init names {unknown[0]!r}, but this route samples only {', '.join(joint.shapes)}"
             )
+        for name, value in (init or {}).items():
+            if np.size(value) > 1 and not joint.shapes[name]:
+                raise ValueError(f"init gives {np.size(value)} values for the scalar {name!r}")
         self.size = joint.size
         self.held = np.repeat(
             [name in (init or {}) for name in joint.shapes],

@@ -29,19 +29,17 @@ def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
 
 
 def estimates(fit: Fit) -> pd.DataFrame:
-    """Each entry of the parameters and derived sites that have few entries."""
+    """Each entry of the parameters and derived sites that have few entries, as text."""
     rows = {}
     for name in (*with_role(fit, "parameter"), *with_role(fit, "derived")):
         site = group(fit, "posterior")[name]
         for index in np.ndindex(site.shape[2:]) if np.prod(site.shape[2:]) <= _MOST_ENTRIES else ():
             draws = site.values[:, :, *index].astype(float)
-            interval = np.quantile(draws, [0.05, 0.95])
-            rows[entry_label(site, index)] = [
-                draws.mean(),
-                (draws - draws.flat[0]).std(),
-                *interval,
-            ]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "5%", "95%"])
+            spread = [draws.std(), *np.quantile(draws, [0.05, 0.95])] if np.ptp(draws) else []
+            numbers = [f"{number:.4g}" for number in (draws.mean(), *spread)]
+            rows[entry_label(site, index)] = [*numbers, "-", "-", "-"][:4]
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "5%", "95%"])
+    return table if (table["sd"] != "-").any() else table[["mean"]].set_axis(["estimate"], axis=1)
 
 
 def _parts(fit: Fit) -> tuple[list[str], pd.DataFrame]:
@@ -52,7 +50,7 @@ def _parts(fit: Fit) -> tuple[list[str], pd.DataFrame]:
     others = [f"{name} {site.shape[2:]}" for name, site in sites if name not in shown]
     lines = [f"Fit of {headline(fit)}", f"Route: {fit.reason}.", verdict]
     lines += [f"Also in idata.posterior: {', '.join(others)}"] * bool(others)
-    return lines, table.map("{:.4g}".format)
+    return lines, table
 
 
 def as_text(fit: Fit) -> str:

@@ -198,6 +198,20 @@ def test_the_structured_operations_agree_with_the_matrix(model, args):
     np.testing.assert_allclose(length, velocity @ matrix(q) @ velocity, rtol=1e-10)
 
 
+@pytest.mark.parametrize("path", ["noise", "lengthscale"])
+def test_latent_inputs_that_reach_the_covariance_twice_are_differentiated_in_full(path):
+    def model():
+        z = numpyro.sample("z", dist.Normal().expand([3, 2]).to_event(2))
+        f = lz.latent_gp("f", lz.kernels.RBF(z.std() if path == "lengthscale" else 1.0), z)
+        noise = jnp.exp(z[:, 0]) if path == "noise" else 0.5
+        numpyro.sample("y", dist.Normal(f, noise), obs=np.array([0.3, -1, 0.8]))
+
+    metric = FisherMetric.of(Joint(model))
+    q, velocity = np.random.default_rng(5).normal(size=(2, 6)) / 2
+    length = jax.jit(metric.squared_length)(q, velocity)
+    np.testing.assert_allclose(length, velocity @ jax.jit(metric.matrix)(q) @ velocity)
+
+
 def test_a_given_metrics_divergence():
     class Outer(Metric):
         def matrix(self, q):

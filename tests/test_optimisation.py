@@ -273,3 +273,27 @@ def test_the_command_line_optimises_and_reports(command, mixture, tmp_path):
     assert lz.load("run.nc").idata.optimisation.sizes["restart"] == 2
     command("report run.nc --out run.html")
     assert "4 inducing points" in (tmp_path / "run.html").read_text()
+
+
+def test_a_parameter_in_large_units_reaches_its_mode():
+    y = 3e6 + 6e4 * np.random.default_rng(0).normal(size=30)
+
+    def model():
+        mean, sd = (
+            numpyro.sample("m", dist.Normal(0, 1e7)),
+            numpyro.sample("s", dist.HalfNormal(1e7)),
+        )
+        numpyro.sample("y", dist.Normal(mean, sd), obs=y)
+
+    found = lz.optimize(model, progress=False).idata.posterior
+    np.testing.assert_allclose([found["m"].item(), found["s"].item()], [y.mean(), y.std()], 1e-2)
+
+
+def test_inducing_points_move_whatever_the_inputs_units():
+    x = np.random.default_rng(0).uniform(-2, 2, 30)
+    y = np.sin(2 * x) + 0.1 * np.random.default_rng(1).normal(size=30)
+    plain, stretched = (
+        lz.optimize(lz.models.gp_regression, inputs, y, inducing=4, progress=False).idata.posterior
+        for inputs in (x, 1e7 * x + 1.7e9)
+    )
+    assert stretched["noise"].item() == pytest.approx(plain["noise"].item(), rel=0.02)

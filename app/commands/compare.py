@@ -18,7 +18,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     """A table from `compare`, as rounded numbers and words."""
     shown = table.drop(columns=["stuck", "max_z", "reference"]).rename_axis(None)
     for column, style in _FORMATS.items():
-        shown[column] = table[column].map(f"{{:{style}}}".format)
+        shown[column] = table[column].map(f"{{:{style}}}".format).replace("nan", "-")
     words = {True: "yes", False: "no"}
     shown["converged"] = table["converged"].map(words).mask(table["stuck"], "stuck")
     agrees = table["agrees"].map(words).astype(object).fillna("unknown")

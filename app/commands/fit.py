@@ -97,7 +97,7 @@ def _for_optimising(method: str, settings: dict[str, Any], resume: bool) -> dict
         raise ValueError(f"--method must be one of sample, {', '.join(METHODS)}, not {method!r}")
     shared = {name: settings.pop(name) for name in ("seed", "progress")}
     for name, value in (settings | {"resume": resume or None}).items():
-        if value not in (None, inspect.signature(sample).parameters[name].default):
+        if value is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for sampling, not --method {method}")
     return shared | {"method": method}
 
@@ -142,9 +142,13 @@ def run(
     keeping: Any = nullcontext({})
     if infer is sample:
         keeping = _checkpointed(out, resume, overwrite, settings.pop("draws"))
+        settings = {name: value for name, value in settings.items() if value is not None}
     else:
         settings = _for_optimising(method, settings, resume)
     model, table, columns, data, by_row = model_call(model_name, path, reading, columns)
+    for name in ("restarts", "iterations", "tolerance") if infer is sample else ():
+        if name in options and name not in inspect.signature(model).parameters:
+            raise ValueError(f"--{name} needs --method map or --method variational")
     say(columns.describe(table))
 
     with keeping as keywords:
@@ -158,7 +162,7 @@ def run(
 
     verdict = diagnose(fit)
     say(f"Fit of {headline(fit)}\nRoute: {fit.reason}.\n")
-    say(estimates(fit).to_string(float_format="{:.4g}".format) + "\n")
+    say(estimates(fit).to_string() + "\n")
     if verdict.ok:
         say(verdict)
     else:

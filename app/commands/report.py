@@ -17,6 +17,7 @@ from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.analysis.model_plot import plot_model
 from latentzoo.analysis.plots import plain_text, plot_efficiency
+from latentzoo.inference.convergence import is_optimised
 from latentzoo.inference.files import atomically
 from latentzoo.inference.fit import Fit, Unsaved, draw_count, group, with_role
 from latentzoo.inference.storage import named_arguments
@@ -54,7 +55,8 @@ def _to_repeat(fit: Fit) -> dict[str, str]:
     attrs = fit.idata.attrs
     facts = {"model": attrs["model"], **named_arguments(fit), "seed": attrs["seed"]}
     facts |= {"table": attrs.get("table", "")}
-    facts |= json.loads(attrs.get("settings", "{}")) | {"draws": draw_count(fit)}
+    facts |= json.loads(attrs.get("settings", "{}"))
+    facts |= {} if is_optimised(fit) else {"draws": draw_count(fit)}
     if fit.sampler == "block":  # it takes no variant
         del facts["variant"]
     versions = [name for name in attrs if name.endswith("_version")]
@@ -72,14 +74,14 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
         "reason": fit.reason,
         "ok": verdict.ok,
         "verdict": as_flags(str(verdict)).splitlines(),
-        "estimates": estimates(fit).map("{:.4g}".format),
+        "estimates": estimates(fit),
         "checks": checks.rename(columns=_CHECKS),
         "repeat": _to_repeat(fit),
         "chain_plots": {k: _embedded(f) for k, f in (plot_chains(fit) if plotted else {}).items()},
     }
     if "c_ima" in posterior:
         section["c_ima"] = posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values.tolist()
-        if plotted and draw_count(fit) > 1:
+        if plotted and np.ptp(section["c_ima"]):
             section["c_ima_plot"] = _embedded(plot_c_ima(fit))
     return section
 
@@ -99,13 +101,15 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
         table = compare(fits)
         best = table.index[table["reference"]][0]
         found["comparison"] = readable(table)
-        found["differing"] = list(table.index[~table["agrees"].fillna(False) & ~table["reference"]])
+        sampled = table.loc[[name for name, fit in fits.items() if not is_optimised(fit)]]
+        doubtful = ~sampled["agrees"].fillna(False) & ~sampled["reference"]
+        found |= {"sampled": len(sampled), "differing": list(sampled.index[doubtful])}
         if plotted and (table["ess_per_second"] > 0).any():
             found["efficiency_plot"] = _embedded(plot_efficiency(table))
     if plotted and with_role(fits[best], "latent"):
         figure, found["caption"] = plot_model(fits[best])
         found["plot"] = _embedded(figure)
-    return found | {"model": fits[best].idata.attrs["model"], "best": best, "runs": list(fits)}
+    return found | {"model": fits[best].idata.attrs["model"], "best": best}
 
 
 def run(paths: list[Path], out: Path, overwrite: bool) -> None:
