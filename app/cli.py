@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -87,8 +87,8 @@ def fit(
     from .commands.selection import Columns
     from .table_files import Reading
 
-    settings = {"sampler": sampler, "variant": variant, "chains": chains, "warmup": warmup}
-    settings |= {"draws": draws, "seed": seed, "progress": progress}
+    settings: dict[str, Any] = {"sampler": sampler, "variant": variant, "chains": chains}
+    settings |= {"warmup": warmup, "draws": draws, "seed": seed, "progress": progress}
     settings |= {"until_ess": until_ess, "time_limit": time_limit}
     columns = Columns.from_flags(target, inputs, exposure, label)
     reading = Reading(decimal, date_format, sheet, header_line)

@@ -151,7 +151,7 @@ cli.main()
 def test_kills_at_random_moments_lose_nothing(kills, command, tmp_path):
     """Most of this run's time goes on writing checkpoints, so most kills land in a write."""
     lz.datasets.ripley()[::10].to_csv("rows.csv", index=False)
-    fit = f"fit gp_classification rows.csv --target yc --chains 2 --draws {600 * kills} --out"
+    fit = f"fit gp_classification rows.csv --target yc --chains 2 --draws {500 + 250 * kills} --out"
     checkpoint, rng, saved = tmp_path / "run.nc.checkpoint", np.random.default_rng(0), 0
 
     def written():
