@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -27,6 +27,7 @@ Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file.")]
 HeaderLine = Annotated[int | None, Option(metavar="N", help="The line of the column names.")]
+Route = Annotated[str | None, Option(help="See `latentzoo list`.  [default: auto]")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
 
 
@@ -63,9 +64,10 @@ def fit(
     date_format: DateFormat = None,
     sheet: Sheet = None,
     header_line: HeaderLine = None,
-    sampler: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
-    variant: Annotated[str, Option(help="See `latentzoo list`.")] = "auto",
-    chains: Annotated[int, Option(help="How many chains to run.")] = 4,
+    method: Annotated[str, Option(metavar="sample|map|variational", help="How to fit.")] = "sample",
+    sampler: Route = None,
+    variant: Route = None,
+    chains: Annotated[int | None, Option(help="How many to run.  [default: 4]")] = None,
     warmup: Annotated[int | None, Option(help="Tuning iterations in each chain.")] = None,
     draws: Annotated[int | None, Option(help="Kept from each chain.  [default: 1000]")] = None,
     until_ess: Annotated[int | None, Option(help="Go on until this ESS and R-hat pass.")] = None,
@@ -78,18 +80,19 @@ def fit(
     """Fit a model to a table.
 
     After MODEL and TABLE, give the model's own options as flags, such as --latent-dim 2 or
-    --kernel matern52. --init, --sampler-options and --priors take JSON.
+    --kernel matern52. --init, --sampler-options and --priors take JSON. The methods map and
+    variational take --restarts, --iterations and --tolerance in place of the sampler's flags.
     """
     from .commands.fit import run
     from .commands.selection import Columns
     from .table_files import Reading
 
-    settings = {"sampler": sampler, "variant": variant, "chains": chains, "warmup": warmup}
-    settings |= {"draws": draws, "seed": seed, "progress": progress}
+    settings: dict[str, Any] = {"sampler": sampler, "variant": variant, "chains": chains}
+    settings |= {"warmup": warmup, "draws": draws, "seed": seed, "progress": progress}
     settings |= {"until_ess": until_ess, "time_limit": time_limit}
     columns = Columns.from_flags(target, inputs, exposure, label)
     reading = Reading(decimal, date_format, sheet, header_line)
-    run(model, table, reading, columns, settings, context.args, out, overwrite, resume)
+    run(model, table, reading, columns, settings, context.args, out, overwrite, resume, method)
 
 
 @app.command()

@@ -27,7 +27,7 @@ FLAT = dist.Uniform(0.05, 20)  # so that the mode is the likelihood's
 
 
 def optimize(*args, **kwargs):
-    return lz.optimize(*args, **{"progress": False, "restarts": 1} | kwargs)
+    return lz.optimize(*args, progress=False, **kwargs)
 
 
 def objective_of(kind, **options):
@@ -58,10 +58,10 @@ def test_cubature_approaches_the_closed_form_with_precisions_that_differ_by_cell
     @jax.jit
     def bounds(variance):
         priors = (InducingPrior(kernel, Z, LOCATIONS) for kernel in (closed, 1 * closed))
-        return [collapsed_bound(prior, sites, variance)[0] for prior in priors]
+        return jax.numpy.stack([collapsed_bound(prior, sites, variance)[0] for prior in priors])
 
     known, errors = bounds(0 * VARIANCE), [np.ptp(bounds(VARIANCE / n)) for n in (100, 1000)]
-    assert known[0] == pytest.approx(known[1], rel=1e-10)
+    np.testing.assert_allclose(*known, rtol=1e-10)
     assert errors[0] < 0.02 * abs(bounds(VARIANCE / 100)[0] - known[0])
     assert errors[1] < errors[0] / 50  # the error is of second order in the variance
 
@@ -198,6 +198,18 @@ def test_the_penalty_lowers_the_contrast_of_an_exact_fit(mixture):
     assert penalised["c_ima"].item() < plain["c_ima"].item() / 2
 
 
+def test_a_user_s_own_gplvm_starts_at_the_principal_components(mixture):
+    def own(y):
+        z = numpyro.sample("z", dist.Normal(0, 3).expand([len(y), 2]).to_event())
+        f = lz.latent_gp("f", lz.kernels.Matern52(6.0), z, outputs=y.shape[1])
+        numpyro.sample("y", dist.Normal(f, 0.3), obs=y)
+
+    y = stats.zscore(mixture.y)
+    z = lz.embedding(optimize(own, y, method="variational", iterations=1))
+    assert lz.mcc(np.linalg.svd(y, full_matrices=False)[0][:, :2], z) > 0.95
+    assert 2 < z.std() < 4
+
+
 def test_an_unfinished_run_says_so():
     def valley():
         point = numpyro.sample("point", dist.Normal(-2, 3).expand([6]).to_event())
@@ -248,3 +260,40 @@ def _walking_inputs(y):
 def test_bad_input_is_named(model, data, options, message):
     with pytest.raises(ValueError, match=message):
         optimize(model, *data, **options)
+
+
+def test_the_command_line_optimises_and_reports(command, mixture, tmp_path):
+    np.savetxt("rows.csv", mixture.y[:15], delimiter=",", header="a,b,c,d", comments="")
+    fit = "fit gplvm rows.csv --out run.nc --method"
+    assert "--chains is for sampling" in command(f"{fit} map --chains 2", status=2)
+    assert "sample, map, variational" in command(f"{fit} mode", status=2)
+    said = command(f"{fit} map --inducing 4 --latent-dim 1 --restarts 2 --iterations 8")
+    assert "NOT CONVERGED" in said
+    assert "--iterations 24" in said
+    assert lz.load("run.nc").idata.optimisation.sizes["restart"] == 2
+    command("report run.nc --out run.html")
+    assert "4 inducing points" in (tmp_path / "run.html").read_text()
+
+
+def test_a_parameter_in_large_units_reaches_its_mode():
+    y = 3e6 + 6e4 * np.random.default_rng(0).normal(size=30)
+
+    def model():
+        mean, sd = (
+            numpyro.sample("m", dist.Normal(0, 1e7)),
+            numpyro.sample("s", dist.HalfNormal(1e7)),
+        )
+        numpyro.sample("y", dist.Normal(mean, sd), obs=y)
+
+    found = lz.optimize(model, progress=False).idata.posterior
+    np.testing.assert_allclose([found["m"].item(), found["s"].item()], [y.mean(), y.std()], 1e-2)
+
+
+def test_inducing_points_move_whatever_the_inputs_units():
+    x = np.random.default_rng(0).uniform(-2, 2, 30)
+    y = np.sin(2 * x) + 0.1 * np.random.default_rng(1).normal(size=30)
+    plain, stretched = (
+        lz.optimize(lz.models.gp_regression, inputs, y, inducing=4, progress=False).idata.posterior
+        for inputs in (x, 1e7 * x + 1.7e9)
+    )
+    assert stretched["noise"].item() == pytest.approx(plain["noise"].item(), rel=0.02)

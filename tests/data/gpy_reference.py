@@ -1,4 +1,4 @@
-"""Writes gpy_reference.json: GPy's objectives at fixed parameters. Run it where GPy is installed."""
+"""Writes gpy_reference.json: GPy's objectives at fixed parameters. It needs GPy."""
 
 import json
 from pathlib import Path
@@ -20,8 +20,9 @@ def kernel():
 
 def measure(model):
     model.likelihood.variance = parameters["noise"] ** 2
-    inputs = getattr(model.X, "mean", None) if hasattr(model.X, "variance") else model.X
-    return {"value": float(np.sum(model.log_likelihood())), "by_z": inputs.gradient.tolist()}
+    assert model.checkgrad()  # which also refreshes the stored gradient
+    by_z = model.gradient[: z.size].reshape(z.shape)  # the latents, or their means, come first
+    return {"value": float(np.sum(model.log_likelihood())), "by_z": by_z.tolist()}
 
 
 sparse = GPy.models.SparseGPLVM(y, 2, X=z.copy(), kernel=kernel(), num_inducing=6)
