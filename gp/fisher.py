@@ -74,7 +74,8 @@ class FisherMetric(Metric):
         blank = {name: np.zeros(shape) for name, shape in shapes.items()}
         terms = jax.eval_shape(self._read, blank)
 
-        def changing(sites: Sequence[str]) -> Terms:
+        def changing(sites: Sequence[str]) -> Any:
+            """The terms, with each array replaced by its dependence on `sites`."""
             varied = {name: blank[name] for name in sites}
             return dependence(lambda rest, own: self._read(rest | own), blank, varied)
 
@@ -137,7 +138,7 @@ class FisherMetric(Metric):
         rows = [(change.pairs[i][0], terms.pairs[i][1]) for i in self._varying_pairs]
         for gaussian, moved in zip(terms.gaussians, change.gaussians, strict=True):
             white = gaussian.whiten(moved.residual)
-            rows.append((white, jnp.broadcast_to(gaussian.count[:, None], white.shape)))
+            rows.append((white, jnp.broadcast_to(gaussian.repeats[:, None], white.shape)))
         changes, weights = zip(*rows, strict=True)
         return jnp.concatenate(changes, axis=None), jnp.concatenate(weights, axis=None)
 

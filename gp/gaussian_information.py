@@ -23,7 +23,7 @@ class Gaussian(NamedTuple):
 
     residual: Array  # (groups, rows, columns): the value less its mean
     covariance: Array  # (groups, rows, rows)
-    count: Array  # (groups, columns): how many times each column is seen
+    repeats: Array  # (groups, columns): how many times each column is seen
     slopes: dict[str, Array]
 
     @property
@@ -41,7 +41,7 @@ class Gaussian(NamedTuple):
 
     @property
     def covariance_weight(self) -> Array:
-        return self.count.sum(1)[:, None, None] / 2
+        return self.repeats.sum(1)[:, None, None] / 2
 
     def input_blocks(self, site: str, relatives: Array) -> tuple[Array, Array]:
         """The information between inputs, and between them and the directions in `relatives`.

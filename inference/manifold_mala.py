@@ -87,10 +87,8 @@ class ManifoldMALA(ManifoldKernel):
         return Point(z, energy, factor, -solve(factor, gradient))
 
     def begin(self, key: Array, z: Array, manifold: Manifold) -> ManifoldMALAState:
-        point, tuning = (
-            jax.jit(lambda at: self.point(at, manifold))(z),
-            self.first_step_size(z.dtype),
-        )
+        point: Point = jax.jit(lambda at: self.point(at, manifold))(z)
+        tuning = self.first_step_size(z.dtype)
         zero = jnp.zeros((), z.dtype)
         return ManifoldMALAState(jnp.array(0), *point, zero, jnp.array(False), tuning, key)
 
@@ -102,6 +100,6 @@ class ManifoldMALA(ManifoldKernel):
         new = self.point(old.z + step**2 / 2 * old.drift + step * noise, manifold)
         ratio = log_ratio(old, new, step)
         accept_prob = acceptance(ratio)
-        point = choose(jax.random.uniform(accept_key) < accept_prob, new, old)
+        point: Point = choose(jax.random.uniform(accept_key) < accept_prob, new, old)
         tuning = self.tuned(state, accept_prob)
         return ManifoldMALAState(state.i + 1, *point, accept_prob, jnp.isnan(ratio), tuning, key)

@@ -23,7 +23,7 @@ class PotentialKernel(MCMCKernel):
     """
 
     sample_field = "z"
-    default_fields = ("z",)
+    default_fields: tuple[str, ...] = ("z",)
 
     def __init__(
         self,

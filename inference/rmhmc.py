@@ -111,9 +111,10 @@ class RMHMC(ManifoldKernel):
         self._tolerance, self._max_iterations = tolerance, max_iterations
 
     def begin(self, key: Array, z: Array, manifold: Manifold) -> RMHMCState:
-        point, tuning = jax.jit(lambda at: locate(manifold, at))(z), self.first_step_size(z.dtype)
-        zero, count, flags = jnp.zeros((), z.dtype), jnp.array(0), [jnp.array(False)] * 4
-        return RMHMCState(count, *point, zero, zero, count, count, *flags, tuning, key)
+        point: Point = jax.jit(lambda at: locate(manifold, at))(z)
+        tuning = self.first_step_size(z.dtype)
+        zero, count, no = jnp.zeros((), z.dtype), jnp.array(0), jnp.array(False)
+        return RMHMCState(count, *point, zero, zero, count, count, no, no, no, no, tuning, key)
 
     def _plan(self, key: Array, largest: Array) -> tuple[Array, Array]:
         """The number of steps and their size. Neither depends on the position."""
@@ -145,9 +146,10 @@ class RMHMC(ManifoldKernel):
         sound = end.outcome == FINE
         accept_prob = jnp.where(sound, acceptance(before - after), 0)
         accepted = jax.random.uniform(accept_key) < accept_prob
+        point: Point = choose(accepted, end.point, old)
         return RMHMCState(
             state.i + 1,
-            *choose(accepted, end.point, old),
+            *point,
             energy=jnp.where(accepted, after, before),
             accept_prob=accept_prob,
             num_steps=taken,
