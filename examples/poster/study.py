@@ -29,11 +29,14 @@ BRIEF = {
     ("riemannian", "rmhmc"): (100, 600),
 }
 LARGER = [
-    Cell(300, "block", "block", 200, 2000),
     Cell(300, "noncentered", "mala", 300, 3000),
     Cell(300, "noncentered", "smmala", 300, 3000),
 ]
-LARGER_AND_COSTLY = [Cell(300, "noncentered", sampler, 200, 1000) for sampler in ("hmc", "rmhmc")]
+LARGER_UNLESS_BRIEF = [
+    Cell(300, "noncentered", "hmc", 200, 1000),
+    Cell(300, "noncentered", "rmhmc", 200, 1000),
+    Cell(300, "block", "block", 200, 2000),
+]
 
 
 def plan(chosen: argparse.Namespace) -> list[Cell]:
@@ -42,7 +45,7 @@ def plan(chosen: argparse.Namespace) -> list[Cell]:
         return [Cell(12, *pair, 60, 100) for pair in pairs]
     lengths = BRIEF if chosen.brief else {}
     cells = [Cell(100, *pair, *lengths.get(pair, FULL)) for pair in pairs]
-    larger = LARGER if chosen.brief else LARGER + LARGER_AND_COSTLY
+    larger = LARGER if chosen.brief else LARGER + LARGER_UNLESS_BRIEF
     return cells + [cell for cell in larger if (cell.variant, cell.sampler) in pairs]
 
 
