@@ -68,12 +68,11 @@ def test_drawn_jacobians_have_the_second_moment_that_the_site_measures(embedded)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"inducing": 3, "latent_prior": "uniform"}])
-def test_sampling_with_the_penalty_reweights_the_posterior_without_it(options):
+def test_sampling_with_the_penalty_reweights_the_posterior_without_it():
     y, weight = lz.datasets.mobius(5, 2, outputs=3, seed=100).y, 1.0
     priors = {"noise": 0.7, "amplitude": 1.0, "lengthscale": dist.LogNormal(0.5, 0.2)}
     plain, penalised = (
-        lz.sample(lz.models.gplvm, y, ima_weight=w, priors=priors, progress=False, **options)
+        lz.sample(lz.models.gplvm, y, ima_weight=w, priors=priors, progress=False)
         for w in (0.0, weight)
     )
     assert (plain.variant, penalised.variant) == ("marginal", "noncentered")

@@ -36,7 +36,7 @@ for name, fit in {
     panels[describe(name, fit)] = lz.to_unit_cube(lz.embedding(fit))
 
 colours = hsv_to_rgb(np.c_[0.8 * (sources[:, 0] + 0.5), np.ones(rows), 0.7 + 0.6 * sources[:, 1]])
-figure = Figure((11, 3.2), layout="constrained")
+figure = Figure((11, 3.6), layout="constrained")
 for axes, (title, points) in zip(figure.subplots(1, 4), panels.items(), strict=True):
     axes.scatter(*points.T, c=colours, s=10)
     axes.set(title=title, box_aspect=1, xticks=[], yticks=[])

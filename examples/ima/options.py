@@ -16,5 +16,5 @@ def parse(description):
 
 
 def save(figure, path):
-    figure.savefig(path, dpi=80)
+    figure.savefig(path, dpi=80, bbox_inches="tight")
     print(f"Wrote {path}")
