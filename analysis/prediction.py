@@ -59,10 +59,10 @@ def predict(
     replay, new = Replay(fit, None, draws_from_mode=1000), arguments.bound(arguments.values)
     responses, shared = tuple(arguments.training.observed), arguments.shared_parameters()
     layout = Layout(new, responses)
-    if joint is None:
-        points = max((layout.shapes[name][0] for name in layout.latents), default=0)
-        if not (joint := points <= MOST_JOINT_POINTS):
-            note(f"each of the {points} points is drawn apart: pass joint=True for whole functions")
+    points = max((layout.shapes[name][0] for name in layout.latents), default=0)
+    whole = points <= MOST_JOINT_POINTS if joint is None else joint
+    if joint is None and not whole:
+        note(f"each of the {points} points is drawn apart: pass joint=True for whole functions")
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         field_key, key = jax.random.split(key)
@@ -70,7 +70,7 @@ def predict(
 
         def conditional(mark: Mark) -> Array:
             fitted, field = fields[mark.name]
-            return mark.record(fitted.prior.predict(field, mark.prior, numpyro.prng_key(), joint))
+            return mark.record(fitted.prior.predict(field, mark.prior, numpyro.prng_key(), whole))
 
         with (
             handlers.trace() as trace,
@@ -89,7 +89,7 @@ def predict(
             layout.dims[output] = layout.dims[name]
     values = replay.over_draws(one_draw, seed, "predicting" if progress else None)
     coords = replay.coords | layout.loose_coords()
-    return layout.dataset(values).assign_coords(coords).assign_attrs(joint=int(joint))
+    return layout.dataset(values).assign_coords(coords).assign_attrs(joint=int(whole))
 
 
 class _Unobserved(Messenger):

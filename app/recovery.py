@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from scipy.special import logit
 from scipy.stats import ortho_group
 
-from latentzoo.analysis.latents import to_unit_cube
+from latentzoo.analysis.latents import embedding, mcc, to_unit_cube
+from latentzoo.gp.messages import note
 from latentzoo.inference.fit import Fit
 from latentzoo.inference.optimisation import Optimisation
 from latentzoo.inference.problem import check_count
@@ -20,6 +21,7 @@ from latentzoo.models import gplvm
 
 _TRIAL_ITERATIONS = 40
 _TRIAL_NOISE = 0.1  # held at first, so that a poor start cannot explain itself away as noise
+_LEAST_KEPT = 0.6
 _NEIGHBOURS = 20
 _LANDMARKS = 200
 
@@ -79,7 +81,14 @@ def recover_sources(
     settings = {"method": "recover_sources", "restarts": restarts, "iterations": iterations}
     begun = ("restart", "row", "latent"), np.stack(starts)
     finished = "restart", [climb is best for climb in climbs]
-    return run.fit(climbs, settings, start=begun, finished=finished)
+    fit = run.fit(climbs, settings, start=begun, finished=finished)
+    kept = mcc(starts[finished[1].index(True)], embedding(fit))
+    if kept < _LEAST_KEPT:
+        note(
+            f"the fit has moved far from its start (MCC {kept:.2f}), as it does when its latents "
+            "collapse: do not rely on it unless other seeds agree"
+        )
+    return fit
 
 
 def _candidates(y: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:

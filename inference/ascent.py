@@ -68,7 +68,7 @@ def climb_once(
     if not _finite(first, slope):
         return state._replace(value=-np.inf)
     scale = _rescale(objective, state._replace(position=origin), slope, bounds, rng)
-    best = [first, origin, slope]
+    best: list[Any] = [first, origin, slope]
 
     def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
         position = np.clip(origin + scale * step, bounds.lb, bounds.ub)

@@ -11,7 +11,7 @@ import jax
 @functools.cache
 def _options(level: int) -> dict[str, Any]:
     """XLA's options come and go between releases, so each is tried. The user's own flags win."""
-    wanted = {
+    wanted: dict[str, Any] = {
         "xla_backend_optimization_level": level,
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_prefer_vector_width": 512,

@@ -157,9 +157,9 @@ class Optimisation:
             values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
             tolerance = _TOLERANCE_PER_VALUE * max(values, 1)
         self.search = Search(self.objective, seed, tolerance)
-        self.key = np.random.SeedSequence(seed).generate_state(2)
-        self.attrs = {"sampler": method, "variant": variant, "reason": f"L-BFGS on {reason}"}
-        self.attrs |= {"seed": seed, "tolerance": tolerance}  # type: ignore[arg-type]
+        self.key: Any = np.random.SeedSequence(seed).generate_state(2)
+        self.attrs: dict[str, Any] = {"sampler": method, "variant": variant, "seed": seed}
+        self.attrs |= {"reason": f"L-BFGS on {reason}", "tolerance": tolerance}
 
     @contextmanager
     def working(self, restarts: int, progress: bool) -> Iterator[Callable[[], None]]:

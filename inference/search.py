@@ -41,6 +41,7 @@ class Search:
         self.rng = np.random.default_rng(seed)
         self.theta_spread = np.ones(objective.joint.size)
         self.on_iteration: Callable[[int, float], None] = lambda iteration, value: None
+        self._layout: Any
         leaves, self._layout = jax.tree.flatten(objective.begin(np.zeros(objective.joint.size)))
         self._shapes = [np.shape(leaf) for leaf in leaves]
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
@@ -52,7 +53,7 @@ class Search:
         return lambda position, prepared: function(self.point(position), prepared)
 
     def _uniform_sites(self) -> list[str]:
-        joint, names = self.objective.joint, []
+        joint, names = self.objective.joint, list[str]()
 
         def inspect(theta: Array) -> None:
             trace = joint.run(theta).trace

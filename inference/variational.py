@@ -65,17 +65,18 @@ class Variational(Marginal):
             density = jnp.sum(site_log_density(site | {"value": value}))
             return value, density + jnp.sum(transform.log_abs_det_jacobian(free, value))
 
-        values, densities = jax.vmap(at)(_NODES)
+        values, densities = jax.vmap(at)(jnp.asarray(_NODES))
         values = values.reshape(len(_NODES), -1)
-        mean = _WEIGHTS @ values
-        variance = _WEIGHTS @ (values - mean) ** 2
+        weights = jnp.asarray(_WEIGHTS)
+        mean = weights @ values
+        variance = weights @ (values - mean) ** 2
         entropy = jnp.sum(point.log_sd + np.log(2 * np.pi * np.e) / 2)
         moments = {
             name: (mean.reshape(mark.prior.x.shape), variance.reshape(mark.prior.x.shape))
             for name, mark in execution.marks.items()
             if mark.inputs is site["value"]
         }
-        return _WEIGHTS @ densities + entropy - jnp.sum(site_log_density(site)), moments
+        return weights @ densities + entropy - jnp.sum(site_log_density(site)), moments
 
     def draws(self, point: Point, prepared: Any, key: Array) -> tuple[Array, Fields]:
         """The inputs come in opposite pairs, so their average is the mean of their law."""
