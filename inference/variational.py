@@ -70,7 +70,7 @@ class Variational(Marginal):
         weights = jnp.asarray(_WEIGHTS)
         mean = weights @ values
         variance = weights @ (values - mean) ** 2
-        entropy = jnp.sum(point.log_sd + np.log(2 * np.pi * np.e) / 2)
+        entropy = jnp.sum(point.log_sd + (1 + np.log(2 * np.pi)) / 2)
         moments = {
             name: (mean.reshape(mark.prior.x.shape), variance.reshape(mark.prior.x.shape))
             for name, mark in execution.marks.items()

@@ -175,5 +175,5 @@ def test_every_sampler_route_finds_one_posterior(ripley):
     block = run()
     assert block.sampler == "block"
     for variant in ("noncentered", "riemannian"):
-        assert_same_posterior(run(variant=variant, chains=2), block, ["f", "lengthscale"])
+        assert_same_posterior(run(variant=variant, draws=2500), block, ["f", "lengthscale"])
     assert np.isfinite(lz.predict(block, ripley[0][:3], progress=False)["mean"]).all()
