@@ -17,6 +17,7 @@ from latentzoo.gp.bound import collapsed_bound
 from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.sites import Sites
 from latentzoo.inference.ascent import Ascent, climb_once
+from latentzoo.inference.fit import group
 from latentzoo.inference.objectives import Marginal, Point, deferring_ima
 from latentzoo.inference.variational import Variational
 
@@ -101,7 +102,7 @@ def test_regression_matches_scikit_learn_and_predicts_after_reloading(curve, ind
     x, y, peer = curve
     lz.save(optimize(regression, x, y, inducing=inducing, restarts=2), tmp_path / "run.nc")
     fit = lz.load(tmp_path / "run.nc", regression)
-    found = fit.idata.posterior.squeeze(("chain", "draw"))
+    found = group(fit, "posterior").squeeze(("chain", "draw"))
     ours = [found["amplitude"] ** 2, found["lengthscale"], found["noise"] ** 2]
     np.testing.assert_allclose(ours, np.exp(peer.kernel_.theta), rtol=0.01)
     np.testing.assert_allclose(found["f"], peer.predict(x), atol=2e-3)
