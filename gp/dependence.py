@@ -33,7 +33,7 @@ _ELEMENTWISE = _LINEAR | {
     "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "igamma",
     "igammac", "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "max",
     "min", "mul", "ne", "not", "or", "pow", "rem", "round", "rsqrt", "select_n", "sign", "sin",
-    "sinh", "sqrt", "square", "stop_gradient", "tan", "tanh", "xor",
+    "sinh", "sqrt", "square", "stop_gradient", "tan", "tanh", "xor", "polynomial",
 }  # fmt: skip
 _CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit"}
 
@@ -78,7 +78,8 @@ def _apply(equation: Any, operands: list[Dependence], output: int) -> Dependence
         return Dependence(degree, separable, None if varied[0].layout is None else moved)
     if name in _SUMS or (name == "dot_general" and len(varied) == 1):
         return Dependence(degree, separable, None)
-    if name not in _ELEMENTWISE:
+    same_shape = equation.invars[0].aval.shape == equation.outvars[0].aval.shape
+    if name not in _ELEMENTWISE and not (name == "bitcast_convert_type" and same_shape):
         return _ANYTHING
 
     layouts = {operand.layout for operand in varied}

@@ -9,7 +9,7 @@ from pathlib import Path
 from latentzoo.gp.messages import note
 
 from . import storage
-from .files import PathLike, check_destination
+from .files import PathLike, check_destination, remove_abandoned
 from .fit import Fit
 from .runner import RunState
 
@@ -28,6 +28,7 @@ class Checkpoints:
         self.seconds = 0.0  # spent on checkpoints so far
         if self.path:
             check_destination(self.path)
+            remove_abandoned(self.path)
 
     def earlier_run(self, resume: bool | PathLike | Fit) -> Fit | None:
         """The run to continue. An existing checkpoint is replaced only by its own continuation."""

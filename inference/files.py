@@ -22,15 +22,23 @@ def check_destination(path: Path) -> None:
         raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")
 
 
+def _prefix(path: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}"
+
+
+def remove_abandoned(path: Path) -> None:
+    """Remove what a process left when it was killed while writing `path`."""
+    for abandoned in path.parent.glob(f"{_prefix(path)}.*.partial"):
+        abandoned.unlink(missing_ok=True)
+
+
 @contextmanager
 def atomically(path: PathLike) -> Iterator[Path]:
     """A temporary file that replaces `path` once it is complete, and otherwise vanishes."""
     path = Path(path)
     check_destination(path)
-    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}"
-    for abandoned in path.parent.glob(f"{prefix}.*.partial"):  # by a process that was killed
-        abandoned.unlink(missing_ok=True)
-    partial = path.with_name(f"{prefix}.{uuid.uuid4().hex}.partial")
+    remove_abandoned(path)
+    partial = path.with_name(f"{_prefix(path)}.{uuid.uuid4().hex}.partial")
     try:
         yield partial
         with partial.open("rb+") as written:
