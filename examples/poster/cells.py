@@ -15,6 +15,8 @@ from scipy.special import expit
 import latentzoo as lz
 
 CHAINS = 2
+# The centered variant fills any cap on a trajectory's length.
+CAPS = {"hmc": {"max_num_steps": 63}, "nuts": {"max_tree_depth": 6}}
 
 
 def logistic_regression(x, y=None):
@@ -45,10 +47,8 @@ class Cell(NamedTuple):
 
     def run(self, folder: Path) -> None:
         """Sample, and save the run and what it cost."""
-        data, began = simulate(self.rows), time.process_time()
+        data, began, clock = simulate(self.rows), time.process_time(), time.perf_counter()
         warnings.filterwarnings("ignore", "this run has not converged")  # the table says so
-        depth = 5 if self.variant == "centered" else 6  # the centered variant fills any cap
-        caps = {"hmc": {"max_num_steps": 2**depth - 1}, "nuts": {"max_tree_depth": depth}}
         fit = lz.sample(
             logistic_regression,
             *data,
@@ -57,11 +57,12 @@ class Cell(NamedTuple):
             chains=CHAINS,
             warmup=self.warmup,
             draws=self.draws // CHAINS,
-            sampler_options=caps.get(self.sampler),
+            sampler_options=CAPS.get(self.sampler),
             progress=False,
         )
         cost = {
             "cpu_seconds": time.process_time() - began,
+            "wall_seconds": time.perf_counter() - clock,
             "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         }
         lz.save(fit, self.path(folder, ".nc"))

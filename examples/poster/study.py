@@ -1,6 +1,6 @@
 """Filippone and Girolami's comparison of samplers and variants, on GP logistic regression.
 
-Usage: python examples/poster/study.py [--quick | --brief] [--out FOLDER]; see also --help
+Usage: python examples/poster/study.py [--quick] [--out FOLDER]; see also --help
 
 Each cell runs in a process of its own and is kept in FOLDER/cells as it finishes, so an
 interrupted study continues where it stopped. The tables and plots cover the chosen cells.
@@ -18,24 +18,12 @@ SAMPLERS = ["mala", "hmc", "nuts", "smmala", "mmala", "rmhmc"]
 VARIANTS = ["centered", "noncentered", "riemannian"]
 # Lengths are each chain's warm-up, and the draws of both chains together.
 FULL = 1000, 10_000
-BRIEF = {
-    ("centered", "hmc"): (200, 2000),
-    ("centered", "nuts"): (200, 2000),
-    ("centered", "mmala"): (200, 2000),
-    ("centered", "rmhmc"): (100, 600),
-    ("noncentered", "mmala"): (200, 2000),
-    ("riemannian", "smmala"): (200, 2000),
-    ("riemannian", "mmala"): (200, 2000),
-    ("riemannian", "rmhmc"): (100, 600),
-}
 LARGER = [
-    Cell(300, "noncentered", "mala", 300, 3000),
-    Cell(300, "noncentered", "smmala", 300, 3000),
-]
-LARGER_UNLESS_BRIEF = [
-    Cell(300, "noncentered", "hmc", 200, 1000),
-    Cell(300, "noncentered", "rmhmc", 200, 1000),
     Cell(300, "block", "block", 200, 2000),
+    Cell(300, "noncentered", "mala", 300, 3000),
+    Cell(300, "noncentered", "hmc", 150, 1000),
+    Cell(300, "noncentered", "smmala", 300, 3000),
+    Cell(300, "noncentered", "rmhmc", 150, 1000),
 ]
 
 
@@ -43,16 +31,13 @@ def plan(chosen: argparse.Namespace) -> list[Cell]:
     pairs = [("block", "block")] + [(v, s) for v in chosen.variants for s in chosen.samplers]
     if chosen.quick:
         return [Cell(12, *pair, 60, 100) for pair in pairs]
-    lengths = BRIEF if chosen.brief else {}
-    cells = [Cell(100, *pair, *lengths.get(pair, FULL)) for pair in pairs]
-    larger = LARGER if chosen.brief else LARGER + LARGER_UNLESS_BRIEF
-    return cells + [cell for cell in larger if (cell.variant, cell.sampler) in pairs]
+    cells = [Cell(100, *pair, *FULL) for pair in pairs]
+    return cells + [cell for cell in LARGER if (cell.variant, cell.sampler) in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="12 rows and 100 draws, as a check")
-    parser.add_argument("--brief", action="store_true", help="shorten or skip the costly cells")
     parser.add_argument("--out", type=Path, default=Path("build/poster"))
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
