@@ -5,8 +5,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.inference import arviz_compat
-from latentzoo.inference.convergence import LEAST_DRAWS, as_draws, entries, monitored
+from latentzoo.inference.convergence import LEAST_DRAWS, as_draws, entries
 from latentzoo.inference.fit import Fit, draw_count, group
+from latentzoo.inference.invariants import monitored
 from latentzoo.inference.summary import entry_label
 
 from .plots import plain_text
@@ -53,7 +54,7 @@ def plot_chains(fit: Fit) -> dict[str, Figure]:
     return figures
 
 
-def plot_c_ima(fit: Fit) -> Figure:
+def plot_c_ima_by_chain(fit: Fit) -> Figure:
     """Each chain's distribution of c_IMA."""
     draws = group(fit, "posterior")["c_ima"].values
     figure = Figure((6.4, 2.8), layout="constrained")

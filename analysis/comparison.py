@@ -13,10 +13,9 @@ from latentzoo.inference.convergence import (
     Convergence,
     as_draws,
     entries,
-    is_optimised,
-    monitored,
 )
-from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.fit import Fit, group, is_optimised
+from latentzoo.inference.invariants import comparable
 
 _FALSE_ALARM_RATE = 1e-3
 _Moments = dict[str, tuple[np.ndarray, np.ndarray]]  # by site: estimates, and their errors
@@ -86,7 +85,7 @@ def _moments(fit: Fit) -> _Moments:
             errors = [sd * arviz_compat.mcse(unit, of)["value"].values for of in ("mean", "sd")]
         return np.concatenate([mean, sd]), np.nan_to_num(np.concatenate(errors))
 
-    draws = monitored(fit)
+    draws = comparable(fit)
     enough = draws.sizes["draw"] >= LEAST_DRAWS
     return {str(name): measure(site) for name, site in draws.items() if enough}
 

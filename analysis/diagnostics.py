@@ -10,10 +10,10 @@ from latentzoo.inference.convergence import (
     LEAST_ESS,
     MOST_RHAT,
     Convergence,
-    is_optimised,
 )
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.fit import Fit, group, is_optimised, with_role
 
+from .conclusions import conclusions, describe
 from .optimum import judge_optimum
 
 _HOPELESS = 100  # a run that needs this many times its draws needs another route
@@ -45,6 +45,9 @@ class Diagnosis:
         table: by site, the largest R-hat and the smallest bulk and tail ESS.
         divergences: the number of divergent transitions.
         stuck_chains: the chains that hardly moved.
+        conclusions: for a sampled GPLVM, the R-hat, ESS and `verdict` for each of hyperparameters,
+            reconstructions, neighbourhoods, arrangement and c_ima. The verdict is "supported",
+            "rough" (R-hat at most 1.05 and ESS at least 100) or "not supported".
     """
 
     problems: list[str]
@@ -53,6 +56,7 @@ class Diagnosis:
     divergences: int
     stuck_chains: list[int]
     _success: str | None = None  # in place of R-hat and ESS, for an optimised fit
+    conclusions: pd.DataFrame | None = None
 
     @property
     def ok(self) -> bool:
@@ -68,16 +72,21 @@ class Diagnosis:
                 f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
                 "and no chain diverged or stuck."
             )
+        subjects = []
+        if self.conclusions is not None:
+            subjects = [f"* {line}" for line in describe(self.conclusions)]
+            if not self.ok and (self.conclusions["verdict"] != "not supported").any():
+                verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join([verdict, *(f"- {problem}" for problem in self.problems), *notes])
+        return "\n".join([verdict, *subjects, *(f"- {each}" for each in self.problems), *notes])
 
 
 def diagnose(fit: Fit) -> Diagnosis:
     """Check R-hat, bulk and tail ESS, divergences and stuck chains.
 
     A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
-    is judged on what rotation leaves alone, with distances between rows in place of `z`. An
-    optimised fit passes if its objective had stopped rising.
+    is judged on distances between rows and on aligned latents in place of `z`, and gets a verdict
+    for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
     """
     found = Convergence.of(fit)
     if is_optimised(fit):
@@ -89,6 +98,7 @@ def diagnose(fit: Fit) -> Diagnosis:
         found.table,
         found.divergences,
         found.stuck_chains,
+        conclusions=conclusions(fit, found) if with_role(fit, "embedding") else None,
     )
 
 
@@ -97,8 +107,8 @@ def _listed(values: pd.Series, style: str) -> str:
 
 
 def _other_route(fit: Fit) -> str:
-    if with_role(fit, "embedding") and fit.variant == "marginal":
-        return "a tighter prior on the lengthscale or noise"
+    if with_role(fit, "embedding") and fit.variant == "tuned":
+        return "another latent_dim, or a tighter prior on the lengthscale or noise"
     if not with_role(fit, "latent"):
         return "a non-centered form of any hierarchical prior"
     if fit.sampler == "block" or fit.reason.startswith("not the block"):
@@ -148,7 +158,7 @@ def _notes(fit: Fit, found: Convergence) -> list[str]:
         notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
     if with_role(fit, "embedding"):
         notes.append(
-            "rotating the latents changes z and c_ima, so they are not judged. row_distance is the "
-            "distance between two rows' latents, in lengthscales."
+            "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
+            "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
         )
     return notes

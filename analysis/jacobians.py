@@ -58,25 +58,46 @@ def posterior_jacobians(
         progress: whether to show a progress bar.
     """
     check_count("seed", seed, 0)
+    if points is not None and not np.isfinite(np.asarray(points, float)).all():
+        raise ValueError("the points contain NaN or infinity")
+    activity = "drawing Jacobians" if progress else None
+    return _jacobians(fit, points, draws, seed, activity, False)["posterior"]
+
+
+def prior_and_posterior_jacobians(fit: Fit, draws: int) -> dict[str, np.ndarray]:
+    """At the fitted rows. The prior is that of each draw's kernel."""
+    drawn = _jacobians(fit, None, draws, 0, None, True)
+    return {name: drawn[name] for name in ("prior", "posterior")}
+
+
+def _jacobians(
+    fit: Fit,
+    points: ArrayLike | None,
+    draws: int | None,
+    seed: int,
+    activity: str | None,
+    prior_too: bool,
+) -> dict[str, np.ndarray]:
     if len(latents := with_role(fit, "latent")) != 1:
         raise ValueError(f"Jacobians need a model with one latent_gp, not {len(latents)}")
     machine.enable_float64()
-    if points is not None and not np.isfinite(np.asarray(points, float)).all():
-        raise ValueError("the points contain NaN or infinity")
     replay = Replay(fit, draws, draws_from_mode=100)
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         field_key, key = jax.random.split(key)
         mark, field = replay.fields(field_key, draw)[latents[0]]
-        where = None if points is None else as_points(points)
-        if where is not None and where.shape[1] != mark.prior.x.shape[1]:
+        prior, where = mark.prior, None if points is None else as_points(points)
+        if where is not None and where.shape[1] != prior.x.shape[1]:
             raise ValueError(
                 f"the points have {where.shape[1]} coordinate(s), but the inputs of "
-                f"{mark.name!r} have {mark.prior.x.shape[1]}"
+                f"{mark.name!r} have {prior.x.shape[1]}"
             )
-        mean, covariance = mark.prior.jacobian_moments(field, where)
-        drawn = mean + jax.random.normal(key, mean.shape) @ _root(covariance)
+        mean, covariance = prior.jacobian_moments(field, where)
+        white = jax.random.normal(key, mean.shape)
+        drawn = {"posterior": mean + white @ _root(covariance)}
+        if prior_too:
+            drawn["prior"] = white @ _root(jax.vmap(prior.kernel.derivative_covariance)(prior.x))
         merged = where is None and mark.field_rows is not None
-        return {"jacobian": drawn[mark.field_rows] if merged else drawn}
+        return {name: each[mark.field_rows] if merged else each for name, each in drawn.items()}
 
-    return replay.over_draws(one_draw, seed, "drawing Jacobians" if progress else None)["jacobian"]
+    return replay.over_draws(one_draw, seed, activity)

@@ -3,35 +3,36 @@
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from scipy.linalg import orthogonal_procrustes
 from scipy.optimize import linear_sum_assignment
 
-from latentzoo.inference.convergence import is_optimised, scaled_latents
-from latentzoo.inference.fit import Fit, group, with_role
-
-_ALIGNMENT_PASSES = 3
+from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.frames import embedding_site, frames
 
 
 def embedding(fit: Fit) -> np.ndarray:
     """The mean of a GPLVM's latents in lengthscales, with shape (rows, latent dimensions).
 
     Sampled draws are first centred, and rotated or reflected to agree, starting from the frame of
-    the first. An optimised fit has one frame already, and keeps it. A kernel of your own that has
-    no `lengthscale` site leaves the latents unscaled.
+    the first. An optimised fit has one frame already, and keeps it. `orient` turns either to
+    a canonical one. A kernel of your own with no `lengthscale` site leaves the latents unscaled.
     """
-    if not (names := with_role(fit, "embedding")):
+    return frames(fit).points.mean((0, 1))
+
+
+def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
+    """The user's points in a GPLVM's latent space, checked, with one in each row."""
+    latent_dim = int(np.prod(group(fit, "posterior")[embedding_site(fit)].shape[3:]))
+    table = np.asarray(points, float)
+    if table.ndim == 1:
+        table = table[:, None] if latent_dim == 1 else table[None]
+    if table.shape[1:] != (latent_dim,) or not len(table):
         raise ValueError(
-            f"{fit.idata.attrs['model']} has no embedding: no latent_gp takes a sampled site as "
-            "its inputs"
+            f"the points must have shape (count, {latent_dim}), like the embedding, not "
+            f"{np.shape(points)}: to place rows of data, use latentzoo.project"
         )
-    z = np.concatenate(scaled_latents(group(fit, "posterior"), names[0]))
-    if is_optimised(fit):
-        return z.mean(0)
-    z = z - z.mean(1, keepdims=True)
-    mean = z[0]
-    for _ in range(_ALIGNMENT_PASSES):
-        mean = np.mean([each @ orthogonal_procrustes(each, mean)[0] for each in z], 0)
-    return mean
+    if not np.isfinite(table).all():
+        raise ValueError("the points contain NaN or infinity")
+    return table
 
 
 def _columns(name: str, values: ArrayLike) -> np.ndarray:

@@ -12,7 +12,8 @@ from latentzoo.inference.arviz_compat import assemble
 from latentzoo.inference.fit import Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
 
-from .plots import plain_text, plot_gplvm
+from .embedding_plots import plot_gplvm
+from .plots import plain_text
 from .prediction import MOST_JOINT_POINTS, predict
 
 _DRAWS_PER_CHAIN = 60
@@ -24,9 +25,8 @@ _OVER = ["chain", "draw"]
 def plot_model(fit: Fit) -> tuple[Figure, str]:
     """A figure and its caption, for a model with a Gaussian latent."""
     if with_role(fit, "embedding"):
-        labels = group(fit, "constant_data").get("label")
-        caption = "Each row's place in the latent space, averaged over aligned draws."
-        return plot_gplvm(fit, None if labels is None else pd.Series(labels.values)), caption
+        caption = "Each row's mean place in the latent space, within one standard deviation."
+        return plot_gplvm(fit), caption
     if fit.model is None or missing_arguments(fit) or "x" not in named_arguments(fit):
         return _latent_at_rows(fit), "The latent at the fitted rows, with 90% intervals."
     response = _Response(fit)
@@ -98,7 +98,7 @@ class _Response:
             {n: grid.ravel() for n, grid in zip(self.varying, grids, strict=True)}
         )
         mean = self._mean(points).mean(_OVER).values.reshape(grids[0].shape)
-        limits = min(mean.min(), self.y.min()), max(mean.max(), self.y.max())
+        limits = min(mean.min(), np.nanmin(self.y)), max(mean.max(), np.nanmax(self.y))
         figure = Figure((6.4, 4.6), layout="constrained")
         axes = figure.subplots()
         colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}

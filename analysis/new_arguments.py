@@ -26,6 +26,14 @@ def require_model(fit: Fit) -> Model:
     return fit.model
 
 
+def table_like_fitted(fit: Fit, rows: int) -> Any:
+    """A stand-in for a GPLVM's data, which gives the model its number of rows."""
+    call = inspect.signature(require_model(fit)).bind(*fit.args, **fit.kwargs)
+    table = next(iter(call.arguments.values()))
+    table = table.iloc if isinstance(table, pd.DataFrame | pd.Series) else np.asarray(table)
+    return table[np.arange(rows) % len(table[:])]
+
+
 def _length(value: Any) -> int | None:
     is_data = isinstance(value, list | tuple) or (hasattr(value, "shape") and np.ndim(value) > 0)
     return len(value) if is_data else None
@@ -91,6 +99,10 @@ class NewArguments:
     def bound(self, values: Mapping[str, Any]) -> Callable[[], Any]:
         call = inspect.BoundArguments(self.signature, dict(values))  # type: ignore[arg-type]
         return bind(self.model, call.args, call.kwargs, dict(self.fit.constants))
+
+    def layout(self) -> Layout:
+        """Of the model with the new arguments."""
+        return Layout(self.bound(self.values), tuple(self.training.observed))
 
     def _is_response(self, name: str) -> bool:
         try:

@@ -11,15 +11,21 @@ from numpyro import handlers
 from latentzoo.gp.mark import Mark, realise
 from latentzoo.gp.sites import Sites
 from latentzoo.inference import machine
-from latentzoo.inference.convergence import is_optimised
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.frames import frames
 from latentzoo.inference.objectives import deferring_ima, sites_around
 from latentzoo.inference.problem import bind, check_count
 
 from .new_arguments import require_model
 
 _BATCH = 20
+_ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 Draw = dict[str, Array]
+
+
+def frame_of(draw: Draw) -> tuple[Array, Array]:
+    """For a GPLVM's draw, z = origin + point @ axes, for a point in the embedding's frame."""
+    return draw[_ORIGIN], draw[_AXES]
 
 
 class Replay:
@@ -42,9 +48,12 @@ class Replay:
         self._picks = np.arange(draws) * stored // draws
         roles = ("parameter", "embedding", "latent")
         self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
-        self._sites: dict[str, Sites] = {}
+        if with_role(fit, "embedding"):
+            _, origin, axes = frames(fit)
+            self._values |= {_ORIGIN: origin, _AXES: axes}
+        self.sites: dict[str, Sites] = {}
         if self.at_mode and fit.variant in ("marginal", "laplace"):
-            self._sites = jax.jit(self._sites_at)(self._draws(0))
+            self.sites = jax.jit(self._sites_at)(self._draws(0))
 
     def _draws(self, numbers: Any) -> dict[str, Any]:
         chains, draws = np.divmod(numbers, self.shape[1])
@@ -69,15 +78,22 @@ class Replay:
     def fields(self, key: Array, draw: Draw) -> dict[str, tuple[Mark, Array]]:
         """Each mark of the fitted model at one draw, and its field."""
         fields = self._stored_fields(draw)
-        for number, (name, sites) in enumerate(self._sites.items()):
+        for number, (name, sites) in enumerate(self.sites.items()):
             mark = fields[name][0]
             fields[name] = mark, mark.prior.draw_given(sites, jax.random.fold_in(key, number))
         return fields
 
     def over_draws(
-        self, compute: Callable[[Array, Draw], Draw], seed: int, activity: str | None
+        self,
+        compute: Callable[[Array, Draw], Draw],
+        seed: int,
+        activity: str | None,
+        large: bool = False,
     ) -> dict[str, np.ndarray]:
-        """Apply `compute(key, draw)` to every draw, in parallel and in bounded memory."""
+        """Apply `compute(key, draw)` to every draw, in parallel and in bounded memory.
+
+        `large` computations are never vectorised over draws.
+        """
         total = self.shape[0] * self.shape[1]
 
         def batch(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -88,6 +104,8 @@ class Replay:
             return compute(jax.random.fold_in(jax.random.PRNGKey(seed), number), draw)
 
         def each(rows: tuple[Array, Draw]) -> Draw:
+            if self.at_mode and large:
+                return jax.lax.map(lambda number: keyed(number, rows[1]), rows[0])
             if self.at_mode:
                 return jax.vmap(keyed, (0, None))(*rows)  # one factorisation serves the batch
             return jax.lax.map(lambda row: keyed(*row), rows)

@@ -16,13 +16,20 @@ if TYPE_CHECKING:
     from latentzoo.analysis.contrast import c_ima_bound as c_ima_bound
     from latentzoo.analysis.contrast import expected_c_ima as expected_c_ima
     from latentzoo.analysis.contrast import mean_c_ima as mean_c_ima
+    from latentzoo.analysis.decoder_plots import plot_c_ima as plot_c_ima
+    from latentzoo.analysis.decoder_plots import plot_decoder as plot_decoder
     from latentzoo.analysis.diagnostics import diagnose as diagnose
+    from latentzoo.analysis.embedding_plots import plot_embedding as plot_embedding
+    from latentzoo.analysis.embedding_plots import plot_relevance as plot_relevance
     from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
     from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
     from latentzoo.analysis.latents import embedding as embedding
     from latentzoo.analysis.latents import mcc as mcc
     from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
+    from latentzoo.analysis.orientation import orient as orient
+    from latentzoo.analysis.prediction import impute as impute
     from latentzoo.analysis.prediction import predict as predict
+    from latentzoo.analysis.projection import project as project
     from latentzoo.gp.fisher import fisher_metric as fisher_metric
     from latentzoo.gp.ima import record_ima as record_ima
     from latentzoo.gp.mark import latent_gp as latent_gp
@@ -60,15 +67,22 @@ _HOMES = {
     "embedding": "analysis.latents",
     "expected_c_ima": "analysis.contrast",
     "from_data": "gp.messages",
+    "impute": "analysis.prediction",
     "latent_gp": "gp.mark",
     "load": "zoo",
     "mcc": "analysis.latents",
     "mean_c_ima": "analysis.contrast",
     "noncentered": "gp.variants",
     "optimize": "inference.optimisation",
+    "orient": "analysis.orientation",
+    "plot_c_ima": "analysis.decoder_plots",
+    "plot_decoder": "analysis.decoder_plots",
+    "plot_embedding": "analysis.embedding_plots",
+    "plot_relevance": "analysis.embedding_plots",
     "posterior_jacobians": "analysis.jacobians",
     "predict": "analysis.prediction",
     "prior_jacobians": "analysis.jacobians",
+    "project": "analysis.projection",
     "record_ima": "gp.ima",
     "recover_sources": "recovery",
     "riemannian": "gp.variants",

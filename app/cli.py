@@ -110,6 +110,7 @@ def predict(
     out: Annotated[Path, Option(metavar="CSV", help="The predictions to write.")],
     model: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="Your model.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column to score.")] = None,
+    decode: Annotated[bool, Option("--decode", help="The rows are a GPLVM's latents.")] = False,
     inputs: Inputs = None,
     exposure: Exposure = None,
     decimal: Decimal = None,
@@ -122,7 +123,8 @@ def predict(
 ) -> None:
     """Write means and 90% intervals for a table's rows, and score its target if it has one.
 
-    Columns are matched by name to those of the fit.
+    Columns are matched by name to those of the fit. A GPLVM places the rows in its latent space,
+    or with --decode, turns points of that space into rows of data.
     """
     from .commands.predict import run
     from .commands.selection import Columns
@@ -131,7 +133,7 @@ def predict(
     columns = Columns.from_flags(target, inputs, exposure)
     reading = Reading(decimal, date_format, sheet, header_line)
     settings = {"seed": seed, "progress": progress}
-    run(run_file, model, table, reading, columns, settings, out, overwrite)
+    run(run_file, model, table, reading, columns, settings, out, overwrite, decode)
 
 
 @app.command()

@@ -61,7 +61,7 @@ def recover_sources(
     options = {"latent_dim": latent_dim, "inducing": inducing, "ima_weight": ima_weight}
     options |= {"latent_prior": "uniform", "scale": "common"}  # type: ignore[dict-item]
     run = Optimisation(gplvm, (y,), options, None, "variational", None, seed)
-    values, held = run.problem.layout.observed["y"], np.log(_TRIAL_NOISE)
+    values, held = run.problem.layout.observed["y"], np.log(_TRIAL_NOISE)  # gaps hold the mean
 
     starts, climbs = list(islice(_candidates(values, latent_dim, seed), restarts)), []
     with run.working(restarts, progress) as next_restart:

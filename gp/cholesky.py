@@ -31,14 +31,15 @@ def _product_jvp(values: tuple[Array, Array], tangents: tuple[Any, Any]) -> tupl
 product.defjvp(_product_jvp, symbolic_zeros=True)
 
 
-def _invert(upper: Array, splits: int = 2) -> Array:
+def invert(upper: Array, splits: int = 2) -> Array:
+    """U⁻¹, by halves, because products are quicker than triangular solves."""
     size = upper.shape[-1]
     if size <= _LARGEST_UNSPLIT or not splits:
         identity = jnp.broadcast_to(jnp.eye(size, dtype=upper.dtype), upper.shape)
         return jax.lax.linalg.triangular_solve(upper.mT, identity, lower=True).mT
     half = size // 2
-    top = _invert(upper[..., :half, :half], splits - 1)
-    bottom = _invert(upper[..., half:, half:], splits - 1)
+    top = invert(upper[..., :half, :half], splits - 1)
+    bottom = invert(upper[..., half:, half:], splits - 1)
     corner = -product(product(top, upper[..., :half, half:]), bottom)
     return jnp.block([[top, corner], [jnp.zeros_like(corner.mT), bottom]])
 
@@ -52,7 +53,7 @@ def _factorise(matrix: Array) -> Array:
 def factor_and_inverse(matrix: Array) -> tuple[Array, Array]:
     """The upper triangular U with UᵀU = matrix, and U⁻¹."""
     upper = _factorise(matrix)
-    return upper, _invert(upper)
+    return upper, invert(upper)
 
 
 def whitened(change: Array, inverse: Array) -> Array:

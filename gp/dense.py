@@ -10,10 +10,11 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import sites as algebra
-from .cholesky import product
+from .cholesky import invert, product
 from .kernels import Kernel
 from .prior import (
     AtPoints,
+    Decoder,
     Prior,
     Whitening,
     jacobian_from_weights,
@@ -88,6 +89,17 @@ class DensePrior(AtPoints):
             log_det=-half_log_det(factors) * outputs / len(factors),
             colour=lambda white: upper.T @ white,
         )
+
+    def decoder(self, field: Array) -> Decoder:
+        upper = upper_factor(self.covariance())
+        half, weights = invert(upper), algebra.solve(upper, field)
+
+        def moments(points: Array) -> tuple[Array, Array]:
+            cross = self.kernel.matrix(points, self.x)
+            left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum((cross @ half) ** 2, 1)
+            return cross @ weights, jnp.maximum(left, 0) + self._jitter()
+
+        return moments
 
     def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
         upper = upper_factor(self.covariance())

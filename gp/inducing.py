@@ -1,20 +1,20 @@
 """A Gaussian process prior that passes through m inducing points, at O(n m²) cost."""
 
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import low_rank
+from .cholesky import product
 from .kernels import Kernel
 from .low_rank import Conditioned, Factor, LowRank
 from .prior import (
     AtPoints,
+    Decoder,
     Prior,
     Whitening,
     jacobian_from_weights,
@@ -60,7 +60,7 @@ class InducingPrior(AtPoints):
         return solve_lower(upper, identity).T
 
     def covariance_at(self, points: Array) -> LowRank:
-        features = self.kernel.matrix(points, self.locations) @ self.projection()
+        features = product(self.kernel.matrix(points, self.locations), self.projection())
         left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
         return LowRank(jnp.maximum(left, 0) + self._jitter(), features)
 
@@ -128,6 +128,19 @@ class InducingPrior(AtPoints):
         rest = self.kernel.matrix(points) - features @ features.T
         return mean + upper_factor(rest + self._jitter() * jnp.eye(len(rest))).T @ white[count:]
 
+    def decoder(self, field: Array) -> Decoder:
+        posterior, projection = self._posterior(field), self.projection()
+        weights = projection @ posterior.mean
+        unknown = solve_lower(posterior.factors[0], projection.T).T
+
+        def moments(points: Array) -> tuple[Array, Array]:
+            cross = self.kernel.matrix(points, self.locations)
+            explained = jnp.sum((cross @ projection) ** 2 - (cross @ unknown) ** 2, 1)
+            left = jax.vmap(self.kernel.evaluate)(points, points) - explained
+            return cross @ weights, jnp.maximum(left, 0) + self._jitter()
+
+        return moments
+
     def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
         return self.draw_at(new.x, self._posterior(field), key, joint)
 
@@ -139,41 +152,3 @@ class InducingPrior(AtPoints):
         learnt = jnp.eye(len(projection)) - jnp.mean(jax.vmap(inverse)(posterior.factors), 0)
         weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
         return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)
-
-
-def place(inducing: Any, points: Any, name: str) -> np.ndarray:
-    """Where a latent's inducing points go: their locations, or the numbers of rows to follow.
-
-    NumPy inputs are data, so the points are spread among them. JAX inputs may be latent, and a
-    choice that read their values would make the density jump; there, evenly spaced rows serve.
-    """
-    rows, inputs = len(points), int(np.prod(np.shape(points)[1:]))
-    if np.ndim(inducing) > 0:
-        locations = np.asarray(inducing, float)
-        locations = locations[:, None] if locations.ndim == 1 else locations
-        if locations.shape[1:] != (inputs,) or not (
-            locations.size and np.isfinite(locations).all()
-        ):
-            raise ValueError(
-                f"the inducing locations of {name!r} must be finite, with shape (count, {inputs}), "
-                f"but they have shape {locations.shape}"
-            )
-        return locations
-    if not isinstance(inducing, Integral) or isinstance(inducing, bool) or int(inducing) < 1:
-        raise ValueError(f"inducing must be a whole number of at least 1, not {inducing!r}")
-    if int(inducing) > rows:
-        raise ValueError(f"inducing is {inducing}, but {name!r} has only {rows} distinct rows")
-    if isinstance(points, Array):
-        return np.linspace(0, rows - 1, int(inducing)).round().astype(int)
-    return spread_among(np.reshape(points, (rows, inputs)), int(inducing))
-
-
-def spread_among(points: np.ndarray, count: int) -> np.ndarray:
-    """`count` of the points: the most central, and then each time the farthest from those taken."""
-    spread = points.std(0)
-    scaled = (points - points.mean(0)) / np.where(spread > 0, spread, 1)
-    taken, gaps = [np.argmin(np.sum(scaled**2, 1))], np.full(len(points), np.inf)
-    while len(taken) < count:
-        gaps = np.minimum(gaps, np.sum((scaled - scaled[taken[-1]]) ** 2, 1))
-        taken.append(np.argmax(gaps))
-    return points[taken]

@@ -92,6 +92,7 @@ class Joint:
         self.model, self.fields_apart = model, fields_apart
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.field_shapes: dict[str, tuple[int, int]] = {}
+        self.latent_inputs: str | None = None  # the site that a mark takes as inputs, as in a GPLVM
         jax.eval_shape(self._measure)
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
 
@@ -106,6 +107,8 @@ class Joint:
                         "its data, or use numpyro.infer.Predictive to simulate from the prior"
                     )
                 self.shapes[name] = jnp.shape(unconstrain(site))
+                if any(message["args"][0].inputs is site["value"] for message in heard):
+                    self.latent_inputs = self.latent_inputs or name
         if self.fields_apart:
             self.field_shapes = {m["args"][0].name: m["args"][0].field_shape for m in heard}
 
@@ -115,6 +118,11 @@ class Joint:
                 return self.model()
 
         return model
+
+    def entries(self, *names: str) -> np.ndarray:
+        """Where the named sites lie in θ."""
+        sizes = [int(np.prod(shape)) for shape in self.shapes.values()]
+        return np.flatnonzero(np.repeat([name in names for name in self.shapes], sizes))
 
     def zero_fields(self) -> Fields:
         return {name: np.zeros(shape) for name, shape in self.field_shapes.items()}  # type: ignore[misc]

@@ -30,10 +30,13 @@ class Expansion(NamedTuple):
     sites: dict[str, Sites]
     drift: Fields  # (rows, outputs, parameters)
     scatter: Fields  # how far each entry typically lies from the anchor
+    followed: Any = None  # the entries of θ that the drift covers, unless it covers all
 
     def at(self, theta: Array) -> tuple[dict[str, Sites], Fields]:
         """The sites and the anchor, moved to `theta`."""
-        shift = {name: drift @ (theta - self.theta) for name, drift in self.drift.items()}
+        change = theta - self.theta
+        change = change if self.followed is None else change[self.followed]
+        shift = {name: drift @ change for name, drift in self.drift.items()}
         sites = {name: Sites(s.precision, s.target + shift[name]) for name, s in self.sites.items()}
         return sites, {name: field + shift[name] for name, field in self.anchor.items()}
 
@@ -48,20 +51,25 @@ class _Local(NamedTuple):
     floor: Fields
 
 
-def log_surrogate(joint: Joint, theta: Array, expansion: Expansion) -> Array:
-    """log p(y, θ) up to a constant, with the sites in place of the likelihood.
+def log_near_anchor(joint: Joint, theta: Array, expansion: Expansion) -> Array:
+    """The likelihood and θ's prior, averaged to either side of the anchor.
 
-    The likelihood is averaged to either side of the anchor. At the anchor alone the fit looks too
-    good, which drives a parameter such as the noise to zero.
+    At the anchor alone the fit looks too good, which drives a parameter such as the noise to zero.
     """
-    sites, anchor = expansion.at(theta)
+    anchor = expansion.at(theta)[1]
 
     def beside(sign: Array) -> Array:
         return joint.log_density(
             theta, {n: g + sign * expansion.scatter[n] for n, g in anchor.items()}
         )
 
-    density, marks = jnp.mean(jax.vmap(beside)(jnp.array([-1, 1]))), joint.run(theta, anchor).marks
+    return jnp.mean(jax.vmap(beside)(jnp.array([-1, 1])))
+
+
+def log_surrogate(joint: Joint, theta: Array, expansion: Expansion) -> Array:
+    """log p(y, θ) up to a constant, with the sites in place of the likelihood."""
+    sites, anchor = expansion.at(theta)
+    density, marks = log_near_anchor(joint, theta, expansion), joint.run(theta, anchor).marks
     return density + sum(marks[name].prior.log_evidence(site) for name, site in sites.items())
 
 
@@ -90,7 +98,9 @@ class Laplace:
     """Fits sites to one model, by Newton's method or from posterior draws."""
 
     def __init__(self, joint: Joint) -> None:
-        self.joint = joint
+        self.joint, self.followed = joint, None
+        if inputs := joint.latent_inputs:  # they are many, and the likelihood does not read them
+            self.followed = np.delete(np.arange(joint.size), joint.entries(inputs))
         self._local = jax.jit(self._derivatives)
         self._mean = jax.jit(self._mean_given)
         self._scatter = jax.jit(self._deviation)
@@ -99,13 +109,19 @@ class Laplace:
     def blank(self) -> Expansion:
         """An expansion of the right shapes, filled with zeros."""
         fields, size = self.joint.zero_fields(), self.joint.size
+        count = size if self.followed is None else len(self.followed)
         sites = {name: Sites(field, field) for name, field in fields.items()}
-        drift: Any = {name: np.zeros((*field.shape, size)) for name, field in fields.items()}
-        return Expansion(np.zeros(size), fields, sites, drift, fields)
+        drift: Any = {name: np.zeros((*field.shape, count)) for name, field in fields.items()}
+        return Expansion(np.zeros(size), fields, sites, drift, fields, self.followed)
 
     def _derivatives(self, theta: Array, fields: Fields) -> _Local:
         density, _, marks = self.joint.run(theta, fields)
-        cross = jax.jacfwd(jax.grad(self.joint.log_density, 1))(theta, fields)
+        followed = np.arange(len(theta)) if self.followed is None else self.followed
+
+        def slope(part: Array) -> Fields:
+            return jax.grad(self.joint.log_density, 1)(theta.at[followed].set(part), fields)
+
+        cross = jax.jacfwd(slope)(theta[followed])
         floor = {n: _PRECISION_FLOOR / jnp.mean(m.prior.variances()) for n, m in marks.items()}
         return _Local(density, *slope_and_curvature(self.joint, theta, fields), cross, floor)
 
@@ -141,7 +157,7 @@ class Laplace:
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
         scatter = {name: np.std([fields[name] for _, fields in points], 0) for name in anchor}
-        return Expansion(theta, anchor, sites, drift, scatter)
+        return Expansion(theta, anchor, sites, drift, scatter, self.followed)
 
     def mode(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:
         """The expansion around the most probable fields at `theta`, by damped Newton steps."""
@@ -166,10 +182,14 @@ class Laplace:
                 break
         return self.around([(theta, current[0])])
 
+    def near(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:
+        """The expansion around the mode, with its scatter."""
+        return self._with_scatter(self.mode(theta, guess))
+
     def fit(self, theta: np.ndarray, spread: np.ndarray | float = 1.0) -> Expansion:
         """Alternate between the fields' mode and the best θ under the resulting sites."""
-        expansion = self._with_scatter(self.mode(theta))
+        expansion = self.near(theta)
         for _ in range(_ROUNDS):
             theta = climb(lambda t, fixed=expansion: self.surrogate(t, fixed), theta, spread)  # type: ignore[misc]
-            expansion = self._with_scatter(self.mode(theta, expansion))
+            expansion = self.near(theta, expansion)
         return expansion

@@ -9,6 +9,7 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
+from .cholesky import product
 from .prior import per_output
 from .sites import by_column, half_log_det, inverse, solve, solve_lower, solve_upper, upper_factor
 
@@ -57,7 +58,8 @@ class LowRank(NamedTuple):
     def factor(self) -> Factor:
         root = jnp.sqrt(self.diagonal)[:, None]
         scaled = self.features / root
-        return Factor(root, scaled, upper_factor(scaled.T @ scaled + jnp.eye(scaled.shape[1])))
+        gram = product(scaled.T, scaled)
+        return Factor(root, scaled, upper_factor(gram + jnp.eye(len(gram))))
 
     def site_factor(self, root: Array) -> Factor:
         """The factor of B for one column of s."""

@@ -13,8 +13,9 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
 
+from .approximation import place
 from .dense import DensePrior
-from .inducing import InducingPrior, place
+from .inducing import InducingPrior
 from .kernels import Kernel, as_points
 from .messages import from_data, send
 from .prior import Prior, standard_normal_log_density
@@ -73,6 +74,7 @@ def latent_gp(
     jitter: ArrayLike | None = None,
     scale: ArrayLike = 1.0,
     merge_duplicates: bool = False,
+    approximation: str | None = None,
     inducing: int | ArrayLike | None = None,
 ) -> Array:
     """Draw f = mean + scale * g at the rows of `x`, with g ~ GP(0, kernel), and mark the site.
@@ -86,8 +88,10 @@ def latent_gp(
         jitter: the variance added to the diagonal. By default, 1e-6 of the kernel's variance.
         scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
         merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
-        inducing: a number of inducing points, or their locations, for a prior whose cost is linear
-            in n. By default the prior is exact.
+        approximation: "none" for the exact prior, or "inducing" for one whose cost is linear in n.
+            "auto" takes inducing points past 500 rows, and says so. By default the prior is exact
+            unless `inducing` is given.
+        inducing: the number of inducing points (by default, 50), or their locations.
     """
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(
@@ -102,7 +106,7 @@ def latent_gp(
     points, field_rows = _distinct(np.asarray(given)) if merge_duplicates else (given, None)
     shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
     mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
-    prior = _prior(name, kernel, points, jitter, inducing)
+    prior = _prior(name, kernel, points, jitter, approximation, inducing)
     return send("mark", sample_noncentered, Mark(name, prior, x, mean, scale, outputs, field_rows))
 
 
@@ -111,10 +115,12 @@ def inducing_constant(name: str) -> str:
     return f"{name}_inducing"
 
 
-def _prior(name: str, kernel: Kernel, points: Any, jitter: Any, inducing: Any) -> Prior:
+def _prior(
+    name: str, kernel: Kernel, points: Any, jitter: Any, approximation: str | None, inducing: Any
+) -> Prior:
     x = as_points(points)
     placed = from_data(
-        inducing_constant(name), lambda: None if inducing is None else place(inducing, points, name)
+        inducing_constant(name), lambda: place(name, points, approximation, inducing)
     )
     if placed is None:
         return DensePrior(kernel, x, jitter)

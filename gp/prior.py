@@ -16,6 +16,7 @@ from .kernels import Kernel
 from .sites import Sites
 
 RELATIVE_JITTER = 1e-6
+Decoder = Callable[[Array], tuple[Array, Array]]
 
 
 class Whitening(NamedTuple):
@@ -79,6 +80,10 @@ class Prior(Protocol):
 
         A precision with one column is shared by all outputs.
         """
+        ...
+
+    def decoder(self, field: Array) -> Decoder:
+        """From points to the field's mean (points, outputs) and variance (points,) at each."""
         ...
 
     def predict(self, field: Array, new: "Prior", key: Array, joint: bool) -> Array:

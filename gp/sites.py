@@ -13,7 +13,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from .cholesky import upper_factor
+from .cholesky import invert, product, upper_factor
 
 
 class Sites(NamedTuple):
@@ -61,8 +61,8 @@ def half_log_det(upper: Array) -> Array:
 
 def inverse(upper: Array) -> Array:
     """(UᵀU)⁻¹."""
-    half = solve_lower(upper, jnp.eye(len(upper)))
-    return half.T @ half
+    half = invert(upper)
+    return product(half, half.T)
 
 
 def site_factor(covariance: Array, root: Array) -> Array:

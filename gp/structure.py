@@ -21,20 +21,16 @@ class Structure(NamedTuple):
     pointwise: bool  # the log density is a sum of terms that each read one entry of a latent
     gaussian: bool  # latents enter only the means of Normal sites, affinely and pointwise
     parameters_first: bool  # no other unobserved site's law depends on a latent
-    latent_inputs: str | None  # the sampled site that a mark takes as its inputs, as in a GPLVM
 
 
 def analyse(joint: Joint) -> Structure:
     normal: dict[str, bool] = {}
-    latent_inputs: list[str] = []
 
     def terms(theta: Array, fields: Fields) -> tuple[dict[str, Array], list[Array]]:
         _, trace, marks = joint.run(theta, fields)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         for name, site in sites.items():
             normal[name] = type(base_distribution(site["fn"])) is dist.Normal
-            if is_latent(site) and any(mark.inputs is site["value"] for mark in marks.values()):
-                latent_inputs.append(name)
         priors = [mark.prior.colour(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, priors
 
@@ -47,7 +43,6 @@ def analyse(joint: Joint) -> Structure:
         pointwise=pointwise,
         gaussian=pointwise and all(normal[name] and reading[name].degree <= 2 for name in reading),
         parameters_first=not reading.keys() & joint.shapes.keys(),
-        latent_inputs=latent_inputs[0] if latent_inputs else None,
     )
 
 

@@ -9,60 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from . import arviz_compat
-from .fit import Fit, group, with_role
+from .fit import Fit, group, is_optimised, with_role
+from .invariants import monitored
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this is stuck
-_DISTANCE_PAIRS = 200
 _BATCH_NUMBERS = 2**20
 _BATCHES_REMEMBERED = 256
 # By content, because printing, diagnosing and comparing a fit all ask, and ArviZ takes seconds.
 _measured: dict[tuple[tuple[int, ...], bytes], np.ndarray] = {}
-
-
-def is_optimised(fit: Fit) -> bool:
-    return "objective" in group(fit, "posterior").attrs
-
-
-def monitored(fit: Fit) -> xr.Dataset:
-    """What to judge: the model's own sites, or for a GPLVM, those that survive rotation."""
-    draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
-    if is_optimised(fit):
-        return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
-    for name in with_role(fit, "embedding"):
-        draws = _rotation_invariant(draws, name)
-    return draws.astype(float, copy=False)
-
-
-def scaled_latents(draws: xr.Dataset, name: str) -> np.ndarray:
-    """The latent inputs in lengthscales, with shape (chain, draw, row, latent)."""
-    z = draws[name].values.reshape(*draws[name].shape[:3], -1)
-    if "lengthscale" in draws and draws["lengthscale"].shape[2:] in ((), z.shape[3:]):
-        return z / draws["lengthscale"].values.reshape(*z.shape[:2], 1, -1)
-    return z
-
-
-def _some_pairs(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Distinct pairs of rows, chosen without listing them all."""
-    total = rows * (rows - 1) // 2
-    numbers = np.random.default_rng(0).choice(total, min(total, _DISTANCE_PAIRS), replace=False)
-    later = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(int)
-    return numbers - later * (later - 1) // 2, later
-
-
-def _rotation_invariant(draws: xr.Dataset, name: str) -> xr.Dataset:
-    z = scaled_latents(draws, name)
-    first, second = _some_pairs(z.shape[2])
-    distances = np.linalg.norm(z[:, :, first] - z[:, :, second], axis=-1)
-    draws = draws.drop_vars([name, "c_ima"], errors="ignore")
-    draws["row_distance"] = ("chain", "draw", "row_pair"), distances
-    if "lengthscale" in draws and draws["lengthscale"].ndim == 3:
-        ranked = np.sort(draws["lengthscale"].values, axis=-1)
-        draws = draws.drop_vars("lengthscale")
-        draws["sorted_lengthscale"] = ("chain", "draw", "rank"), ranked
-    return draws
 
 
 def entries(site: xr.DataArray) -> np.ndarray:

@@ -80,6 +80,10 @@ def draw_count(fit: Fit) -> int:
     return group(fit, "posterior").sizes["draw"]
 
 
+def is_optimised(fit: Fit) -> bool:
+    return "objective" in group(fit, "posterior").attrs
+
+
 def with_role(fit: Fit, role: str) -> list[str]:
     """The posterior's sites in one role.
 

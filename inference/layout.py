@@ -17,10 +17,11 @@ from latentzoo.gp.messages import Listener
 class Layout:
     def __init__(self, model: Callable[[], Any], responses: tuple[str, ...] = ()) -> None:
         """`responses` names sites that are laid out as observed ones, though they are not."""
-        self.model = model
+        self.model, self.responses = model, responses
         self.dims: dict[str, list[str | None]] = {}
         self.coords: dict[str, list[Any]] = {}
         self.observed: dict[str, Any] = {}
+        self.seen: dict[str, np.ndarray] = {}  # for responses that have missing entries
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.latents: list[str] = []
         jax.eval_shape(lambda: self._read(responses))
@@ -44,6 +45,8 @@ class Layout:
                 concrete = not isinstance(site["value"], jax.core.Tracer)
                 self.observed[name] = np.asarray(site["value"]) if concrete else None
                 _check_response(site, self.observed[name])
+                if not np.all(seen := _unmasked(site)):
+                    self.seen[name] = seen
         for message in marked:
             self._name_rows(message["args"][0], [*self.observed, *responses])
         for dims, coords in (message["args"] for message in axes):
@@ -70,7 +73,8 @@ class Layout:
             values = jax.jit(
                 lambda: {n: s["value"] for n, s in self._trace().items() if n in values}
             )()
-        return self.dataset(values, leading=()).assign_coords(self.loose_coords())
+        hidden = {name: np.where(seen, values[name], np.nan) for name, seen in self.seen.items()}
+        return self.dataset(values | hidden, leading=()).assign_coords(self.loose_coords())
 
     def loose_coords(self) -> dict[str, list[Any]]:
         """Labels that belong to no site's dimension, such as the names of two classes."""
@@ -99,6 +103,16 @@ def _plate_dims(site: Site) -> list[str | None]:
             if axis >= 0 and np.shape(site["value"])[axis] == plate.size:
                 dims[axis] = plate.name
     return dims
+
+
+def _unmasked(site: Site) -> np.ndarray:
+    law = site["fn"]
+    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
+        law = law.base_dist
+    mask = law._mask if isinstance(law, dist.MaskedDistribution) else True
+    if isinstance(mask, jax.core.Tracer):
+        return np.array(True)
+    return np.asarray(mask, bool)[(..., *[None] * law.event_dim)]
 
 
 def _check_response(site: Site, value: np.ndarray | None) -> None:

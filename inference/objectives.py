@@ -13,9 +13,10 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.distributions.transforms import biject_to
 
+from latentzoo.gp.approximation import DEFAULT_INDUCING, spread_among
 from latentzoo.gp.bound import collapsed_bound
 from latentzoo.gp.ima import defer_ima, row_contrasts
-from latentzoo.gp.inducing import InducingPrior, spread_among
+from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.joint import Execution, Fields, Joint
 from latentzoo.gp.laplace import Expansion, Laplace
 from latentzoo.gp.marginal import exact_sites, slope_and_curvature
@@ -24,7 +25,6 @@ from latentzoo.gp.sites import Sites
 
 from .compiling import jit_roughly
 
-DEFAULT_INDUCING = 50
 _LEAST_PRECISION = 1e-10
 _NOISE_FLOORS = (0.7, 0.5, 0.35, 0.25)  # as shares of the data's standard deviation
 Limits = Mapping[str, tuple[Any, Any]]  # by site, in unconstrained coordinates

@@ -82,7 +82,7 @@ def optimize(
         raise TypeError(f"init must be a dict from names to values, not {init!r}")
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
     climbs: list[Climb] = []
-    anneal = run.problem.structure.latent_inputs and not init  # it would undo a chosen start
+    anneal = run.problem.joint.latent_inputs and not init  # it would undo a chosen start
     with run.working(restarts, progress) as next_restart:
         for theta in itertools.islice(run.first_thetas(init), restarts):
             next_restart()
@@ -106,8 +106,8 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
         if barrier or not structure.gaussian:
             cause = barrier or "its latent does not provably enter only the mean of a Normal site"
             raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
-        bound = Variational(joint, weights, structure.latent_inputs)
-        over = f" and {structure.latent_inputs}" * bool(structure.latent_inputs)
+        bound = Variational(joint, weights, joint.latent_inputs)
+        over = f" and {joint.latent_inputs}" * bool(joint.latent_inputs)
         how = "in closed form" if bound.closed_form else "with approximate expectations"
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
         return bound, "marginal", reason + penalty
@@ -145,7 +145,7 @@ class Optimisation:
             raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
         self.problem = Problem(model, args, model_options, model_kwargs)
         self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
-        inputs, joint = self.problem.structure.latent_inputs, self.problem.joint
+        inputs, joint = self.problem.joint.latent_inputs, self.problem.joint
         outputs = sum(shape[1] for shape in joint.field_shapes.values())
         if method == "map" and inputs and np.prod(joint.shapes[inputs][1:]) >= outputs:
             note(
@@ -174,7 +174,7 @@ class Optimisation:
 
     def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
         """The middle of the model's starting points, and then random ones."""
-        joint, inputs = self.objective.joint, self.problem.structure.latent_inputs
+        joint, inputs = self.objective.joint, self.problem.joint.latent_inputs
         starts = Starts(joint, init)
         drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
         self.search.theta_spread = drawn.std(0)

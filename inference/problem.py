@@ -159,7 +159,7 @@ class Problem:
         roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
         roles |= dict.fromkeys(self.joint.shapes, "parameter")
         roles |= dict.fromkeys(self.layout.latents, "latent")
-        roles[self.structure.latent_inputs or ""] = "embedding"
+        roles[self.joint.latent_inputs or ""] = "embedding"
         groups = {name: self.layout.dataset(values) for name, values in draws._asdict().items()}
         groups["observed_data"] = self.layout.observed_data()
         groups["posterior"].attrs.update(attrs)

@@ -1,6 +1,6 @@
 """Chooses a sampler and coordinates from what can be proved about a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,16 +8,19 @@ from latentzoo.gp.fisher import FisherMetric, require_small_model
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.marginal import log_marginal
 from latentzoo.gp.metric import as_metric
-from latentzoo.gp.structure import Structure
+from latentzoo.gp.structure import Structure, analyse
 from latentzoo.gp.variants import VARIANTS
 
 from .block import BlockSampler
 from .kernel_sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
+from .objectives import deferring_ima
 from .runner import Sampler
 from .starts import Starts
+from .tuned.sampler import OPTIONS as TUNED_OPTIONS
+from .tuned.sampler import TunedSampler
 
 SAMPLERS = ("auto", "block", *KERNELS)
-COORDINATES = ("auto", *VARIANTS, "marginal")
+COORDINATES = ("auto", *VARIANTS, "marginal", "tuned")
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
 
@@ -37,6 +40,8 @@ def check_names(sampler: str, variant: str) -> None:
     for option, value, known in (("sampler", sampler, SAMPLERS), ("variant", variant, COORDINATES)):
         if value not in known:
             raise ValueError(f"{option} must be one of {', '.join(known)}, not {value!r}")
+    if variant == "tuned" and sampler not in ("auto", "nuts"):
+        raise ValueError(f"the tuned route runs NUTS: leave out sampler {sampler!r}")
     if sampler == "block" and variant != "auto":
         raise ValueError(
             f"the block sampler has its own coordinates: leave out variant {variant!r}"
@@ -55,8 +60,6 @@ def why_not_apart(joint: Joint, structure: Structure) -> str | None:
 
 
 def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
-    if structure.latent_inputs:
-        return f"the inputs {structure.latent_inputs!r} are latent"
     if not structure.pointwise:
         return "the likelihood is not provably a sum of terms in one latent value each"
     if not structure.parameters_first:
@@ -71,8 +74,34 @@ def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
     return None
 
 
-def choose(joint: Joint, structure: Structure, sampler: str, variant: str) -> Route:
+def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) -> str | None:
+    if not joint.latent_inputs:
+        return "no latent_gp takes a sampled site as its inputs"
+    if joint.shapes[joint.latent_inputs][0] < 2:
+        return "there is only one row"
+    if not structure.parameters_first:
+        return "the prior of another unobserved site depends on the latent"
+    if not (structure.pointwise or analyse(deferring_ima(joint.model)[0]).pointwise):
+        return "the likelihood is not provably a sum of terms in one latent value each"
+    if foreign := [name for name in settings if name not in (*TUNED_OPTIONS, *joint.shapes)]:
+        return f"it has no use for the setting {foreign[0]!r}"
+    return None
+
+
+def choose(
+    joint: Joint, structure: Structure, sampler: str, variant: str, settings: Iterable[str] = ()
+) -> Route:
+    """`settings` are the names in `sampler_options` and `init`."""
     barrier = why_not_apart(joint, structure)
+    if variant == "tuned" or (sampler == variant == "auto" and joint.latent_inputs):
+        if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
+            latent = "integrated out and redrawn" if structure.gaussian else "whitened"
+            how = "NUTS runs under the Fisher metric, with jumps between arrangements"
+            return Route("nuts", "tuned", f"the inputs are latent, so {how}, and f is {latent}")
+        if variant == "tuned":
+            raise ValueError(f"the tuned route does not apply, because {untuned}")
+        plain = "marginal" if structure.gaussian and not barrier else "noncentered"
+        return Route("nuts", plain, f"not the tuned route, because {untuned}")
     if sampler == "block":
         if barrier:
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
@@ -110,6 +139,8 @@ def build(
     """The route's sampler, and the density whose parameters its positions hold."""
     if route.sampler == "block":
         return BlockSampler(joint, structure.gaussian, Starts(joint, init), warmup, options), joint
+    if route.variant == "tuned":
+        return TunedSampler(joint, structure, Starts(joint, init), warmup, options), joint
     log_density: Any = partial(log_marginal, joint)
     manifold = route.sampler in MANIFOLD_KERNELS
     if route.variant != "marginal":

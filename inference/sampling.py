@@ -48,7 +48,8 @@ def sample(
         sampler: "block", "nuts", "hmc", "mala", "smmala", "mmala" or "rmhmc". "auto" takes the
             fastest exact route that provably applies, and records it in `fit.reason`.
         variant: "centered", "noncentered", "riemannian", or "marginal" to integrate out a latent
-            with a Gaussian likelihood. "auto" respects a wrapper such as `centered(model)`.
+            with a Gaussian likelihood. "tuned" is a GPLVM's default route. "auto" respects a
+            wrapper such as `centered(model)`.
         chains: how many chains to run.
         warmup: iterations of tuning in each chain. The default depends on the sampler.
         draws: iterations kept from each chain, counting any that are resumed.
@@ -79,7 +80,9 @@ def sample(
 
     problem = Problem(model, args, model_options, model_kwargs)
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
-    chosen = route.choose(joint, structure, sampler, variant)
+    if earlier and sampler == variant == "auto" and joint.latent_inputs:
+        variant = earlier.variant  # a GPLVM continues on its route, though the default has changed
+    chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}

@@ -45,7 +45,7 @@ class Search:
         leaves, self._layout = jax.tree.flatten(objective.begin(np.zeros(objective.joint.size)))
         self._shapes = [np.shape(leaf) for leaf in leaves]
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
-        self._boxed = self._entries_of(self._uniform_sites())
+        self._boxed = objective.joint.entries(*self._uniform_sites())
         self._value_and_slope = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
         self._c_ima = jit_roughly(self._on_positions(objective.c_ima))
 
@@ -62,12 +62,6 @@ class Search:
 
         jax.eval_shape(inspect, np.zeros(joint.size))
         return [name for name in names if name != self.objective.distributed]
-
-    def _entries_of(self, names: list[str]) -> np.ndarray:
-        """Where the named sites lie in θ, which is the start of a position."""
-        shapes = self.objective.joint.shapes
-        sizes = [int(np.prod(shape)) for shape in shapes.values()]
-        return np.flatnonzero(np.repeat([name in names for name in shapes], sizes))
 
     def point(self, position: Any) -> Point:
         xp = position.__array_namespace__()
@@ -97,7 +91,7 @@ class Search:
         lower, upper = np.full((2, self._ends[-1]), [[-np.inf], [np.inf]])
         lower[self._boxed], upper[self._boxed] = _EDGE, 1 - _EDGE
         for name, (least, most) in limits.items():
-            entries = self._entries_of([name])
+            entries = self.objective.joint.entries(name)
             if np.isin(entries, self._boxed).any():
                 least, most = (expit(edge).clip(_EDGE, 1 - _EDGE) for edge in (least, most))
             lower[entries], upper[entries] = least, most

@@ -122,12 +122,12 @@ def columns(
     return Columns(values, names, fitted["centre"], fitted["spread"])
 
 
-def _vector(argument: str, data: Data, rows: int) -> tuple[str, pd.Series]:
+def _vector(argument: str, data: Data, rows: int, beside: str = "x") -> tuple[str, pd.Series]:
     table = _table(argument, data)
     if table.shape[1] != 1:
         raise ValueError(f"{argument} must be one column, but it has shape {table.shape}")
     if len(table) != rows:
-        raise ValueError(f"{argument} has {len(table)} rows, but x has {rows}")
+        raise ValueError(f"{argument} has {len(table)} rows, but {beside} has {rows}")
     return _where(argument, table, table.columns[0]), table.iloc[:, 0]
 
 
@@ -135,8 +135,9 @@ def real(argument: str, data: Data, rows: int) -> np.ndarray:
     return _numbers(*_vector(argument, data, rows))
 
 
-def positive(argument: str, data: Data, rows: int) -> np.ndarray:
-    where, column = _vector(argument, np.full(rows, data) if np.ndim(data) == 0 else data, rows)
+def positive(argument: str, data: Data, rows: int, beside: str = "x") -> np.ndarray:
+    data = np.full(rows, data) if np.ndim(data) == 0 else data
+    where, column = _vector(argument, data, rows, beside)
     values = _numbers(where, column)
     _reject(where, values <= 0, values, "must be positive")
     return values
@@ -144,7 +145,15 @@ def positive(argument: str, data: Data, rows: int) -> np.ndarray:
 
 def counts(argument: str, data: Data, rows: int) -> np.ndarray:
     where, column = _vector(argument, data, rows)
-    values = _numbers(where, column)
+    return as_counts(where, _numbers(where, column))
+
+
+def as_binary(where: str, values: np.ndarray) -> np.ndarray:
+    _reject(where, (values != 0) & (values != 1), values, "must hold only 0 and 1")
+    return values.astype(int)
+
+
+def as_counts(where: str, values: np.ndarray) -> np.ndarray:
     _reject(where, values < 0, values, "must hold counts, which cannot be negative")
     _reject(where, values % 1 != 0, values, "must hold counts, which are whole numbers")
     return values.astype(int)

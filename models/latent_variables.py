@@ -1,23 +1,18 @@
 """The Gaussian process latent variable model."""
 
-from collections.abc import Callable
-from numbers import Integral
-
-import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
-from jax.scipy.special import ndtr
+from jax import numpy as jnp
 
 from latentzoo.gp.ima import record_ima
 from latentzoo.gp.mark import latent_gp
 from latentzoo.gp.messages import name_axes
 
 from . import _data
+from ._latents import latent_law, near_principal_components, priors_for_rows
 from ._priors import KernelOption, Priors, replace_priors, sample_kernel
-
-HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
+from ._table import read_table
 
 
 def gplvm(
@@ -25,6 +20,8 @@ def gplvm(
     *,
     latent_dim: int = 2,
     likelihood: str = "gaussian",
+    exposure: _data.Data | None = None,
+    approximation: str = "auto",
     inducing: int | None = None,
     latent_prior: str = "normal",
     scale: str = "column",
@@ -34,50 +31,47 @@ def gplvm(
 ) -> None:
     """A nonlinear embedding of a table's rows, with c_IMA for each draw.
 
-    Each standardised column is a GP(0, kernel) at z, plus Normal(0, noise). The `latent_prior` of
-    z is "normal" or "uniform", with mean 0 and variance 1. `scale` standardises each "column"
-    apart, or all by one "common" factor. `inducing` is a number of inducing points, and
+    Each column of f is a GP at z, around that column's mean. The `likelihood` is "gaussian"
+    (Normal(f, noise), where `scale` standardises each "column" apart, or all by one "common"
+    factor), "bernoulli" (with logits f), or "poisson" or "negative_binomial" (with mean
+    `exposure` * exp(f)). NaN cells are missing. The `latent_prior` of z is "normal" or "uniform",
+    with mean 0 and variance 1. `approximation` and `inducing` are those of `latent_gp`, and
     `ima_weight` times the rows' summed c_IMA is taken from the log density.
-    Sites: `z`, `f` (in the data's units), `lengthscale`, `amplitude`, `noise` and `c_ima`.
+    Sites: `z`, `f`, `lengthscale`, `amplitude`, `noise` or `concentration`, and `c_ima`.
     """
-    _data.choice("likelihood", likelihood, ["gaussian"])
-    _data.choice("latent_prior", latent_prior, ["normal", "uniform"])
-    _data.choice("scale", scale, ["column", "common"])
-    values, names, centre, spread = _data.columns("y", y)
-    rows, outputs = values.shape
-    _check_latent_dim(latent_dim, rows, outputs)
-    if scale == "common":
-        spread = np.full(outputs, np.sqrt(np.mean(spread**2)))
-    name_axes({"z": ["row", "latent"]}, {"output": names})
+    table = read_table(y, likelihood, scale, exposure)
+    law = latent_law(latent_prior, latent_dim, table.rough)
+    start = near_principal_components(table.rough, law)
+    name_axes({"z": ["row", "latent"]}, {"output": table.names})
     if not callable(kernel):
         name_axes({"lengthscale": ["latent"]}, {})
 
-    law = dist.Normal() if latent_prior == "normal" else dist.Uniform(-HALF_WIDTH, HALF_WIDTH)
-    start = _near_principal_components((values - centre) / spread, latent_dim, law)
-    with replace_priors(priors):
-        z = numpyro.sample("z", law.expand([rows, latent_dim]).to_event(2), infer={"start": start})
+    with replace_priors(priors_for_rows(priors, table.values)):
+        z = numpyro.sample("z", law.to_event(2), infer={"start": start})
         covariance = sample_kernel(kernel, np.ones(latent_dim), 1.0)
-        noise = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1))
+        if likelihood == "gaussian":
+            noise = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1))
+        if likelihood == "negative_binomial":
+            concentration = numpyro.sample("concentration", dist.LogNormal(np.log(10), 1.5))
     with record_ima(ima_weight):
-        f = latent_gp("f", covariance, z, centre, outputs=outputs, scale=spread, inducing=inducing)
-    numpyro.sample("y", dist.Normal(f, noise * spread), obs=values)
-
-
-def _check_latent_dim(latent_dim: int, rows: int, outputs: int) -> None:
-    if not isinstance(latent_dim, Integral) or latent_dim < 1:
-        raise ValueError(f"latent_dim must be a whole number of at least 1, not {latent_dim!r}")
-    if latent_dim > outputs:
-        raise ValueError(f"latent_dim is {latent_dim}, but y has only {outputs} usable column(s)")
-    if latent_dim >= rows:
-        raise ValueError(f"latent_dim is {latent_dim}, so y needs more than its {rows} rows")
-
-
-def _near_principal_components(
-    standardised: np.ndarray, count: int, law: dist.Distribution
-) -> Callable[[Array], Array]:
-    def start(key: Array) -> Array:
-        scores = np.linalg.svd(standardised, full_matrices=False)[0][:, :count]
-        normal = np.sqrt(len(scores)) * scores + 0.2 * jax.random.normal(key, scores.shape)
-        return normal if isinstance(law, dist.Normal) else law.icdf(0.01 + 0.98 * ndtr(normal))
-
-    return start
+        f = latent_gp(
+            "f",
+            covariance,
+            z,
+            table.centre,
+            outputs=len(table.names),
+            scale=table.spread,
+            approximation=approximation,
+            inducing=inducing,
+        )
+    response = {
+        "gaussian": lambda: dist.Normal(f, noise * table.spread),
+        "bernoulli": lambda: dist.Bernoulli(logits=f),
+        "poisson": lambda: dist.Poisson(table.exposure * jnp.exp(f)),
+        "negative_binomial": lambda: dist.NegativeBinomial2(
+            table.exposure * jnp.exp(f), concentration
+        ),
+    }[likelihood]()
+    numpyro.sample(
+        "y", response if table.seen.all() else response.mask(table.seen), obs=table.values
+    )

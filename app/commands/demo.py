@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from latentzoo import datasets, models
-from latentzoo.analysis import plots
 from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
+from latentzoo.analysis.embedding_plots import plot_gplvm
 from latentzoo.analysis.model_plot import plot_model
+from latentzoo.analysis.plots import plot_efficiency
 from latentzoo.inference.sampling import sample
 from latentzoo.inference.storage import save
 
@@ -51,9 +52,9 @@ def run(folder: Path, overwrite: bool) -> None:
     say(diagnose(embedded))
 
     figures = (
-        plots.plot_efficiency(table),
+        plot_efficiency(table),
         plot_model(fits["block"])[0],
-        plots.plot_gplvm(embedded, labels),
+        plot_gplvm(embedded, labels),
     )
     for name, figure in zip(_PLOTS, figures, strict=True):
         figure.savefig(folder / name, dpi=120)

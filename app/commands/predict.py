@@ -10,14 +10,14 @@ import xarray as xr
 
 from latentzoo.analysis.prediction import predict
 from latentzoo.inference.files import atomically
+from latentzoo.inference.fit import Fit, with_role
 from latentzoo.table_files import Reading
 from latentzoo.tables import Table, column_key, spreadsheet_safe
-from latentzoo.zoo import ZOO, load
+from latentzoo.zoo import load
 
-from .output import check_writable, say
+from .output import INTERVAL, check_writable, say
+from .project import decoded, projected
 from .selection import Columns, find_model
-
-_INTERVAL = (0.05, 0.95)
 
 
 def run(
@@ -29,6 +29,7 @@ def run(
     settings: dict[str, Any],
     out: Path,
     overwrite: bool,
+    decode: bool,
 ) -> None:
     check_writable(out, overwrite, inputs=(path, run_file))
     fit = load(run_file, None if model_name is None else find_model(model_name))
@@ -36,28 +37,38 @@ def run(
         name = fit.idata.attrs["model"]
         raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
     table, fitted = Table.read(path, reading), Columns.of(fit)
-    scored = fitted.target if fitted.target is not None and table.has(fitted.target) else None
-    columns = replace(
-        flags,
-        target=flags.target or scored,
-        inputs=_in_fitted_order(flags.inputs, fitted.inputs),
-        exposure=flags.exposure or fitted.exposure,
-        dates=fitted.dates,
-    ).found_in(table)
-    x, by_row = columns.arguments(table, fit.model)
+    embeds = bool(with_role(fit, "embedding"))
+    if decode and not embeds:
+        raise ValueError(f"--decode is for a GPLVM, and {run_file} has no embedding")
+    if embeds and flags.target:
+        raise ValueError("a GPLVM has no target: leave out --target")
+    if decode:
+        summary = decoded(fit, table, flags, settings)
+    else:
+        columns = replace(
+            flags,
+            inputs=_in_fitted_order(flags.inputs, fitted.inputs),
+            exposure=flags.exposure or fitted.exposure,
+            dates=fitted.dates,
+        )
+        summary = (projected if embeds else _predicted)(fit, table, columns, settings)
+    with atomically(out) as partial:
+        spreadsheet_safe(summary).to_csv(partial, index=False)
+    say(f"Wrote {out}")
+
+
+def _predicted(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]) -> pd.DataFrame:
+    target = Columns.of(fit).target
+    scored = target if target is not None and table.has(target) else None
+    columns = replace(columns, target=columns.target or scored).found_in(table)
+    x, by_row = columns.arguments_for(fit, table)
     say(columns.describe(table))
-    echoed = table.numbers(columns.inputs or [])
-    if fitted.inputs and len(fitted.inputs) == x.shape[1] and fit.model in ZOO.values():
-        x.columns = fitted.inputs
     classes = fit.constants.get("classes")
     truth = None if columns.target is None else _truth(table, columns.target, classes)
-
     summary = _summarise(predict(fit, x, joint=False, **settings, **by_row), classes)
-    with atomically(out) as partial:
-        spreadsheet_safe(summary.join(echoed, rsuffix="_input")).to_csv(partial, index=False)
     if truth is not None:
         say(f"Scores for {columns.target}: {_scores(summary, truth, classes)}")
-    say(f"Wrote {out}")
+    return summary.join(table.numbers(columns.inputs or []), rsuffix="_input")
 
 
 def _in_fitted_order(named: list[str] | None, fitted: list[str] | None) -> list[str] | None:
@@ -94,9 +105,9 @@ def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFram
     over = ["chain", "draw"]
     summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(over)})
     if "mean" in prediction:
-        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(_INTERVAL, over)
+        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(INTERVAL, over)
     if classes is None:
-        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(_INTERVAL, over)
+        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, over)
     else:
         say(f"The mean is the probability of class {classes[1]!r}.")
         summary["class"] = [classes[int(chance > 0.5)] for chance in summary["mean"]]

@@ -12,14 +12,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from latentzoo.analysis.chain_plots import plot_c_ima, plot_chains
+from latentzoo.analysis.chain_plots import plot_c_ima_by_chain, plot_chains
 from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
 from latentzoo.analysis.model_plot import plot_model
 from latentzoo.analysis.plots import plain_text, plot_efficiency
-from latentzoo.inference.convergence import is_optimised
 from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import Fit, Unsaved, draw_count, group, with_role
+from latentzoo.inference.fit import Fit, Unsaved, draw_count, group, is_optimised, with_role
 from latentzoo.inference.storage import named_arguments
 from latentzoo.inference.summary import estimates, headline
 from latentzoo.zoo import load
@@ -82,7 +81,7 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
     if "c_ima" in posterior:
         section["c_ima"] = posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values.tolist()
         if plotted and np.ptp(section["c_ima"]):
-            section["c_ima_plot"] = _embedded(plot_c_ima(fit))
+            section["c_ima_plot"] = _embedded(plot_c_ima_by_chain(fit))
     return section
 
 

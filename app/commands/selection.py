@@ -85,7 +85,7 @@ class Columns:
         every = [*special, *inputs]
         if twice := [name for name in every if every.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
-        dates = _dates(table.numbers(inputs))
+        dates = _dates(table.numbers(inputs, allow_missing=True))
         for name, now, before in zip(inputs, dates, self.dates or dates, strict=False):
             if now != before:
                 kinds = ("dates", "numbers") if now else ("numbers", "dates")
@@ -101,10 +101,17 @@ class Columns:
         listed = "; ".join(f"{part} {names}" for part, names in parts.items() if names)
         return f"Read {len(table.cells)} rows from {table.path}: {listed}"
 
-    def arguments(self, table: Table, model: Model) -> tuple[Any, dict[str, Any]]:
+    def arguments(self, table: Table, model: Model | None) -> tuple[Any, dict[str, Any]]:
         """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
-        x = table.numbers(self.inputs or [])
+        x = table.numbers(self.inputs or [], allow_missing=model is ZOO["gplvm"])
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
         if model in ZOO.values():
             return x, options
         return as_floats(x), {name: value.to_numpy(float) for name, value in options.items()}
+
+    def arguments_for(self, fit: Fit, table: Table) -> tuple[Any, dict[str, Any]]:
+        """The same for a fitted model, with the inputs under the names that it knows."""
+        (x, options), names = self.arguments(table, fit.model), Columns.of(fit).inputs
+        if names and len(names) == x.shape[1] and fit.model in ZOO.values():
+            x.columns = names
+        return x, options

@@ -1,0 +1,110 @@
+"""`project`: where new rows lie in a GPLVM's latent space."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import xarray as xr
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+
+from latentzoo.gp.ima import defer_ima
+from latentzoo.gp.joint import Site, base_distribution, is_response, supplying
+from latentzoo.gp.structure import analyse
+from latentzoo.inference import machine
+from latentzoo.inference.fit import Fit, draw_count, group, is_optimised, with_role
+from latentzoo.inference.frames import embedding_site
+from latentzoo.inference.objectives import deferring_ima
+from latentzoo.inference.problem import check_count
+
+from .new_arguments import NewArguments
+from .placing import NewRows, draw_places
+from .replay import Draw, Replay, frame_of
+
+_DRAWS = 200  # of all chains together
+
+
+def project(
+    fit: Fit,
+    y_new: Any,
+    *,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **new_options: Any,
+) -> xr.Dataset:
+    """Posterior draws `z` of the latents of new rows, in the frame of `embedding(fit)`.
+
+    Each draw places every row under one draw of the fitted decoder, which the new rows do not
+    change. Cells may be NaN. A row that fits in several places gets draws in each, so look at its
+    draws before you average them.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        y_new: a table with the fitted columns. A DataFrame's are matched by name.
+        draws: how many to make for each chain. By default, 200 among all chains.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+        model_kwargs: model options whose names are also keywords of this function.
+        new_options: options of the model. One with a value for each row, such as `exposure`, must
+            be given anew.
+    """
+    check_count("seed", seed, 0)
+    site, latents = embedding_site(fit), with_role(fit, "latent")
+    if len(latents) != 1:
+        raise ValueError(f"project needs a model with one latent_gp, not {len(latents)}")
+    machine.enable_float64()
+    arguments = NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})})
+    layout, shared = arguments.layout(), arguments.shared_parameters()
+    if not analyse(deferring_ima(layout.model)[0]).pointwise:
+        raise ValueError("project needs a likelihood whose terms each read one value of the latent")
+    if draws is None:
+        draws = -(-_DRAWS // group(fit, "posterior").sizes["chain"])
+        draws = draws if is_optimised(fit) else min(draws, draw_count(fit))
+    replay, shape = Replay(fit, draws, draws), layout.shapes[site]
+
+    def one_draw(key: Array, draw: Draw) -> Draw:
+        def run(field: Array) -> dict[str, Site]:
+            given = {name: draw[name] for name in shared} | {site: jnp.zeros(shape)}
+            held = handlers.substitute(handlers.seed(layout.model, 0), given)
+            with handlers.trace() as trace, defer_ima({}), supplying({latents[0]: field}):
+                held()
+            return trace
+
+        def log_likelihood(field: Array) -> Array:
+            return sum(_by_row(each, shape[0]) for each in run(field).values() if is_response(each))
+
+        field_key, key = jax.random.split(key)
+        (mark, field), (origin, axes) = replay.fields(field_key, draw)[latents[0]], frame_of(draw)
+        blank = jnp.zeros((shape[0], field.shape[1]))
+        law = run(blank)[site]
+
+        def log_prior(z: Array) -> Array:
+            z = z.reshape(shape)
+            inside = base_distribution(law["fn"]).support(z).reshape(len(z), -1).all(1)
+            return jnp.where(inside, _by_row(law | {"value": z}, len(z)), -jnp.inf)
+
+        rows = NewRows(len(blank), jax.jit(log_likelihood), log_prior)
+        to_frame = jnp.linalg.inv(axes)
+        z = draw_places(key, rows, mark.prior.decoder(field), mark.prior.x, field, to_frame)
+        return {"z": (z - origin) @ to_frame}
+
+    z = replay.over_draws(one_draw, seed, "projecting" if progress else None, large=True)["z"]
+    labels = y_new.index if isinstance(y_new, pd.DataFrame) else np.arange(shape[0])
+    coords = replay.coords | {"row": np.asarray(labels), "latent": np.arange(z.shape[3])}
+    return xr.Dataset({"z": (("chain", "draw", "row", "latent"), z)}, coords)
+
+
+def _by_row(site: Site, rows: int) -> Array:
+    law = site["fn"]
+    while isinstance(law, dist.Independent):
+        law = law.base_dist
+    terms = law.log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])
+    if terms.shape[:1] != (rows,):
+        raise ValueError(f"project needs the rows of {site['name']!r} to be independent")
+    return terms.reshape(rows, -1).sum(1)

@@ -1,0 +1,57 @@
+"""`latentzoo predict` for a GPLVM: rows to latents, or with --decode, latents to rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.spatial import KDTree
+
+from latentzoo.analysis.latents import embedding
+from latentzoo.analysis.prediction import predict
+from latentzoo.analysis.projection import project
+from latentzoo.inference.fit import Fit, group
+from latentzoo.tables import Table
+
+from .output import INTERVAL, say
+from .selection import Columns
+
+
+def _latent_names(fit: Fit) -> list[str]:
+    return [f"latent_{axis + 1}" for axis in range(embedding(fit).shape[1])]
+
+
+def _summary(names: list[Any], mean: xr.DataArray, draws: xr.DataArray) -> pd.DataFrame:
+    over = ["chain", "draw"]
+    parts = np.stack([mean.mean(over), *draws.quantile(INTERVAL, over)], -1)
+    headings = [f"{name}{end}" for name in names for end in ("", "_lower", "_upper")]
+    return pd.DataFrame(parts.reshape(len(parts), -1), columns=headings)
+
+
+def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]) -> pd.DataFrame:
+    label = Columns.of(fit).label
+    label = table.find(label) if label is not None and table.has(label) else None
+    columns = replace(columns, label=label).found_in(table)
+    y, by_row = columns.arguments_for(fit, table)
+    say(columns.describe(table))
+    z = project(fit, y, **settings, **by_row)["z"]
+    summary = _summary(names := _latent_names(fit), z, z)
+    if label is None:
+        return summary
+    nearest = KDTree(embedding(fit)).query(summary[names])[1]
+    differ = np.mean(group(fit, "constant_data")["label"].values[nearest] != table.text(label))
+    say(f"For {differ:.1%} of {len(summary)} rows, the nearest fitted row has another {label}.")
+    return summary.join(table.text(label), rsuffix="_input")
+
+
+def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) -> pd.DataFrame:
+    exposure = flags.exposure or Columns.of(fit).exposure
+    columns = Columns(None, flags.inputs or _latent_names(fit), exposure).found_in(table)
+    say(columns.describe(table))
+    points, by_row = columns.arguments(table, None)
+    drawn = predict(fit, points, joint=False, **settings, **by_row)
+    if "y" not in drawn or drawn["y"].ndim != 4:
+        raise ValueError("the command line decodes to one table of responses: use lz.predict")
+    names = list(drawn[drawn["y"].dims[3]].values)
+    return _summary(names, drawn.get("mean", drawn["y"]), drawn["y"])

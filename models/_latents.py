@@ -1,0 +1,55 @@
+"""The prior and the starting point of a GPLVM's latents."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from numbers import Integral
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import ndtr
+
+from latentzoo.gp.messages import from_data
+
+from . import _data
+from ._priors import Priors
+
+HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
+
+
+def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
+    _data.choice("latent_prior", name, ["normal", "uniform"])
+    rows, outputs = from_data("y_shape", lambda: list(table.shape))
+    if not isinstance(latent_dim, Integral) or latent_dim < 1:
+        raise ValueError(f"latent_dim must be a whole number of at least 1, not {latent_dim!r}")
+    if latent_dim > outputs:
+        raise ValueError(f"latent_dim is {latent_dim}, but y has only {outputs} usable column(s)")
+    if latent_dim >= rows:
+        raise ValueError(f"latent_dim is {latent_dim}, so y needs more than its {rows} rows")
+    law = dist.Normal() if name == "normal" else dist.Uniform(-HALF_WIDTH, HALF_WIDTH)
+    return law.expand([len(table), latent_dim])
+
+
+def near_principal_components(
+    table: np.ndarray, law: dist.Distribution
+) -> Callable[[Array], Array]:
+    def start(key: Array) -> Array:
+        axes = np.linalg.svd(table, full_matrices=False)[0]
+        scores = np.sqrt(len(axes)) * axes @ np.eye(axes.shape[1], law.shape()[1])
+        normal = scores + 0.2 * jax.random.normal(key, scores.shape)
+        base = law.base_dist
+        return normal if isinstance(base, dist.Normal) else base.icdf(0.01 + 0.98 * ndtr(normal))
+
+    return start
+
+
+def priors_for_rows(priors: Priors, values: np.ndarray) -> Priors:
+    """A prior that was written for each fitted row's z says nothing about other rows."""
+    if not isinstance(priors, Mapping) or "z" not in priors:
+        return priors
+    digest, prior = hashlib.sha256(values.tobytes()).hexdigest(), priors["z"]
+    shape = prior.shape() if isinstance(prior, dist.Distribution) else np.shape(prior)
+    if from_data("y_digest", lambda: digest) == digest or len(shape) < 2:
+        return priors
+    return {name: prior for name, prior in priors.items() if name != "z"}

@@ -1,0 +1,50 @@
+"""A GPLVM's table, checked against its likelihood."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from latentzoo.gp.messages import from_data
+
+from . import _data
+
+_COUNTS = ("poisson", "negative_binomial")
+
+
+class Table(NamedTuple):
+    values: np.ndarray  # with a harmless number in each missing cell
+    seen: np.ndarray
+    names: list[Any]
+    exposure: np.ndarray  # one column
+    centre: np.ndarray  # of each column of f
+    spread: np.ndarray
+    rough: np.ndarray  # a guess at (f - centre) / spread
+
+
+def read_table(y: _data.Data, likelihood: str, scale: str, exposure: _data.Data | None) -> Table:
+    _data.choice("likelihood", likelihood, ["gaussian", "bernoulli", *_COUNTS])
+    _data.choice("scale", scale, ["column", "common"])
+    if exposure is not None and likelihood not in _COUNTS:
+        raise ValueError(f"exposure is for counts, not for the likelihood {likelihood!r}")
+    values, names, centre, spread = _data.columns("y", y, allow_missing=True)
+    exposure = 1.0 if exposure is None else exposure
+    size = _data.positive("exposure", exposure, len(values), "y")[:, None]
+    seen = ~np.isnan(values)
+    if likelihood == "gaussian":
+        if scale == "common":
+            spread = np.full(len(names), np.sqrt(np.mean(spread**2)))
+        values = np.where(seen, values, centre)
+        return Table(values, seen, names, size, centre, spread, (values - centre) / spread)
+
+    values = np.where(seen, values, 0)
+    for name, column in zip(names, values.T, strict=True):
+        check = _data.as_binary if likelihood == "bernoulli" else _data.as_counts
+        check(f"column {name!r} of y", column)
+    if likelihood == "bernoulli":
+        rough, centre = values - centre, logit(centre)
+    else:
+        centre = from_data("log_rates", lambda: np.log(values.sum(0) / np.sum(seen * size, 0)))
+        rough = np.log((values + 1) / (size * np.exp(centre) + 1))
+        rough -= np.sum(seen * rough, 0) / np.maximum(seen.sum(0), 1)
+    return Table(values.astype(int), seen, names, size, centre, np.ones(len(names)), seen * rough)
