@@ -72,7 +72,7 @@ def plot_c_ima(fit: Fit) -> Figure:
     top = 1.1 * max(bound, *(np.quantile(each, 0.9) for each in contrasts.values()))
     for colour, (name, values) in zip(("0.5", "C0"), contrasts.items(), strict=True):
         shares = np.full(len(values), 1 / len(values))
-        panels[0].hist(values, 40, (0, top), weights=shares, color=colour, alpha=0.4)
+        panels[0].hist(values, 40, range=(0, top), weights=shares, color=colour, alpha=0.4)
         panels[0].axvline(values.mean(), color=colour, label=f"{name}, mean {values.mean():.3g}")
     exact = expected_c_ima(latent_dim, outputs)
     panels[0].axvline(exact, color="k", ls=":", label=f"exact mean under IMA, {exact:.3g}")

@@ -18,6 +18,7 @@ from numpyro.primitives import Messenger
 
 from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
 from latentzoo.gp.marginal import draw_fields
+from latentzoo.gp.mark import inducing_constant
 from latentzoo.gp.messages import Model, remember
 from latentzoo.gp.structure import analyse
 from latentzoo.gp.variants import unwrap
@@ -151,11 +152,17 @@ class Problem:
         self.layout, self.joint = Layout(bound), Joint(bound)
         self.structure = analyse(self.joint)
 
+    @property
+    def approximation(self) -> str:
+        placed = {name: self.constants.get(inducing_constant(name)) for name in self.layout.latents}
+        used = [f"{n} through {len(p)} inducing points" for n, p in placed.items() if p is not None]
+        return "; ".join(used) or "none"
+
     def fit(self, draws: Draws, attrs: Mapping[str, Any], sampled: Joint | None = None) -> Fit:
         """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
         versions = {f"{package}_version": version(package) for package in PACKAGES}
         attrs = {"model": name_of(self.model), **attrs, **versions}
-        attrs["model_digest"] = source_digest(self.model)
+        attrs |= {"model_digest": source_digest(self.model), "approximation": self.approximation}
         roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
         roles |= dict.fromkeys(self.joint.shapes, "parameter")
         roles |= dict.fromkeys(self.layout.latents, "latent")

@@ -16,10 +16,11 @@ _MOST_ENTRIES = 12  # of one site; a larger site is only named
 
 def headline(fit: Fit) -> str:
     sizes = group(fit, "posterior").sizes
+    approximation = fit.idata.attrs.get("approximation", "none")
     return (
         f"{fit.idata.attrs['model']}: {sizes['chain']} chain(s) of {sizes['draw']} draw(s), "
         f"sampler {fit.sampler}, variant {fit.variant}, {sum(fit.seconds.values()):.1f} s"
-    )
+    ) + f", with {approximation}" * (approximation != "none")
 
 
 def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:

@@ -15,7 +15,7 @@ _STEPS = 60
 
 
 class Ascent:
-    """Climbs by L-BFGS under a blur that falls by stages, so that the broad arrangement comes first.
+    """Climbs by L-BFGS under a falling blur, so that the broad arrangement comes first.
 
     The lengthscales are held, because at a mode they would run away. So are the `held` entries.
     """

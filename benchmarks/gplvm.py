@@ -1,0 +1,94 @@
+"""The GPLVM on oil flow: sampling 1,000 rows, projecting, imputing, and mixing between modes.
+
+Usage: python benchmarks/gplvm.py PART..., where a part is large, project, impute or mixing.
+Run `large` by itself, for its time and memory.
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
+
+import latentzoo as lz
+
+TRAIN, TEST = lz.datasets.oil_flow(), lz.datasets.oil_flow("test")
+TRAIN_LABELS, TEST_LABELS = TRAIN.pop("label").to_numpy(), TEST.pop("label").to_numpy()
+Row = dict[str, Any]
+
+
+def projection(fit: lz.Fit) -> Row:
+    began = time.perf_counter()
+    z = lz.project(fit, TEST, progress=False)["z"]
+    seconds = time.perf_counter() - began
+    nearest = KDTree(lz.embedding(fit)).query(z.median(["chain", "draw"]))[1]
+    return {
+        "project_seconds": seconds,
+        "misclassified": np.mean(TRAIN_LABELS[nearest] != TEST_LABELS),
+    }
+
+
+def large() -> Iterator[Row]:
+    began = time.perf_counter()
+    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, draws=500, progress=False)
+    row = {"seconds": time.perf_counter() - began}
+    row["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    verdict = lz.diagnose(fit)
+    row |= {"gradients": float(fit.idata.sample_stats["n_steps"].mean())}
+    row |= {"divergences": verdict.divergences, **verdict.conclusions["r_hat"].add_suffix("_r_hat")}
+    yield row | projection(fit)
+
+
+def project() -> Iterator[Row]:
+    for seed in range(3):
+        fit = lz.optimize(lz.models.gplvm, TRAIN, method="variational", seed=seed, progress=False)
+        yield {"seed": seed} | projection(fit)
+
+
+def impute() -> Iterator[Row]:
+    """Errors are in standard deviations of each column, which is how the peers see the data too."""
+    truth = ((TRAIN - TRAIN.mean()) / TRAIN.std()).to_numpy()
+    hidden = np.random.default_rng(0).random(truth.shape) < 0.1
+    table = np.where(hidden, np.nan, truth)
+
+    def ours(latent_dim: int) -> np.ndarray:
+        options = {"method": "variational", "latent_dim": latent_dim, "progress": False}
+        fit = lz.optimize(lz.models.gplvm, table, **options)
+        return lz.impute(fit, progress=False)["mean"].mean(["chain", "draw"]).values
+
+    methods = {f"gplvm, latent_dim={d}": lambda d=d: ours(d) for d in (2, 5)}
+    methods["KNNImputer"] = lambda: KNNImputer().fit_transform(table)
+    methods["IterativeImputer"] = lambda: IterativeImputer(random_state=0).fit_transform(table)
+    for name, method in methods.items():
+        began = time.process_time()
+        error = np.sqrt(np.mean((method() - truth)[hidden] ** 2))
+        yield {"method": name, "rmse": error, "cpu_seconds": time.process_time() - began}
+
+
+def mixing() -> Iterator[Row]:
+    for rows in (20, 40):
+        for jumps in (0, 40):
+            fit = lz.sample(
+                lz.models.gplvm, TRAIN[:rows], sampler_options={"jumps": jumps}, progress=False
+            )
+            verdict = lz.diagnose(fit)
+            row = {"rows": rows, "jumps": jumps, "sampling_seconds": fit.seconds["sampling"]}
+            row["row_distance"] = verdict.table["r_hat"]["row_distance"]
+            yield row | dict(verdict.conclusions["r_hat"])
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large, project, impute, mixing)}
+    if not sys.argv[1:] or set(sys.argv[1:]) - parts.keys():
+        sys.exit(__doc__)
+    for name in sys.argv[1:]:
+        results = pd.DataFrame(parts[name]()).round(4)
+        results.to_csv(Path(__file__).parent / "results" / f"gplvm_{name}.csv", index=False)
+        print(results.to_string())

@@ -1,0 +1,184 @@
+"""Projecting, decoding, imputing, orienting and plotting."""
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from helpers import edited
+from hypothesis import given
+from hypothesis import strategies as st
+from jax import numpy as jnp
+from scipy import linalg, special, stats
+
+import latentzoo as lz
+from latentzoo.analysis.orientation import least_contrast, over_grams
+from latentzoo.analysis.placing import NewRows, draw_places
+from latentzoo.inference.fit import group
+from latentzoo.inference.frames import frames
+
+RNG = np.random.default_rng(0)
+SOURCES = RNG.uniform(-1, 1, (50, 2))
+CLEAN = np.column_stack([SOURCES, np.sin(1.5 * SOURCES), SOURCES.prod(1), SOURCES.sum(1) ** 2])
+CLEAN = CLEAN * [1, 10, 100, 1, 1, 1e4] + [0, 0, 0, 0, 0, 1e6]
+TRUTH = pd.DataFrame(CLEAN + 0.05 * CLEAN.std(0) * RNG.normal(size=(50, 6)), columns=list("abcdef"))
+TABLE = TRUTH[:40].mask(RNG.random((40, 6)) < 0.1)
+
+
+@pytest.fixture(scope="module")
+def gappy():
+    return lz.optimize(lz.models.gplvm, TABLE, progress=False)
+
+
+def test_imputed_cells_are_near_the_truth_and_observed_ones_are_kept(gappy):
+    y, hidden = lz.impute(gappy, progress=False)["y"], TABLE.isna().to_numpy()
+    assert list(y["output"]) == list(TABLE)
+    assert (y.values[..., ~hidden] == TABLE.to_numpy()[~hidden]).all()
+    errors = (y.mean(["chain", "draw"]).values - TRUTH[:40].to_numpy()) / CLEAN.std(0)
+    assert np.sqrt(np.mean(errors[hidden] ** 2)) < 0.25
+    assert (y.std("draw").values[0][hidden] > 0).all()
+
+
+def test_rows_are_projected_and_decoded_after_reloading(gappy, tmp_path):
+    lz.save(lz.orient(gappy, progress=False), tmp_path / "run.nc")
+    fit = lz.load(tmp_path / "run.nc")
+    halved = TRUTH[45:46].assign(a=np.nan, c=np.nan, e=np.nan)
+    rows = pd.concat([TABLE, TRUTH[40:], halved, halved * np.nan])
+    z = lz.project(fit, rows[list("fedcba")], progress=False)["z"]
+    centres, spread = z.median(["chain", "draw"]).values, z.var(["chain", "draw"]).sum("latent")
+    own = lz.embedding(fit)
+    assert np.abs(centres[:40] - own).max() < 0.15 * own.std()
+    assert spread[45] < spread[50] < spread[51]
+    decoded = lz.predict(fit, centres[40:50], progress=False)["mean"].mean(["chain", "draw"])
+    assert np.sqrt(np.mean(((decoded.values - CLEAN[40:]) / CLEAN.std(0)) ** 2)) < 0.15
+
+
+def test_the_maps_measure_the_slope_of_the_standardised_prediction(gappy):
+    point, step = lz.embedding(gappy).mean(0), 1e-2
+    points = point + step * np.vstack([np.eye(2), -np.eye(2)])
+    f = lz.predict(gappy, points, progress=False)["f"].values[0] / TABLE.std(ddof=0).to_numpy()
+    slopes = (f[:, :2] - f[:, 2:]) / (2 * step)
+    grams = slopes @ slopes.mT
+    expected = over_grams(gappy, lambda grams: grams, point[None], None, None)[0, 0, 0]
+    np.testing.assert_allclose(grams.mean(0), expected, atol=0.02 * expected.max())
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_row_with_two_modes_gets_each_in_proportion(counts):
+    def decoder(z):
+        return jnp.hstack([2 * z**2, 0.3 * z]), 0.01 + 0.02 * z[:, 0] ** 2
+
+    def log_likelihood(g):
+        y = jnp.array([8, 2] if counts else [2.0, 0.05])
+        return (dist.Poisson(jnp.exp(g)) if counts else dist.Normal(g, 0.2)).log_prob(y)
+
+    z, rows = jnp.linspace(-2, 2, 30)[:, None], 4000
+    new = NewRows(rows, lambda g: log_likelihood(g).sum(1), lambda z: -(z[:, 0] ** 2) / 2)
+    place = jax.jit(lambda key: draw_places(key, new, decoder, z, decoder(z)[0], jnp.eye(1)))
+    drawn = np.asarray(place(jax.random.PRNGKey(0)))[:, 0]
+
+    grid, (nodes, weights) = np.linspace(-3, 3, 3001), np.polynomial.hermite_e.hermegauss(40)
+    mean, variance = decoder(grid[:, None])
+    cells = log_likelihood(mean + np.sqrt(variance)[:, None] * nodes[:, None, None])
+    density = special.logsumexp(cells, 0, weights[:, None, None]).sum(1) - grid**2 / 2
+    cumulative = np.cumsum(special.softmax(density))
+    assert 0.1 < np.interp(0, grid, cumulative) < 0.45
+    assert stats.kstest(drawn, lambda x: np.interp(x, grid, cumulative)).pvalue > 1e-3
+
+
+@given(st.integers(0, 10**6), st.integers(2, 4))
+def test_a_common_rotation_of_orthogonal_jacobians_is_found(seed, size):
+    rng = np.random.default_rng(seed)
+    turn = stats.ortho_group.rvs(size, random_state=rng)
+    grams = (turn * rng.uniform(0.2, 5, (20, 1, size))) @ turn.T
+    least, found = jax.jit(least_contrast)(grams)
+    assert least < 1e-5
+    np.testing.assert_allclose(np.abs(found.T @ turn).max(1), 1, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def oriented(embedded):
+    return lz.orient(embedded, progress=False)
+
+
+def test_the_least_contrast_is_below_the_site_and_the_frame_only_turns(embedded, oriented):
+    posterior = group(oriented, "posterior")
+    assert (posterior["c_ima_min"] <= posterior["c_ima"] + 1e-9).all()
+    assert (posterior["c_ima_min"] < 0.99 * posterior["c_ima"]).any()
+    before, after = lz.embedding(embedded), lz.embedding(oriented)
+    np.testing.assert_allclose(before @ before.T, after @ after.T, atol=1e-9)
+    assert "c_ima_min" not in group(embedded, "posterior")
+
+
+def test_a_sampled_fit_projects_its_own_rows_to_their_latents(oriented):
+    z = lz.project(oriented, oriented.args[0], progress=False)["z"]
+    own = frames(oriented).points
+    assert z.shape == (2, 40, 12, 2)
+    gaps = [np.median(np.linalg.norm(each - own, axis=-1)) for each in (z.values, own.mean((0, 1)))]
+    assert gaps[0] < 0.5 * gaps[1]  # nearer to each draw's own latents than their mean is
+
+
+def test_turned_chains_agree_and_a_shuffled_one_does_not(embedded):
+    fit, rng = edited(embedded), np.random.default_rng(0)
+    posterior = fit.idata.posterior
+    for site in ("f", "noise", "amplitude", "c_ima"):
+        posterior[site].values[:] = rng.normal(size=posterior[site].shape)
+    posterior["lengthscale"].values[:] = 1
+    chain = rng.normal(size=(12, 2)) + 0.05 * rng.normal(size=(40, 12, 2))
+    posterior["z"].values[:] = [chain, chain @ np.array([[0.6, 0.8], [0.8, -0.6]])]
+    turned = lz.diagnose(fit)
+    posterior["z"].values[1] = chain[:, rng.permutation(12)]
+    shuffled = lz.diagnose(fit)
+    for subject in ("neighbourhoods", "arrangement"):
+        assert (
+            turned.conclusions["r_hat"][subject]
+            < 1.25
+            < 1.6
+            < shuffled.conclusions["r_hat"][subject]
+        )
+    for subject in ("hyperparameters", "reconstructions", "c_ima"):
+        assert shuffled.conclusions.loc[subject].equals(turned.conclusions.loc[subject])
+    assert "arrangement (distances between any rows, and where clusters lie): not" in str(shuffled)
+
+
+def test_the_plots_show_the_fit(oriented):
+    labels = ["$a", "b_$"] * 6
+    figures = [lz.plot_embedding(oriented, labels), lz.plot_relevance(oriented)]
+    figures += [lz.plot_decoder(oriented), lz.plot_c_ima(oriented)]
+    assert all(figure._repr_png_().startswith(b"\x89PNG") for figure in figures)
+    first = figures[0].axes[0].collections[0].get_offsets()
+    np.testing.assert_allclose(first, lz.embedding(oriented)[::2])
+    assert f"{lz.c_ima_bound(2, 4):.3g}" in figures[3].axes[0].get_legend().texts[-1].get_text()
+
+
+def test_bad_points_and_tables_are_named(gappy, classifier):
+    for call, message in [
+        (lambda: lz.predict(gappy, TABLE), "use latentzoo.project"),
+        (lambda: lz.predict(gappy, [[0, np.nan]]), "NaN"),
+        (lambda: lz.project(gappy, TABLE.drop(columns="b")), "lacks the fitted column.*'b'"),
+        (lambda: lz.project(gappy, np.ones((2, 3))), "3 column"),
+        (lambda: lz.project(classifier, TABLE), "no embedding"),
+        (lambda: lz.plot_embedding(gappy, [1, 2]), "each of 40 rows"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_the_command_line_fits_gaps_projects_and_decodes(command):
+    sides = np.where(SOURCES[:, 0] > 0, "=right", "left")
+    TABLE.assign(side=sides[:40]).to_csv("rows.csv", index=False)
+    TRUTH.assign(side=sides)[40:].to_csv("new.csv", index=False)
+    command("fit gplvm rows.csv --label side --method map --out run.nc")
+    assert "of 10 rows, the nearest fitted row" in command("predict run.nc new.csv --out z.csv")
+    assert set(pd.read_csv("z.csv")["side"]) == {"'=right", "left"}
+    command("predict run.nc z.csv --decode --out y.csv")
+    decoded = pd.read_csv("y.csv")
+    assert np.abs((decoded[list(TRUTH)] - CLEAN[40:]) / CLEAN.std(0)).mean(axis=None) < 0.15
+    assert (decoded["a_lower"] < decoded["a_upper"]).all()
+
+
+def test_a_linear_kernel_finds_the_principal_subspace():
+    y = SOURCES @ RNG.normal(size=(2, 6)) + 0.1 * RNG.normal(size=(50, 6))
+    fit = lz.optimize(lz.models.gplvm, y, kernel="linear", scale="common", progress=False)
+    principal = np.linalg.svd(y - y.mean(0))[0][:, :2]
+    assert linalg.subspace_angles(lz.embedding(fit), principal).max() < 0.01
