@@ -23,7 +23,7 @@ from latentzoo.inference.problem import check_count
 
 from .new_arguments import NewArguments
 from .placing import NewRows, draw_places
-from .replay import Draw, Replay, frame_of
+from .replay import Draw, Fitted, Replay, frame_of
 
 _DRAWS = 200  # of all chains together
 
@@ -55,49 +55,59 @@ def project(
             be given anew.
     """
     check_count("seed", seed, 0)
-    site, latents = embedding_site(fit), with_role(fit, "latent")
-    if len(latents) != 1:
-        raise ValueError(f"project needs a model with one latent_gp, not {len(latents)}")
+    embedding_site(fit)
     machine.enable_float64()
-    arguments = NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})})
-    layout, shared = arguments.layout(), arguments.shared_parameters()
-    if not analyse(deferring_ima(layout.model)[0]).pointwise:
-        raise ValueError("project needs a likelihood whose terms each read one value of the latent")
+    placer = Placer(NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})}))
     if draws is None:
         draws = -(-_DRAWS // group(fit, "posterior").sizes["chain"])
         draws = draws if is_optimised(fit) else min(draws, draw_count(fit))
-    replay, shape = Replay(fit, draws, draws), layout.shapes[site]
+    replay = Replay(fit, draws, draws)
 
     def one_draw(key: Array, draw: Draw) -> Draw:
+        (field_key, key), (origin, axes) = jax.random.split(key), frame_of(draw)
+        z = placer(key, draw, replay.fields(field_key, draw))
+        return {"z": (z - origin) @ jnp.linalg.inv(axes)}
+
+    z = replay.over_draws(one_draw, seed, "projecting" if progress else None, large=True)["z"]
+    labels = y_new.index if isinstance(y_new, pd.DataFrame) else range(z.shape[2])
+    coords = replay.coords | {"row": np.asarray(labels), "latent": np.arange(z.shape[3])}
+    return xr.Dataset({"z": (("chain", "draw", "row", "latent"), z)}, coords)
+
+
+class Placer:
+    """Reads the rows' likelihood and prior from the model, and draws their z under one draw."""
+
+    def __init__(self, arguments: NewArguments) -> None:
+        self.site, latents = embedding_site(arguments.fit), with_role(arguments.fit, "latent")
+        if len(latents) != 1:
+            raise ValueError(f"placing rows needs a model with one latent_gp, not {len(latents)}")
+        self.latent, self.layout = latents[0], arguments.layout()
+        self.shared = arguments.shared_parameters()
+        if not analyse(deferring_ima(self.layout.model)[0]).pointwise:
+            raise ValueError("placing rows needs a likelihood whose terms each read one value of f")
+
+    def __call__(self, key: Array, draw: Draw, fitted: Fitted) -> Array:
+        (mark, field), shape = fitted[self.latent], self.layout.shapes[self.site]
+
         def run(field: Array) -> dict[str, Site]:
-            given = {name: draw[name] for name in shared} | {site: jnp.zeros(shape)}
-            held = handlers.substitute(handlers.seed(layout.model, 0), given)
-            with handlers.trace() as trace, defer_ima({}), supplying({latents[0]: field}):
+            given = {name: draw[name] for name in self.shared} | {self.site: jnp.zeros(shape)}
+            held = handlers.substitute(handlers.seed(self.layout.model, 0), given)
+            with handlers.trace() as trace, defer_ima({}), supplying({self.latent: field}):
                 held()
             return trace
 
         def log_likelihood(field: Array) -> Array:
-            return sum(_by_row(each, shape[0]) for each in run(field).values() if is_response(each))
-
-        field_key, key = jax.random.split(key)
-        (mark, field), (origin, axes) = replay.fields(field_key, draw)[latents[0]], frame_of(draw)
-        blank = jnp.zeros((shape[0], field.shape[1]))
-        law = run(blank)[site]
+            return sum(_by_row(site, shape[0]) for site in run(field).values() if is_response(site))
 
         def log_prior(z: Array) -> Array:
             z = z.reshape(shape)
-            inside = base_distribution(law["fn"]).support(z).reshape(len(z), -1).all(1)
-            return jnp.where(inside, _by_row(law | {"value": z}, len(z)), -jnp.inf)
+            inside = base_distribution(prior["fn"]).support(z).reshape(len(z), -1).all(1)
+            return jnp.where(inside, _by_row(prior | {"value": z}, len(z)), -jnp.inf)
 
-        rows = NewRows(len(blank), jax.jit(log_likelihood), log_prior)
-        to_frame = jnp.linalg.inv(axes)
-        z = draw_places(key, rows, mark.prior.decoder(field), mark.prior.x, field, to_frame)
-        return {"z": (z - origin) @ to_frame}
-
-    z = replay.over_draws(one_draw, seed, "projecting" if progress else None, large=True)["z"]
-    labels = y_new.index if isinstance(y_new, pd.DataFrame) else np.arange(shape[0])
-    coords = replay.coords | {"row": np.asarray(labels), "latent": np.arange(z.shape[3])}
-    return xr.Dataset({"z": (("chain", "draw", "row", "latent"), z)}, coords)
+        prior = run(jnp.zeros((shape[0], field.shape[1])))[self.site]
+        rows = NewRows(shape[0], jax.jit(log_likelihood), log_prior)
+        to_frame = jnp.linalg.inv(frame_of(draw)[1])
+        return draw_places(key, rows, mark.prior.decoder(field), mark.prior.x, field, to_frame)
 
 
 def _by_row(site: Site, rows: int) -> Array:
@@ -106,5 +116,5 @@ def _by_row(site: Site, rows: int) -> Array:
         law = law.base_dist
     terms = law.log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])
     if terms.shape[:1] != (rows,):
-        raise ValueError(f"project needs the rows of {site['name']!r} to be independent")
+        raise ValueError(f"placing rows needs the rows of {site['name']!r} to be independent")
     return terms.reshape(rows, -1).sum(1)

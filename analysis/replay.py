@@ -21,6 +21,7 @@ from .new_arguments import require_model
 _BATCH = 20
 _ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 Draw = dict[str, Array]
+Fitted = dict[str, tuple[Mark, Array]]  # each mark of the fitted model, and its field
 
 
 def frame_of(draw: Draw) -> tuple[Array, Array]:
@@ -59,7 +60,7 @@ class Replay:
         chains, draws = np.divmod(numbers, self.shape[1])
         return {name: values[chains, self._picks[draws]] for name, values in self._values.items()}
 
-    def _stored_fields(self, draw: Draw) -> dict[str, tuple[Mark, Array]]:
+    def _stored_fields(self, draw: Draw) -> Fitted:
         fields = {}
 
         def replay(mark: Mark) -> Array:
@@ -75,8 +76,7 @@ class Replay:
         fields = {name: field for name, (_, field) in self._stored_fields(draw).items()}
         return sites_around(joint, joint.start(jax.random.PRNGKey(0), draw), fields)
 
-    def fields(self, key: Array, draw: Draw) -> dict[str, tuple[Mark, Array]]:
-        """Each mark of the fitted model at one draw, and its field."""
+    def fields(self, key: Array, draw: Draw) -> Fitted:
         fields = self._stored_fields(draw)
         for number, (name, sites) in enumerate(self.sites.items()):
             mark = fields[name][0]

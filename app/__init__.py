@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from latentzoo.analysis.diagnostics import diagnose as diagnose
     from latentzoo.analysis.embedding_plots import plot_embedding as plot_embedding
     from latentzoo.analysis.embedding_plots import plot_relevance as plot_relevance
+    from latentzoo.analysis.imputation import impute as impute
     from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
     from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
     from latentzoo.analysis.latents import embedding as embedding
     from latentzoo.analysis.latents import mcc as mcc
     from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
     from latentzoo.analysis.orientation import orient as orient
-    from latentzoo.analysis.prediction import impute as impute
     from latentzoo.analysis.prediction import predict as predict
     from latentzoo.analysis.projection import project as project
     from latentzoo.gp.fisher import fisher_metric as fisher_metric
@@ -67,7 +67,7 @@ _HOMES = {
     "embedding": "analysis.latents",
     "expected_c_ima": "analysis.contrast",
     "from_data": "gp.messages",
-    "impute": "analysis.prediction",
+    "impute": "analysis.imputation",
     "latent_gp": "gp.mark",
     "load": "zoo",
     "mcc": "analysis.latents",

@@ -8,6 +8,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,24 +53,25 @@ def project() -> Iterator[Row]:
         yield {"seed": seed} | projection(fit)
 
 
+def variational_imputer(table: np.ndarray, latent_dim: int) -> np.ndarray:
+    options = {"method": "variational", "latent_dim": latent_dim, "progress": False}
+    fit = lz.optimize(lz.models.gplvm, table, **options)
+    return lz.impute(fit, progress=False)["mean"].mean(["chain", "draw"]).values
+
+
 def impute() -> Iterator[Row]:
     """Errors are in standard deviations of each column, which is how the peers see the data too."""
     truth = ((TRAIN - TRAIN.mean()) / TRAIN.std()).to_numpy()
-    hidden = np.random.default_rng(0).random(truth.shape) < 0.1
-    table = np.where(hidden, np.nan, truth)
-
-    def ours(latent_dim: int) -> np.ndarray:
-        options = {"method": "variational", "latent_dim": latent_dim, "progress": False}
-        fit = lz.optimize(lz.models.gplvm, table, **options)
-        return lz.impute(fit, progress=False)["mean"].mean(["chain", "draw"]).values
-
-    methods = {f"gplvm, latent_dim={d}": lambda d=d: ours(d) for d in (2, 5)}
-    methods["KNNImputer"] = lambda: KNNImputer().fit_transform(table)
-    methods["IterativeImputer"] = lambda: IterativeImputer(random_state=0).fit_transform(table)
-    for name, method in methods.items():
-        began = time.process_time()
-        error = np.sqrt(np.mean((method() - truth)[hidden] ** 2))
-        yield {"method": name, "rmse": error, "cpu_seconds": time.process_time() - began}
+    methods = {f"latent_dim={d}": partial(variational_imputer, latent_dim=d) for d in (2, 5)}
+    methods["KNNImputer"] = KNNImputer().fit_transform
+    methods["IterativeImputer"] = IterativeImputer(random_state=0).fit_transform
+    for seed in range(3):
+        hidden = np.random.default_rng(seed).random(truth.shape) < 0.1
+        for name, method in methods.items():
+            began = time.process_time()
+            errors = (method(np.where(hidden, np.nan, truth)) - truth)[hidden]
+            row = {"seed": seed, "method": name, "rmse": np.sqrt(np.mean(errors**2))}
+            yield row | {"mae": np.abs(errors).mean(), "cpu_seconds": time.process_time() - began}
 
 
 def mixing() -> Iterator[Row]:

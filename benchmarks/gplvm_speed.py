@@ -3,7 +3,7 @@
 Usage: python benchmarks/gplvm_speed.py [stock] [tuned]
 
 Both sample one posterior with f integrated out, from near the principal components. Chains lie in
-different modes, which pins a pooled ESS near the number of chains, so ESS is also taken within each.
+different modes, which pins a pooled ESS near the number of chains, so it is also taken within each.
 """
 
 import sys

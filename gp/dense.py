@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from . import sites as algebra
 from .cholesky import invert, product
+from .gaps import Gaps, dense_evidence
 from .kernels import Kernel
 from .prior import (
     AtPoints,
@@ -55,7 +56,9 @@ class DensePrior(AtPoints):
         white = solve_lower(upper, field)
         return standard_normal_log_density(white) - field.shape[1] * half_log_det(upper)
 
-    def log_evidence(self, sites: Sites) -> Array:
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
+        if gaps is not None:
+            return dense_evidence(self.covariance(), sites, gaps)
         return algebra.log_evidence(self.covariance(), sites.root, sites.root * sites.target)
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:

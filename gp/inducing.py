@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from . import low_rank
 from .cholesky import product
+from .gaps import Gaps, low_rank_evidence
 from .kernels import Kernel
 from .low_rank import Conditioned, Factor, LowRank
 from .prior import (
@@ -72,8 +73,10 @@ class InducingPrior(AtPoints):
         volume = field.shape[1] * factor.half_log_det()
         return standard_normal_log_density(factor.whiten(field)) - volume
 
-    def log_evidence(self, sites: Sites) -> Array:
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
         covariance = self.covariance_at(self.x)
+        if gaps is not None:
+            return low_rank_evidence(covariance, sites, gaps)
         return low_rank.log_evidence(covariance, sites.root, sites.root * sites.target)
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:

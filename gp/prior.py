@@ -5,7 +5,7 @@ A field has shape (rows, outputs), and its columns are independent N(0, K) under
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import jax
 from jax import Array
@@ -14,6 +14,9 @@ from jax.typing import ArrayLike
 
 from .kernels import Kernel
 from .sites import Sites
+
+if TYPE_CHECKING:
+    from .gaps import Gaps
 
 RELATIVE_JITTER = 1e-6
 Decoder = Callable[[Array], tuple[Array, Array]]
@@ -61,8 +64,8 @@ class Prior(Protocol):
 
     def log_density(self, field: Array) -> Array: ...
 
-    def log_evidence(self, sites: Sites) -> Array:
-        """log ∫ t(g) p(g) dg."""
+    def log_evidence(self, sites: Sites, gaps: "Gaps | None" = None) -> Array:
+        """log ∫ t(g) p(g) dg. Knowing the sites' `gaps` only makes it quicker."""
         ...
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:

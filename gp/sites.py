@@ -62,7 +62,7 @@ def half_log_det(upper: Array) -> Array:
 def inverse(upper: Array) -> Array:
     """(UᵀU)⁻¹."""
     half = invert(upper)
-    return product(half, half.T)
+    return product(half, half.mT)
 
 
 def site_factor(covariance: Array, root: Array) -> Array:

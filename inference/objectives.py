@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.approximation import DEFAULT_INDUCING, spread_among
 from latentzoo.gp.bound import collapsed_bound
+from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.ima import defer_ima, row_contrasts
 from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.joint import Execution, Fields, Joint
@@ -131,6 +132,7 @@ class Marginal(Objective):
             name: np.allclose(site.precision, site.precision[:, :1], rtol=1e-12, atol=0)
             for name, site in sites.items()
         }
+        self.gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
         self.inducing = sum(len(placed) for _, placed in placements.values())
 
     def _look(self, theta: Array) -> tuple[dict[str, Sites], dict[str, tuple[Array, Array]]]:
@@ -190,7 +192,7 @@ class Marginal(Objective):
                 marks[name] = replace(marks[name], prior=prior)
                 evidence, beliefs[name] = collapsed_bound(prior, slim, variance)
             else:
-                evidence, beliefs[name] = prior.log_evidence(sites), slim
+                evidence, beliefs[name] = prior.log_evidence(sites, self.gaps[name]), slim
             total += evidence
         return Evaluation(total, marks, beliefs)
 

@@ -16,6 +16,7 @@ from . import _data
 from ._priors import Priors
 
 HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
+_DONORS, _MOST_DONORS = 8, 1000
 
 
 def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
@@ -31,11 +32,23 @@ def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distributi
     return law.expand([len(table), latent_dim])
 
 
+def _filled(table: np.ndarray) -> np.ndarray:
+    """From similar rows. With the column's mean instead, a row may start in the wrong cluster."""
+    from sklearn.metrics import nan_euclidean_distances
+
+    donors, filled = table[:: -(-len(table) // _MOST_DONORS)], np.nan_to_num(table)
+    if len(gappy := np.flatnonzero(np.isnan(table).any(1))):
+        gaps = nan_euclidean_distances(table[gappy], donors)
+        similar = np.ma.masked_invalid(donors[np.argsort(gaps)[:, :_DONORS]]).mean(1).filled(0)
+        filled[gappy] = np.where(np.isnan(table[gappy]), similar, table[gappy])
+    return filled
+
+
 def near_principal_components(
     table: np.ndarray, law: dist.Distribution
 ) -> Callable[[Array], Array]:
     def start(key: Array) -> Array:
-        axes = np.linalg.svd(table, full_matrices=False)[0]
+        axes = np.linalg.svd(_filled(table), full_matrices=False)[0]
         scores = np.sqrt(len(axes)) * axes @ np.eye(axes.shape[1], law.shape()[1])
         normal = scores + 0.2 * jax.random.normal(key, scores.shape)
         base = law.base_dist

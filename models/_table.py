@@ -19,7 +19,7 @@ class Table(NamedTuple):
     exposure: np.ndarray  # one column
     centre: np.ndarray  # of each column of f
     spread: np.ndarray
-    rough: np.ndarray  # a guess at (f - centre) / spread
+    rough: np.ndarray  # a guess at (f - centre) / spread, with NaN where a cell is missing
 
 
 def read_table(y: _data.Data, likelihood: str, scale: str, exposure: _data.Data | None) -> Table:
@@ -34,8 +34,8 @@ def read_table(y: _data.Data, likelihood: str, scale: str, exposure: _data.Data 
     if likelihood == "gaussian":
         if scale == "common":
             spread = np.full(len(names), np.sqrt(np.mean(spread**2)))
-        values = np.where(seen, values, centre)
-        return Table(values, seen, names, size, centre, spread, (values - centre) / spread)
+        rough = (values - centre) / spread
+        return Table(np.where(seen, values, centre), seen, names, size, centre, spread, rough)
 
     values = np.where(seen, values, 0)
     for name, column in zip(names, values.T, strict=True):
@@ -47,4 +47,5 @@ def read_table(y: _data.Data, likelihood: str, scale: str, exposure: _data.Data 
         centre = from_data("log_rates", lambda: np.log(values.sum(0) / np.sum(seen * size, 0)))
         rough = np.log((values + 1) / (size * np.exp(centre) + 1))
         rough -= np.sum(seen * rough, 0) / np.maximum(seen.sum(0), 1)
-    return Table(values.astype(int), seen, names, size, centre, np.ones(len(names)), seen * rough)
+    rough = np.where(seen, rough, np.nan)
+    return Table(values.astype(int), seen, names, size, centre, np.ones(len(names)), rough)

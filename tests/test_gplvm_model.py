@@ -5,10 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import run_once
+from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
 import latentzoo as lz
+from latentzoo.gp.dense import DensePrior
+from latentzoo.gp.gaps import Gaps
+from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.sites import Sites
 from latentzoo.inference import route
 from latentzoo.inference.problem import Problem
 from latentzoo.inference.tuned.target import Target
@@ -44,6 +49,20 @@ def test_missing_cells_are_left_out_of_the_marginal_density():
     scaled = jax.jit(target.log_density)(target.point(theta), None, 0.0)[0]
     assert scaled == pytest.approx(expected + 9 * theta[1:3].sum())
     np.testing.assert_array_equal(problem.layout.observed_data()["y"].isnull(), HIDDEN)
+
+
+@pytest.mark.parametrize("inducing", [False, True])
+def test_knowing_the_gaps_changes_neither_the_evidence_nor_its_gradient(inducing):
+    def evidence(x, log_precision, target, gaps):
+        kernel, sites = lz.kernels.RBF(), Sites(jax.numpy.exp(log_precision) * ~HIDDEN, target)
+        prior = InducingPrior(kernel, x, x[:4]) if inducing else DensePrior(kernel, x)
+        return prior.log_evidence(sites, gaps)
+
+    at = RNG.normal(size=(9, 2)), RNG.normal(size=(9, 1)), REAL
+    gaps = Gaps.find(np.exp(at[1]) * ~HIDDEN)
+    assert gaps is not None and Gaps.find(np.exp(REAL) * ~HIDDEN) is None
+    both = [jax.value_and_grad(lambda at, g=g: evidence(*at, g)) for g in (gaps, None)]
+    np.testing.assert_allclose(*(ravel_pytree(jax.jit(each)(at))[0] for each in both), atol=1e-9)
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson", "negative_binomial"])

@@ -68,7 +68,7 @@ class Fisher:
 
         def evidence(point: Point) -> Array:
             marks = target.unpenalised.run(target.theta(point)[0]).marks
-            return sum(marks[name].prior.log_evidence(site) for name, site in data.items())
+            return sum(target.log_evidence(marks[name], site) for name, site in data.items())
 
         def prior(places: Array) -> Array:
             return target.unpenalised.log_density(target.theta(point._replace(places=places))[0])

@@ -12,9 +12,11 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.joint import Fields, Joint, base_distribution
 from latentzoo.gp.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.marginal import exact_sites
+from latentzoo.gp.mark import Mark
 from latentzoo.gp.prior import standard_normal_log_density
 from latentzoo.gp.sites import Sites
 from latentzoo.gp.structure import Structure, analyse
@@ -46,10 +48,12 @@ class Target:
         self._lengthscale = jit_roughly(self._lengthscales)
         jax.eval_shape(self._lengthscale, np.zeros(len(self._rest)))
         self._shared: dict[str, bool] = {}
-        if gaussian and not self.integrated:
+        self._gaps: dict[str, Gaps | None] = {}
+        if gaussian:
             anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
             sites = jax.device_get(jit_roughly(self.sites)(anywhere, None))
             self._shared = {n: np.allclose(r, r[:, :1], atol=0) for n, (r, _) in sites.items()}
+            self._gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
 
     def _theta(self, z: Array, others: Array) -> Array:
         order = np.argsort(np.concatenate([self._own, self._rest]))
@@ -83,6 +87,9 @@ class Target:
     def sites(self, theta: Array, expansion: Expansion | None) -> dict[str, Sites]:
         return exact_sites(self.unpenalised, theta) if expansion is None else expansion.at(theta)[0]
 
+    def log_evidence(self, mark: Mark, sites: Sites) -> Array:
+        return mark.prior.log_evidence(sites, self._gaps.get(mark.name))
+
     def log_density(
         self, point: Point, expansion: Expansion | None, blur: Array
     ) -> tuple[Array, Fields]:
@@ -108,7 +115,7 @@ class Target:
             density = log_near_anchor(self.unpenalised, theta, expansion)
         for name, site in sites.items():
             kept = share_kept(site, blur)
-            total += marks[name].prior.log_evidence(Sites(kept * site.precision, site.target))
+            total += self.log_evidence(marks[name], Sites(kept * site.precision, site.target))
             total += jnp.sum(jnp.log(kept)) / 2
         return density + total
 

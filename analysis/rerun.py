@@ -1,0 +1,86 @@
+"""Runs a fitted model unobserved at each draw, to give its latents and responses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpyro
+import xarray as xr
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from latentzoo.gp.joint import is_response
+from latentzoo.gp.mark import Mark, realise
+from latentzoo.gp.messages import note
+from latentzoo.inference.layout import Layout
+
+from .replay import Draw, Fitted, Replay
+
+
+def rerun(
+    replay: Replay,
+    layout: Layout,
+    given: Callable[[Array, Draw, Fitted], Draw],
+    joint: bool | None,
+    seed: int,
+    activity: str | None,
+    large: bool = False,
+) -> xr.Dataset:
+    """The layout's model, with the sites held that `given(key, draw, fitted)` returns.
+
+    Each latent is drawn given the fitted one, jointly or point by point. If `joint` is None, it is
+    the fitted one.
+    """
+    responses = layout.responses
+
+    def one_draw(key: Array, draw: Draw) -> Draw:
+        field_key, key = jax.random.split(key)
+        fitted = replay.fields(field_key, draw)
+        held = given(jax.random.fold_in(field_key, len(fitted)), draw, fitted)
+
+        def conditional(mark: Mark) -> Array:
+            old, field = fitted[mark.name]
+            if joint is not None:
+                field = old.prior.predict(field, mark.prior, numpyro.prng_key(), joint)
+            return mark.record(field)
+
+        with (
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=key),
+            handlers.substitute(data=held),
+            _Unobserved(),
+            realise(conditional),
+        ):
+            layout.model()
+        latents = {name: trace[name]["value"] for name in layout.latents}
+        return latents | _responses(trace, responses)
+
+    for name in responses:
+        for output in output_names(name, responses):
+            layout.dims[output] = layout.dims[name]
+    values = replay.over_draws(one_draw, seed, activity, large)
+    return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
+
+
+class _Unobserved(Messenger):
+    def process_message(self, site: dict[str, Any]) -> None:
+        if is_response(site):
+            site["value"], site["is_observed"] = None, False
+
+
+def output_names(site: str, responses: tuple[str, ...]) -> tuple[str, str]:
+    return ("y", "mean") if len(responses) == 1 else (site, f"{site}_mean")
+
+
+def _responses(trace: Mapping[str, Any], responses: tuple[str, ...]) -> Draw:
+    outputs = {}
+    for name in responses:
+        (draw, mean), value = output_names(name, responses), trace[name]["value"]
+        outputs[draw] = value
+        try:
+            outputs[mean] = jnp.broadcast_to(trace[name]["fn"].mean, value.shape)
+        except NotImplementedError:
+            note(f"the distribution of {name!r} defines no mean, so the prediction holds none")
+    return outputs
