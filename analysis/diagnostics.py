@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from latentzoo.inference.convergence import (
@@ -148,6 +149,20 @@ def _problems(fit: Fit, found: Convergence) -> list[str]:
     return problems
 
 
+def _uneven_chains(fit: Fit) -> list[str]:
+    if fit.variant != "tuned" or (density := group(fit, "sample_stats").get("lp")) is None:
+        return []
+    means = density.mean("draw").to_series()
+    if not np.ptp(means) > density.std("draw").max():
+        return []
+    heights = ", ".join(f"{height:.0f}" for height in means)
+    return [
+        f"the chains lie in modes of unequal log density ({heights}), and their "
+        f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
+        f"fit.select_chains({means.idxmax()}) shows it alone."
+    ]
+
+
 def _notes(fit: Fit, found: Convergence) -> list[str]:
     notes = [
         f"{count} proposal(s) {_FAILURES.get(kind, 'were rejected')} (see {kind} in sample_stats)."
@@ -161,4 +176,5 @@ def _notes(fit: Fit, found: Convergence) -> list[str]:
             "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
             "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
         )
+        notes += _uneven_chains(fit)
     return notes

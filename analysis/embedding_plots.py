@@ -8,7 +8,7 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
 from latentzoo.inference.fit import Fit, group, is_optimised
-from latentzoo.inference.frames import frames, lengthscales, turns_to_agree
+from latentzoo.inference.frames import frames, lengthscales
 
 from .plots import NotebookFigure, plain_text
 
@@ -17,26 +17,19 @@ AXIS_NAMES = [f"latent {number} (lengthscales)" for number in (1, 2)]
 
 
 @plain_text
-def plot_embedding(fit: Fit, labels: Any = None, *, chain: int | None = None) -> Figure:
+def plot_embedding(fit: Fit, labels: Any = None) -> Figure:
     """The first two latents of each row, with an ellipse at one posterior standard deviation.
 
     `labels` has one for each row. By default they are those that `latentzoo fit --label` kept.
-    Where chains disagree on the arrangement, all together give a blur: pass `chain` to see one.
+    Where chains disagree on the arrangement, all together give a blur: see `Fit.select_chains`.
     """
     figure = NotebookFigure((6, 5), layout="constrained")
-    _draw_embedding(figure.subplots(), fit, labels, chain)
+    _draw_embedding(figure.subplots(), fit, labels)
     return figure
 
 
-def _draw_embedding(axes: Any, fit: Fit, labels: Any, chain: int | None) -> None:
-    draws = frames(fit).points
-    if chain is not None:
-        if chain not in range(len(draws)):
-            raise ValueError(f"chain must be from 0 to {len(draws) - 1}, not {chain!r}")
-        draws = draws[[chain]]
-        if not is_optimised(fit):  # to each other, and not to the blur of all chains
-            draws = draws @ turns_to_agree(draws)
-    draws, names = np.concatenate(draws)[..., :2], list(AXIS_NAMES)
+def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
+    draws, names = np.concatenate(frames(fit).points)[..., :2], list(AXIS_NAMES)
     if draws.shape[2] == 1:
         rows = np.broadcast_to(np.arange(draws.shape[1])[:, None], draws.shape)
         draws, names[1] = np.concatenate([draws, rows], 2), "row"
@@ -120,7 +113,7 @@ def plot_gplvm(fit: Fit, labels: Any = None) -> Figure:
     """The embedding, beside c_IMA along each chain or each restart."""
     figure = Figure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _draw_embedding(left, fit, labels, None)
+    _draw_embedding(left, fit, labels)
     if "c_ima" not in group(fit, "posterior"):
         right.remove()
         return figure

@@ -1,7 +1,7 @@
 """What `diagnose` says about an optimised fit."""
 
 from latentzoo.gp.variants import VARIANTS
-from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.fit import FAULT, Fit, group
 
 _SAME_OPTIMUM = 1.0  # in log density
 
@@ -18,6 +18,8 @@ def judge_optimum(fit: Fit) -> tuple[list[str], list[str], str]:
             f"{attrs['tolerance']:.3g}. Try iterations={3 * iterations}, or a tighter prior on any "
             "parameter that is running towards zero or infinity."
         )
+    if FAULT in attrs:
+        problems.append(f"The fit has {attrs[FAULT]}. Do not rely on it unless other seeds agree.")
     gaps = attrs["objective"] - restarts["final_objective"].values
     if "finished" in restarts:  # the others were only tried briefly
         gaps = gaps[restarts["finished"].values]

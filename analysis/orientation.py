@@ -12,8 +12,8 @@ from jax import numpy as jnp
 from latentzoo.gp.ima import gram_contrast, require_jacobian
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble, groups_of
-from latentzoo.inference.fit import Fit, draw_count, group, is_optimised, with_role
-from latentzoo.inference.frames import ORIENTATION, embedding_site
+from latentzoo.inference.fit import ORIENTATION, Fit, draw_count, group, is_optimised, with_role
+from latentzoo.inference.frames import embedding_site
 
 from .latents import embedding
 from .replay import Draw, Replay, frame_of

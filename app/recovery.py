@@ -14,13 +14,14 @@ from scipy.stats import ortho_group
 
 from latentzoo.analysis.latents import embedding, mcc, to_unit_cube
 from latentzoo.gp.messages import note
-from latentzoo.inference.fit import Fit
+from latentzoo.inference.fit import FAULT, Fit
 from latentzoo.inference.optimisation import Optimisation
 from latentzoo.inference.problem import check_count
 from latentzoo.models import gplvm
 
 _TRIAL_ITERATIONS = 40
 _TRIAL_NOISE = 0.1  # held at first, so that a poor start cannot explain itself away as noise
+_MOST_NOISE = 0.5  # past this, the penalty is most cheaply met by explaining nothing
 _LEAST_KEPT = 0.6
 _NEIGHBOURS = 20
 _LANDMARKS = 200
@@ -77,17 +78,15 @@ def recover_sources(
             climbs.append(run.search.start(run.objective.begin(theta)))
             run.search.advance(climbs[-1], _TRIAL_ITERATIONS, {"noise": (held, held)})
         best = max(climbs, key=lambda climb: climb.ascent.value)
-        run.search.advance(best, iterations)
+        run.search.advance(best, iterations, {"noise": (-np.inf, np.log(_MOST_NOISE))})
     settings = {"method": "recover_sources", "restarts": restarts, "iterations": iterations}
     begun = ("restart", "row", "latent"), np.stack(starts)
     finished = "restart", [climb is best for climb in climbs]
     fit = run.fit(climbs, settings, start=begun, finished=finished)
     kept = mcc(starts[finished[1].index(True)], embedding(fit))
     if kept < _LEAST_KEPT:
-        note(
-            f"the fit has moved far from its start (MCC {kept:.2f}), as it does when its latents "
-            "collapse: do not rely on it unless other seeds agree"
-        )
+        fit.idata.attrs[FAULT] = f"latents that moved far from their start (MCC {kept:.2f})"
+        note(f"{fit.idata.attrs[FAULT]} may have collapsed: see latentzoo.diagnose(fit)")
     return fit
 
 

@@ -48,7 +48,7 @@ def _latentzoo(entry: str) -> Method:
         record = fit.idata.optimisation.sel(restart=fit.idata.attrs["best_restart"])
         return ({"start": record["start"].values.tolist()} if "start" in record else {}) | {
             "embedding": embedding(fit),
-            "converged": bool(fit.idata.attrs["converged"]),
+            "converged": lz.diagnose(fit).ok,
             "iterations": int(fit.idata.optimisation["iterations"].sum()),
             "c_ima": float(fit.idata.posterior["c_ima"].mean()),
         }

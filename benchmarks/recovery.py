@@ -36,9 +36,7 @@ METHODS = {
 def measure(label: str) -> Iterator[dict[str, Any]]:
     method, options = METHODS[label]
     for setting, (simulate, shape, seeds) in SETTINGS.items():
-        if label == "no penalty" and seeds > FEW_SEEDS:
-            continue  # it is compared on the harder and the other mixtures
-        for seed in range(FEW_SEEDS if label == "GPy" else seeds):
+        for seed in range(FEW_SEEDS if label in ("GPy", "no penalty") else seeds):
             y, sources, _ = simulate(500, **shape, seed=seed)
             if label == "GPy":  # it does not scale its data, and its starting values assume this
                 y = (y - y.mean(0)) / np.sqrt(y.var(0).mean())
@@ -54,8 +52,6 @@ def tables(results: pd.DataFrame) -> str:
 
     def summary(runs: pd.DataFrame, method: str, column: str = "mcc") -> str:
         values = runs[runs["method"] == method][column]
-        if values.empty:
-            return "not run"
         if column == "cpu_seconds":
             return f"{values.median():.0f} ({values.max():.0f})"
         return f"{values.median():.3f} ({values.min():.2f})"

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from . import arviz_compat
-from .fit import Fit, group, is_optimised, with_role
+from .fit import FAULT, Fit, group, is_optimised, with_role
 from .invariants import monitored
 
 MOST_RHAT = 1.01
@@ -89,6 +89,7 @@ class Convergence:
     divergences: int
     failures: dict[str, int]  # rejected proposals, by the name of their statistic
     unfinished: bool = False  # an optimiser stopped before it converged
+    own_fault: str = ""
 
     @classmethod
     def of(cls, fit: Fit) -> "Convergence":
@@ -102,7 +103,8 @@ class Convergence:
         failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
         divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
         if is_optimised(fit):
-            return cls(table.astype(float), [], 0, {}, not fit.idata.attrs["converged"])
+            attrs = fit.idata.attrs
+            return cls(table.astype(float), [], 0, {}, not attrs["converged"], attrs.get(FAULT, ""))
         return cls(table, _stuck_chains(fit), divergences, failures)
 
     @property
@@ -128,5 +130,6 @@ class Convergence:
             f"ESS below {LEAST_ESS}": len(self.scarce),
             "draws that cannot be checked": self.unmeasured,
             "an objective that was still rising": self.unfinished,
+            self.own_fault: self.own_fault,
         }
         return [fault for fault, found in checks.items() if found]

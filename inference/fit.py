@@ -1,6 +1,6 @@
 """The result of inference."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,10 @@ import xarray as xr
 
 from latentzoo.gp.messages import Model
 
-from .arviz_compat import groups_of
+from .arviz_compat import assemble, groups_of
+
+FAULT = "fault"  # the attribute in which a method names a failure that only it can see
+ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,21 @@ class Fit:
         """Wall time under "compile", "warmup" and "sampling"."""
         phases = ("compile", "warmup", "sampling")
         return {phase: float(self.idata.attrs[f"{phase}_seconds"]) for phase in phases}
+
+    def select_chains(self, *chains: int) -> "Fit":
+        """A fit with only these chains, such as those of a GPLVM that found one arrangement.
+
+        It says nothing of the chains left out, so diagnose the whole fit. It cannot be resumed.
+        """
+        known = group(self, "posterior")["chain"].values.tolist()
+        if not chains or len(set(chains) & set(known)) < len(chains):
+            raise ValueError(f"name one or more of the chains {known}, each once, not {chains}")
+        groups = {
+            name: data.sel(chain=list(chains)) if "chain" in data.dims else data
+            for name, data in groups_of(self.idata).items()
+        }
+        attrs = {name: value for name, value in self.idata.attrs.items() if name != ORIENTATION}
+        return replace(self, idata=assemble(groups, attrs))
 
     def __repr__(self) -> str:
         from .summary import as_text

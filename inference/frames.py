@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from .fit import Fit, group, is_optimised, with_role
+from .fit import ORIENTATION, Fit, group, is_optimised, with_role
 
-ORIENTATION = "orientation"  # the attribute that holds a further rotation of the frame
 _ALIGNMENT_PASSES = 3
 
 

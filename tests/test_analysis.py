@@ -61,20 +61,6 @@ def test_a_stuck_run_never_tops_a_comparison_and_a_wrong_one_disagrees(classifie
     assert table["agrees"].tolist() == [False, True, True, False]
 
 
-def test_a_gplvm_is_judged_on_what_rotation_leaves_alone(embedded):
-    rng, fit = np.random.default_rng(0), edited(embedded)
-    posterior = fit.idata.posterior
-    posterior["lengthscale"].values[:] = rng.uniform(1, 1.01, (2, 40, 1))
-    z = posterior["z"].values
-    z[:] = rng.normal(size=(12, 2)) + 0.05 * rng.normal(size=z.shape)
-    before = lz.diagnose(fit).table
-    z[1] = z[1] @ [[0.6, 0.8], [0.8, -0.6]]
-    np.testing.assert_allclose(lz.diagnose(fit).table, before)
-    assert "z" not in before.index and before.loc["row_distance", "r_hat"] < 1.2
-    z[1] = z[1][:, rng.permutation(12)]
-    assert lz.diagnose(fit).table.loc["row_distance", "r_hat"] > 1.5
-
-
 def test_prediction_matches_columns_by_name_and_keeps_the_training_scale(classifier, ripley):
     x, _ = ripley
     everywhere = lz.predict(classifier, x[["ys", "xs"]].assign(extra="text"), progress=False)

@@ -4,6 +4,7 @@ import re
 import runpy
 
 import matplotlib
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -33,6 +34,20 @@ def test_add_a_model():
     fit = run("add_a_model")["fit"]
     assert fit.sampler == "block"
     assert lz.diagnose(fit).ok
+
+
+@pytest.mark.slow
+def test_the_oil_flow_gplvm(tmp_path):
+    names = run("gplvm_oil_flow")
+    assert names["covered"] > 0.75 and names["wrong"] < 0.2
+    assert len(list(tmp_path.glob("oil_*.png"))) == 4
+
+
+@pytest.mark.slow
+def test_the_count_gplvm(tmp_path):
+    names = run("gplvm_counts")
+    assert np.corrcoef(names["rates"][0], names["counts"][0])[0, 1] > 0.9
+    assert len(list(tmp_path.glob("digits_*.png"))) == 2
 
 
 def test_the_example_plan_is_valid():

@@ -141,6 +141,15 @@ def test_turned_chains_agree_and_a_shuffled_one_does_not(embedded):
     assert "arrangement (distances between any rows, and where clusters lie): not" in str(shuffled)
 
 
+def test_a_chain_in_a_lower_mode_is_named_and_can_be_left_out(embedded):
+    fit = edited(embedded)
+    fit.idata.sample_stats["lp"].values[0] -= 500
+    assert "fit.select_chains(1) shows it alone" in str(lz.diagnose(fit))
+    assert group(fit.select_chains(1), "posterior").equals(group(fit, "posterior").sel(chain=[1]))
+    with pytest.raises(ValueError, match=r"chains \[0, 1\]"):
+        fit.select_chains(2)
+
+
 def test_the_plots_show_the_fit(oriented):
     labels = ["$a", "b_$"] * 6
     figures = [lz.plot_embedding(oriented, labels), lz.plot_relevance(oriented)]

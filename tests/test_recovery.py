@@ -75,7 +75,7 @@ def test_sampling_with_the_penalty_reweights_the_posterior_without_it():
         lz.sample(lz.models.gplvm, y, ima_weight=w, priors=priors, progress=False)
         for w in (0.0, weight)
     )
-    assert (plain.variant, penalised.variant) == ("marginal", "noncentered")
+    assert (plain.variant, penalised.variant) == ("tuned", "tuned")
     contrasts = plain.idata.posterior["c_ima"].values
     weights = np.exp(-weight * len(y) * contrasts)
     expected = np.average(contrasts, weights=weights)
