@@ -1,6 +1,6 @@
 """Effective draws per second on oil-100: the default route, beside stock NumPyro NUTS.
 
-Usage: python benchmarks/gplvm_speed.py [stock] [tuned]
+Usage: python benchmarks/gplvm_speed.py [stock] [tuned] [tuned-300]
 
 Both sample one posterior with f integrated out, from near the principal components. Chains lie in
 different modes, which pins a pooled ESS near the number of chains, so it is also taken within each.
@@ -67,9 +67,9 @@ def stock() -> tuple[Draws, float, float]:
     )
 
 
-def tuned() -> tuple[Draws, float, float]:
+def tuned(length: int) -> tuple[Draws, float, float]:
     began = time.process_time()
-    fit = lz.sample(lz.models.gplvm, OIL, progress=False)
+    fit = lz.sample(lz.models.gplvm, OIL, draws=length, progress=False)
     share = fit.seconds["sampling"] / sum(fit.seconds.values())  # right when run on one core
     draws = {name: fit.idata.posterior[name].values for name in SITES}
     steps = float(fit.idata.sample_stats["n_steps"].mean())
@@ -115,8 +115,9 @@ def measure(draws: Draws, seconds: float, steps: float) -> dict[str, float]:
 
 if __name__ == "__main__":
     numpyro.enable_x64()
-    for name in sys.argv[1:] or ["stock", "tuned"]:
-        row = pd.DataFrame(measure(*{"stock": stock, "tuned": tuned}[name]()), [name])
+    runs = {"stock": stock, "tuned": lambda: tuned(1000), "tuned-300": lambda: tuned(300)}
+    for name in sys.argv[1:] or runs:
+        row = pd.DataFrame(measure(*runs[name]()), [name])
         others = (
             [pd.read_csv(RESULTS, index_col=0).drop(name, errors="ignore")]
             if RESULTS.exists()

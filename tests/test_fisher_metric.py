@@ -35,10 +35,12 @@ def logistic(x, y):
     numpyro.sample("y", dist.Bernoulli(logits=f), obs=y)
 
 
-def embedding(y, seen=True):
+def embedding(y, seen=True, inducing=None):
     z = numpyro.sample("z", dist.Normal().expand([4, 2]).to_event(2))
     amplitude, noise = (numpyro.sample(name, dist.LogNormal()) for name in ("amplitude", "noise"))
-    f = lz.latent_gp("f", lz.kernels.RBF(1.0, amplitude), z, outputs=2, jitter=1e-3)
+    f = lz.latent_gp(
+        "f", lz.kernels.RBF(1.0, amplitude), z, outputs=2, jitter=1e-3, inducing=inducing
+    )
     numpyro.sample("y", dist.Normal(f, noise).mask(seen), obs=y)
 
 
@@ -164,6 +166,20 @@ def test_an_integrated_gplvms_closed_form(missing):
 
     expected = np.eye(10) + sum(covariance_information(partial(noisy, rows), q) for rows in seen.T)
     metric = FisherMetric.of(Joint(partial(embedding, TABLE, seen)))
+    np.testing.assert_allclose(jax.jit(metric.matrix)(q), expected, atol=1e-7)
+
+
+def test_the_metric_under_inducing_points_is_that_of_their_covariance():
+    q = np.random.default_rng(5).normal(size=10) / 2  # amplitude, noise, z
+
+    def noisy(t):
+        full, ends = rbf(t[2:].reshape(4, 2), t[0]), [0, 3]
+        cross = (full - 1e-3 * np.eye(4))[:, ends]
+        explained = cross @ np.linalg.solve(full[np.ix_(ends, ends)], cross.T)
+        return explained + np.diag(np.diag(full - explained) + np.exp(2 * t[1]))
+
+    metric = FisherMetric.of(Joint(partial(embedding, TABLE, inducing=2)))
+    expected = np.eye(10) + 2 * covariance_information(noisy, q)
     np.testing.assert_allclose(jax.jit(metric.matrix)(q), expected, atol=1e-7)
 
 

@@ -1,5 +1,7 @@
 """Density identities, and the variants under stock NumPyro."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import numpyro
@@ -21,6 +23,11 @@ CASES = {
     "counts": (lz.models.gp_counts, X, [0, 4, 9, 2, 1, 30]),
     "regression": (lz.models.gp_regression, X, REAL[:, 1]),
     "gplvm": (lz.models.gplvm, REAL),
+}
+HOLED = np.where(np.eye(6, 3), np.nan, RNG.poisson(3, (6, 3)))
+DISCRETE = {
+    name: (partial(lz.models.gplvm, likelihood=name), HOLED % 2 if name == "bernoulli" else HOLED)
+    for name in ("bernoulli", "poisson", "negative_binomial")
 }
 
 
@@ -151,13 +158,13 @@ def test_stock_mcmc_matches_stan_on_the_riemannian_variant(kernel, draws, chain_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | DISCRETE)
 @pytest.mark.parametrize("variant", [lz.centered, lz.noncentered, lz.riemannian])
 def test_every_variant_of_every_model_runs_under_stock_mcmc(case, variant):
-    model, *data = CASES[case]
+    model, *data = (CASES | DISCRETE)[case]
     mcmc = MCMC(NUTS(variant(model)), num_warmup=30, num_samples=10, progress_bar=False)
     mcmc.run(jax.random.key(0), *data)
     draws = mcmc.get_samples()
     assert draws["f"].shape == (10, *np.shape(data[-1]))
     assert all(np.isfinite(values).all() for values in draws.values())
-    assert ("c_ima" in draws) == (case == "gplvm")
+    assert ("c_ima" in draws) == (case in ("gplvm", *DISCRETE))
