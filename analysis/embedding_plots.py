@@ -29,32 +29,32 @@ def plot_embedding(fit: Fit, labels: Any = None) -> Figure:
 
 
 def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
-    draws, names = np.concatenate(frames(fit).points)[..., :2], list(AXIS_NAMES)
+    draws = np.concatenate(frames(fit).points)[..., :2]
+    points, rows = draws.mean(0), np.arange(draws.shape[1])
+    labels = _labels(fit, labels, len(rows))
     if draws.shape[2] == 1:
-        rows = np.broadcast_to(np.arange(draws.shape[1])[:, None], draws.shape)
-        draws, names[1] = np.concatenate([draws, rows], 2), "row"
-    else:
-        axes.set_aspect("equal", "datalim")
-    points = draws.mean(0)
+        _scatter_by_label(axes, np.column_stack([points, rows]), labels)
+        axes.errorbar(points[:, 0], rows, xerr=draws.std(0)[:, 0], fmt="none", c="0.7", zorder=0)
+        axes.set(xlabel=AXIS_NAMES[0], ylabel="row")
+        return
     gaps = (draws - points).swapaxes(0, 1)
     variances, directions = np.linalg.eigh(gaps.mT @ gaps / len(draws))
-    ellipses = EllipseCollection(
-        *(2 * np.sqrt(np.maximum(variances, 0))).T,
-        np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0])),
-        units="xy",
-        offsets=points,
-        offset_transform=axes.transData,
-        facecolor=_scatter_by_label(axes, points, _labels(fit, labels, len(points))),
-        alpha=0.15,
-        zorder=0,
-    )
-    if names[1] == "row":
-        axes.hlines(
-            points[:, 1], *(points[:, 0] + np.outer([-1, 1], gaps[..., 0].std(1))), "0.7", zorder=0
+    widths, heights = 2 * np.sqrt(np.maximum(variances, 0)).T
+    angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
+    style = {"facecolor": _scatter_by_label(axes, points, labels), "alpha": 0.15, "zorder": 0}
+    axes.add_collection(
+        EllipseCollection(
+            widths,
+            heights,
+            angles,
+            units="xy",
+            offsets=points,
+            offset_transform=axes.transData,
+            **style,
         )
-    else:
-        axes.add_collection(ellipses)
-    axes.set(xlabel=names[0], ylabel=names[1])
+    )
+    axes.set(xlabel=AXIS_NAMES[0], ylabel=AXIS_NAMES[1])
+    axes.set_aspect("equal", "datalim")
 
 
 def _labels(fit: Fit, labels: Any, rows: int) -> pd.Series | None:

@@ -109,5 +109,5 @@ def least_contrast(grams: Array) -> tuple[Array, Array]:
         plane = jnp.eye(size).at[pair[:, None], pair].set(jnp.array([[cos, -sin], [sin, cos]]))
         return (plane.T @ grams @ plane, rotation @ plane), None
 
-    turned, rotation = jax.lax.scan(turn_pair, (grams, jnp.eye(size)), pairs)[0]
+    turned, rotation = jax.lax.scan(turn_pair, (grams, jnp.eye(size)), jnp.asarray(pairs))[0]
     return jnp.mean(gram_contrast(turned)), rotation

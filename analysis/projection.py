@@ -97,7 +97,8 @@ class Placer:
             return trace
 
         def log_likelihood(field: Array) -> Array:
-            return sum(_by_row(site, shape[0]) for site in run(field).values() if is_response(site))
+            responses = filter(is_response, run(field).values())
+            return sum((_by_row(site, shape[0]) for site in responses), jnp.zeros(()))
 
         def log_prior(z: Array) -> Array:
             z = z.reshape(shape)

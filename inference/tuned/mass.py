@@ -68,7 +68,8 @@ class Fisher:
 
         def evidence(point: Point) -> Array:
             marks = target.unpenalised.run(target.theta(point)[0]).marks
-            return sum(target.log_evidence(marks[name], site) for name, site in data.items())
+            terms = (target.log_evidence(marks[name], site) for name, site in data.items())
+            return sum(terms, jnp.zeros(()))
 
         def prior(places: Array) -> Array:
             return target.unpenalised.log_density(target.theta(point._replace(places=places))[0])

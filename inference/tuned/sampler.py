@@ -116,7 +116,7 @@ class TunedSampler:
         normal = jax.random.normal(keys[0], (count + 1, 3, self.target.shape[1]))
         uniform = jax.random.uniform(keys[1], (count + 1, 6))
 
-        def attempt(old: tuple[Point, Array, Fields], row: tuple[Array, ...]) -> tuple[Any, Array]:
+        def attempt(old: tuple[Point, Array, Fields], row: tuple[Any, ...]) -> tuple[Any, Array]:
             first, kind, normal, uniform = row
             point, ratio = jumps.propose(kind, old[0], *aids, normal, uniform)
             point = choose(first, old[0], point)
