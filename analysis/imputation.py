@@ -22,6 +22,9 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     In `y`, observed cells keep their values and missing ones are posterior predictive draws. `mean`
     is the response's mean in every cell. An optimised GPLVM holds one place for each row, which may
     be the wrong one for a row with gaps. So its draws place the rows anew, as `project` does.
+
+    Columns that the fit dropped, as constant or empty, are absent. In a model of your own, the
+    missing cells are those that its response's `mask` hides.
     """
     check_count("seed", seed, 0)
     machine.enable_float64()
@@ -41,5 +44,5 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     for name in layout.responses:
         observed = group(fit, "observed_data")[name].values
         filled = drawn[output_names(name, layout.responses)[0]].values
-        np.copyto(filled, observed, "unsafe", where=~np.isnan(observed))
+        np.copyto(filled, observed, "unsafe", where=layout.seen[name])
     return drawn.drop_vars(layout.latents)

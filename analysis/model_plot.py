@@ -98,7 +98,7 @@ class _Response:
             {n: grid.ravel() for n, grid in zip(self.varying, grids, strict=True)}
         )
         mean = self._mean(points).mean(_OVER).values.reshape(grids[0].shape)
-        limits = min(mean.min(), np.nanmin(self.y)), max(mean.max(), np.nanmax(self.y))
+        limits = min(mean.min(), self.y.min()), max(mean.max(), self.y.max())
         figure = Figure((6.4, 4.6), layout="constrained")
         axes = figure.subplots()
         colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}

@@ -76,7 +76,8 @@ class NewArguments:
             self.new = self.signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{name_of(self.model)}: {error}") from None
-        self.training = Layout(self.bound(self.stored))
+        self.constants = dict(fit.constants)  # the fitted data adds any that an older run lacks
+        self.training = Layout(bind(self.model, fit.args, fit.kwargs, self.constants))
         by_row = [*self.training.latents, *self.training.observed]
         self.row_counts = {n for name in by_row for n in self.training.shapes[name][:1]}
         self.row_wise = [n for n, value in self.stored.items() if _length(value) in self.row_counts]
@@ -98,7 +99,7 @@ class NewArguments:
 
     def bound(self, values: Mapping[str, Any]) -> Callable[[], Any]:
         call = inspect.BoundArguments(self.signature, dict(values))  # type: ignore[arg-type]
-        return bind(self.model, call.args, call.kwargs, dict(self.fit.constants))
+        return bind(self.model, call.args, call.kwargs, dict(self.constants))
 
     def layout(self) -> Layout:
         """Of the model with the new arguments."""

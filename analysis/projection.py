@@ -21,7 +21,7 @@ from latentzoo.inference.frames import embedding_site
 from latentzoo.inference.objectives import deferring_ima
 from latentzoo.inference.problem import check_count
 
-from .new_arguments import NewArguments
+from .new_arguments import NewArguments, table_like_fitted
 from .placing import NewRows, draw_places
 from .replay import Draw, Fitted, Replay, frame_of
 
@@ -46,7 +46,7 @@ def project(
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
-        y_new: a table with the fitted columns. A DataFrame's are matched by name.
+        y_new: a table with the fitted columns, or one row. A DataFrame's are matched by name.
         draws: how many to make for each chain. By default, 200 among all chains.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
@@ -57,6 +57,8 @@ def project(
     check_count("seed", seed, 0)
     embedding_site(fit)
     machine.enable_float64()
+    if np.ndim(y_new) == 1 and np.size(table_like_fitted(fit, 1)) > 1:  # one row
+        y_new = y_new.to_frame().T if isinstance(y_new, pd.Series) else np.asarray(y_new)[None]
     placer = Placer(NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})}))
     if draws is None:
         draws = -(-_DRAWS // group(fit, "posterior").sizes["chain"])
@@ -83,6 +85,12 @@ class Placer:
             raise ValueError(f"placing rows needs a model with one latent_gp, not {len(latents)}")
         self.latent, self.layout = latents[0], arguments.layout()
         self.shared = arguments.shared_parameters()
+        if own := [
+            name for name in with_role(arguments.fit, "parameter") if name not in self.shared
+        ]:
+            raise ValueError(
+                f"rows cannot be placed, because each has its own {own[0]!r} as well as its latent"
+            )
         if not analyse(deferring_ima(self.layout.model)[0]).pointwise:
             raise ValueError("placing rows needs a likelihood whose terms each read one value of f")
 

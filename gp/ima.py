@@ -16,6 +16,8 @@ from .messages import Listener, send
 
 def gram_contrast(gram: Array) -> Array:
     """½ (Σ log Mᵢᵢ - log det M) over the last two axes, which is c_IMA(J) for M = JᵀJ."""
+    if gram.shape[-1] == 1:
+        return jnp.zeros(gram.shape[:-2])  # and not rounding error, which diagnostics would judge
     lengths = jnp.sqrt(jnp.diagonal(gram, axis1=-2, axis2=-1))
     correlation = gram / (lengths[..., :, None] * lengths[..., None, :])
     return -jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(correlation), 0, -2, -1)), -1)

@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from latentzoo.gp.mark import inducing_constant
+
 from .encoding import encode
-from .fit import Fit, draw_count, group
+from .fit import Fit, draw_count, group, with_role
 from .problem import Draws, Problem, name_of
 from .runner import Position, Runner, RunState, Tree, join
 
@@ -26,6 +28,14 @@ def argument_digests(problem: Problem) -> dict[str, str]:
     call = inspect.signature(problem.model).bind(*problem.args, **problem.kwargs)
     call.apply_defaults()
     return {name: _digest(value) for name, value in call.arguments.items()}
+
+
+def exact_latents(earlier: Fit | None) -> list[str]:
+    """Those of a run that predates `approximation=`, which must stay exact as it continues."""
+    if earlier is None or "approximation" in earlier.idata.attrs:
+        return []
+    names = with_role(earlier, "latent")
+    return [name for name in names if earlier.constants.get(inducing_constant(name)) is None]
 
 
 def _named(tree: Tree) -> dict[str, np.ndarray]:

@@ -64,9 +64,10 @@ class Fit:
         """A fit with only these chains, such as those of a GPLVM that found one arrangement.
 
         It says nothing of the chains left out, so diagnose the whole fit. It cannot be resumed.
+        A GPLVM's frame is found anew from these chains, so call `orient` afterwards.
         """
         known = group(self, "posterior")["chain"].values.tolist()
-        if not chains or len(set(chains) & set(known)) < len(chains):
+        if not chains or any(chain not in known or chains.count(chain) > 1 for chain in chains):
             raise ValueError(f"name one or more of the chains {known}, each once, not {chains}")
         groups = {
             name: data.sel(chain=list(chains)) if "chain" in data.dims else data

@@ -21,7 +21,8 @@ class Layout:
         self.dims: dict[str, list[str | None]] = {}
         self.coords: dict[str, list[Any]] = {}
         self.observed: dict[str, Any] = {}
-        self.seen: dict[str, np.ndarray] = {}  # for responses that have missing entries
+        self.seen: dict[str, np.ndarray] = {}  # each response's entries that no mask hides
+        self._with_gaps: list[str] = []  # the responses whose hidden entries are only fillers
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.latents: list[str] = []
         jax.eval_shape(lambda: self._read(responses))
@@ -45,8 +46,8 @@ class Layout:
                 concrete = not isinstance(site["value"], jax.core.Tracer)
                 self.observed[name] = np.asarray(site["value"]) if concrete else None
                 _check_response(site, self.observed[name])
-                if not np.all(seen := _unmasked(site)):
-                    self.seen[name] = seen
+                self.seen[name] = _unmasked(site)
+                self._with_gaps += [name] * site["infer"].get("gaps", False)
         for message in marked:
             self._name_rows(message["args"][0], [*self.observed, *responses])
         for dims, coords in (message["args"] for message in axes):
@@ -73,7 +74,7 @@ class Layout:
             values = jax.jit(
                 lambda: {n: s["value"] for n, s in self._trace().items() if n in values}
             )()
-        hidden = {name: np.where(seen, values[name], np.nan) for name, seen in self.seen.items()}
+        hidden = {name: np.where(self.seen[name], values[name], np.nan) for name in self._with_gaps}
         return self.dataset(values | hidden, leading=()).assign_coords(self.loose_coords())
 
     def loose_coords(self) -> dict[str, list[Any]]:

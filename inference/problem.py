@@ -4,7 +4,7 @@ import copy
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any, NamedTuple, ParamSpec
@@ -140,14 +140,16 @@ class Problem:
         args: tuple[Any, ...],
         model_options: Mapping[str, Any],
         model_kwargs: Mapping[str, Any] | None,
+        exact: Iterable[str] = (),
     ) -> None:
+        """The latents named in `exact` are not approximated, whatever the model's default."""
         if twice := model_options.keys() & (model_kwargs or {}).keys():
             raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
         machine.enable_float64()
         self.model = unwrap(model)[0]
         self.args = _snapshot(args)
         self.kwargs = _snapshot({**model_options, **(model_kwargs or {})})
-        self.constants: dict[str, Any] = {}
+        self.constants: dict[str, Any] = dict.fromkeys(map(inducing_constant, exact))
         bound = bind(self.model, self.args, self.kwargs, self.constants)
         self.layout, self.joint = Layout(bound), Joint(bound)
         self.structure = analyse(self.joint)

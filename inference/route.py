@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from inspect import signature
 from typing import Any, NamedTuple
 
 from latentzoo.gp.fisher import FisherMetric, require_small_model
@@ -83,7 +84,11 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
         return "the prior of another unobserved site depends on the latent"
     if not (structure.pointwise or analyse(deferring_ima(joint.model)[0]).pointwise):
         return "the likelihood is not provably a sum of terms in one latent value each"
-    if foreign := [name for name in settings if name not in (*TUNED_OPTIONS, *joint.shapes)]:
+    of_plain_nuts = {
+        *signature(KERNELS["nuts"]).parameters,
+        *(f"{n}_white" for n in joint.field_shapes),
+    }
+    if foreign := sorted(of_plain_nuts.intersection(settings) - TUNED_OPTIONS.keys()):
         return f"it has no use for the setting {foreign[0]!r}"
     return None
 
@@ -96,8 +101,8 @@ def choose(
     if variant == "tuned" or (sampler == variant == "auto" and joint.latent_inputs):
         if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
             latent = "integrated out and redrawn" if structure.gaussian else "whitened"
-            how = "NUTS runs under the Fisher metric, with jumps between arrangements"
-            return Route("nuts", "tuned", f"the inputs are latent, so {how}, and f is {latent}")
+            how = f"NUTS runs under their Fisher metric, and f is {latent}"
+            return Route("nuts", "tuned", f"the inputs are latent, so {how}")
         if variant == "tuned":
             raise ValueError(f"the tuned route does not apply, because {untuned}")
         plain = "marginal" if structure.gaussian and not barrier else "noncentered"

@@ -10,7 +10,7 @@ from latentzoo.gp.variants import unwrap
 
 from . import machine, route
 from .checkpoints import Checkpoints
-from .continuation import Continuation
+from .continuation import Continuation, exact_latents
 from .convergence import Convergence
 from .files import PathLike
 from .fit import Fit
@@ -78,11 +78,12 @@ def sample(
     checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
     earlier = checkpoints.earlier_run(resume)
 
-    problem = Problem(model, args, model_options, model_kwargs)
+    problem = Problem(model, args, model_options, model_kwargs, exact_latents(earlier))
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
     if earlier and sampler == variant == "auto" and joint.latent_inputs:
         variant = earlier.variant  # a GPLVM continues on its route, though the default has changed
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
+    chosen = chosen._replace(reason=earlier.reason) if earlier else chosen
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}

@@ -72,6 +72,6 @@ def gplvm(
             table.exposure * jnp.exp(f), concentration
         ),
     }[likelihood]()
-    numpyro.sample(
-        "y", response if table.seen.all() else response.mask(table.seen), obs=table.values
-    )
+    gaps = not table.seen.all()
+    response = response.mask(table.seen) if gaps else response
+    numpyro.sample("y", response, obs=table.values, infer={"gaps": gaps})

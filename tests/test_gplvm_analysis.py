@@ -1,7 +1,10 @@
 """Projecting, decoding, imputing, orienting and plotting."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
@@ -158,6 +161,25 @@ def test_the_plots_show_the_fit(oriented):
     first = figures[0].axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(first, lz.embedding(oriented)[::2])
     assert f"{lz.c_ima_bound(2, 4):.3g}" in figures[3].axes[0].get_legend().texts[-1].get_text()
+
+
+def test_rows_with_parameters_of_their_own_are_not_placed():
+    def model(y):
+        z = numpyro.sample("z", dist.Normal().expand([len(y), 1]).to_event(2))
+        offset = numpyro.sample("offset", dist.Normal().expand([len(y), 1]).to_event(2))
+        f = lz.latent_gp("f", lz.kernels.RBF(), z, outputs=2)
+        numpyro.sample("y", dist.Normal(f + offset, 0.3), obs=y)
+
+    fit = lz.optimize(model, SOURCES[:5], progress=False)
+    with pytest.raises(ValueError, match="its own 'offset'"):
+        lz.project(fit, SOURCES[5:10])
+
+
+@pytest.mark.slow
+def test_one_row_is_projected_by_a_run_that_stored_fewer_constants(gappy):
+    older = replace(gappy, constants={n: v for n, v in gappy.constants.items() if n != "y_shape"})
+    z = lz.project(older, TABLE.iloc[3], progress=False)["z"].median(["chain", "draw"]).sel(row=3)
+    np.testing.assert_allclose(z, lz.embedding(gappy)[3], atol=0.15 * lz.embedding(gappy).std())
 
 
 def test_bad_points_and_tables_are_named(gappy, classifier):

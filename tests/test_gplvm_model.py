@@ -2,6 +2,8 @@
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from helpers import run_once
@@ -94,6 +96,7 @@ def test_each_likelihood_is_the_stated_one(likelihood):
         (REAL, {"approximation": "none", "inducing": 3}, "leave out inducing"),
         (REAL, {"variant": "tuned", "sampler": "mala"}, "runs NUTS"),
         (REAL, {"sampler_options": {"jumps": -1}}, "jumps must be"),
+        (REAL, {"sampler_options": {"jump": 0}}, "takes only.*jumps"),
     ],
 )
 def test_bad_input_is_named(y, options, message):
@@ -107,6 +110,15 @@ def test_many_rows_get_inducing_points_and_are_told():
         assert Problem(gplvm, (y,), {}, None).approximation == "f through 50 inducing points"
     assert Problem(gplvm, (y,), {"approximation": "none"}, None).approximation == "none"
     assert Problem(gplvm, (y[:500],), {}, None).approximation == "none"
+
+
+def test_a_mask_of_the_user_s_own_leaves_the_observed_data_whole():
+    def model(y):
+        rate = numpyro.sample("rate", dist.Exponential())
+        numpyro.sample("y", dist.Poisson(rate).mask(y != 3), obs=y)
+
+    observed = Problem(model, (np.arange(5),), {}, None).layout.observed_data()["y"]
+    assert observed.values.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_a_setting_of_plain_nuts_gets_plain_nuts_and_the_reason():

@@ -3,9 +3,10 @@
 import functools
 
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import assert_mean, mean_and_error
+from helpers import assert_mean, assert_same_draws, mean_and_error
 from scipy import linalg
 
 import latentzoo as lz
@@ -57,6 +58,21 @@ def test_a_route_agrees_with_long_plain_nuts(case, variant):
             assert_mean(statistic(draws.values), *expected, errors=4.5)
 
 
+def test_a_model_of_the_user_s_own_takes_the_tuned_route_and_resumes_it():
+    def model(y, x, response):
+        z = numpyro.sample("z", dist.MultivariateNormal(0, np.eye(2)).expand([len(y)]).to_event())
+        kernel = lz.kernels.RBF(numpyro.sample("lengthscale", dist.Normal(1.5, 0.1)))
+        numpyro.sample("y", dist.Normal(lz.latent_gp("f", kernel, z, outputs=3), 0.5), obs=y)
+        numpyro.sample("other", dist.Normal(lz.latent_gp("g", kernel, x), 0.5), obs=response)
+
+    data = np.nan_to_num(REAL), np.arange(4.0), np.sin(np.arange(4.0))
+    settings = {"chains": 1, "warmup": 40, "progress": False}
+    whole, half = (lz.sample(model, *data, draws=draws, **settings) for draws in (40, 20))
+    assert whole.variant == "tuned"
+    assert whole.idata.sample_stats["turn_acceptance_rate"].mean() > 0.99  # it is a symmetry here
+    assert_same_draws(lz.sample(model, *data, draws=40, resume=half, **settings), whole)
+
+
 def test_c_ima_forgets_the_rotation_that_a_chain_starts_in():
     z = RNG.uniform(-1.5, 1.5, (25, 2))
     y = np.tanh(z * [1, 0.4] @ RNG.normal(size=(2, 6)) / 2) + 0.05 * RNG.normal(size=(25, 6))
@@ -88,4 +104,3 @@ def test_intervals_for_hidden_cells_cover_nine_in_ten():
         low, high = lz.impute(fit, progress=False)["y"].quantile([0.05, 0.95], ["chain", "draw"])
         covered += list(((low <= truth) & (truth <= high)).values[hidden])
     assert 0.85 < np.mean(covered) < 0.95
-    print(f"covered {np.mean(covered):.3f} of {len(covered)}")

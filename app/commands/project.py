@@ -17,14 +17,15 @@ from latentzoo.tables import Table
 from .output import INTERVAL, say
 from .selection import Columns
 
+_OVER = ["chain", "draw"]
+
 
 def _latent_names(fit: Fit) -> list[str]:
     return [f"latent_{axis + 1}" for axis in range(embedding(fit).shape[1])]
 
 
-def _summary(names: list[Any], mean: xr.DataArray, draws: xr.DataArray) -> pd.DataFrame:
-    over = ["chain", "draw"]
-    parts = np.stack([mean.mean(over), *draws.quantile(INTERVAL, over)], -1)
+def _summary(names: list[Any], centre: xr.DataArray, draws: xr.DataArray) -> pd.DataFrame:
+    parts = np.stack([centre, *draws.quantile(INTERVAL, _OVER)], -1)
     headings = [f"{name}{end}" for name in names for end in ("", "_lower", "_upper")]
     return pd.DataFrame(parts.reshape(len(parts), -1), columns=headings)
 
@@ -36,7 +37,8 @@ def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]
     y, by_row = columns.arguments_for(fit, table)
     say(columns.describe(table))
     z = project(fit, y, **settings, **by_row)["z"]
-    summary = _summary(names := _latent_names(fit), z, z)
+    summary = _summary(names := _latent_names(fit), z.median(_OVER), z)
+    summary.insert(0, "line", table.lines)
     if label is None:
         return summary
     nearest = KDTree(embedding(fit)).query(summary[names])[1]
@@ -54,4 +56,4 @@ def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) ->
     if "y" not in drawn or drawn["y"].ndim != 4:
         raise ValueError("the command line decodes to one table of responses: use lz.predict")
     names = list(drawn[drawn["y"].dims[3]].values)
-    return _summary(names, drawn.get("mean", drawn["y"]), drawn["y"])
+    return _summary(names, drawn.get("mean", drawn["y"]).mean(_OVER), drawn["y"])

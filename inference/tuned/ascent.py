@@ -22,8 +22,8 @@ class Ascent:
 
     def __init__(self, target: Target, stretch: np.ndarray, held: np.ndarray, blur: float) -> None:
         self.target, self.blurs = target, [each for each in _BLURS if each >= blur]
-        given, self.size = target.point(held * 1.0), int(np.prod(target.shape))
-        free = (given.others == 0) & (np.abs(stretch) < 1e-6).all(1)
+        given, self.size = target.split(held), int(np.prod(target.shape))
+        free = ~given.others & (np.abs(stretch) < 1e-6).all(1)
         # Scaled so that the few parameters that every row informs do not set the length of a step.
         self.spread = np.append(np.ones(self.size), free * 2 / np.sqrt(self.size))
         if given.places.any():

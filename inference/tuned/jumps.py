@@ -74,7 +74,9 @@ def _turn(point: Point, stretch: Array, normal: Array, uniform: Array) -> tuple[
     """All rows turn, and the lengthscales follow so that each axis of z keeps its spread."""
     places = point.places @ _orthogonal(normal, _between(0.1, 3, uniform[0]), uniform[1] < 0.3)
     before, after = (jnp.log(jnp.sum(each**2, 0)) / 2 for each in (point.places, places))
-    return Point(places, point.others + stretch @ (before - after), point.white), jnp.zeros(())
+    of_one_axis = jnp.sum(jnp.abs(stretch) > 1e-6, 1) == 1  # a shared lengthscale need not change
+    others = point.others + of_one_axis * (stretch @ (before - after))
+    return Point(places, others, point.white), jnp.zeros(())
 
 
 def _stretch(point: Point, stretch: Array, normal: Array, uniform: Array) -> tuple[Point, Array]:

@@ -154,7 +154,7 @@ class TunedSampler:
 
     def blank(self) -> TunedState:
         target = self.target
-        point = target.point(np.zeros(target.joint.size))
+        point = target.split(np.zeros(target.joint.size))
         return TunedState(
             point,
             Mass.unit(point),
@@ -170,12 +170,13 @@ class TunedSampler:
     def start(self, key: Array, chains: int) -> list[TunedState]:
         target, blank, states = self.target, self.blank(), []
         rng, blur = np.random.default_rng(np.asarray(key)), float(self._blur(self.warmup))
-        stretch, sites_at = target.stretch(blank.point.others), jit_roughly(target.sites)
+        stretch = target.stretch(self.starts.first_usable(key, 0, target.split).others)
+        sites_at = jit_roughly(target.sites)
         ascend = Ascent(target, stretch, self.starts.held, blur)
         for chain in range(chains):
             point, theta, expansion, _ = self.starts.first_usable(key, chain, ascend)
             sites = jax.device_get(sites_at(theta, expansion)).values()
-            data = np.hstack([np.sqrt(precision) * value for precision, value in sites])
+            data = np.hstack([np.sqrt(r) * y for r, y in sites if len(y) == target.shape[0]])
             mass = self.fisher.mass([point], expansion, blur, _ROUGH_EFFORT, rng)
             states.append(
                 blank._replace(

@@ -63,7 +63,8 @@ class Target:
         """Any positive function of the other parameters would be a valid change of variables."""
         _, trace, marks = self.joint.run(self._theta(jnp.zeros(self.shape), others))
         site, ones = trace[self.site], jnp.ones(self.shape[1])
-        self.unbounded = base_distribution(site["fn"]).support is dist.constraints.real
+        support = base_distribution(site["fn"]).support
+        self.unbounded = getattr(support, "base_constraint", support) is dist.constraints.real
         kernel = next(m.prior.kernel for m in marks.values() if m.inputs is site["value"])
         scale = jnp.asarray(getattr(kernel, "lengthscale", 1.0), float)
         return jnp.abs(scale) * ones if self.unbounded and scale.ndim < 2 else ones
@@ -74,10 +75,14 @@ class Target:
         slopes = np.reshape(moved, (-1, self.shape[1])) - np.log(self._lengthscale(others))
         return np.linalg.pinv(np.nan_to_num(slopes)).T
 
+    def split(self, theta: np.ndarray) -> Point:
+        """The parts of any vector that is laid out like θ, as they are."""
+        white = {} if self.integrated else self.joint.zero_fields()
+        return Point(theta[self._own].reshape(self.shape), theta[self._rest], white)
+
     def point(self, theta: np.ndarray) -> Point:
-        others = theta[self._rest]
-        places = theta[self._own].reshape(self.shape) / np.asarray(self._lengthscale(others))
-        return Point(places, others, {} if self.integrated else self.joint.zero_fields())
+        z, others, white = self.split(theta)
+        return Point(z / np.asarray(self._lengthscale(others)), others, white)
 
     def theta(self, point: Point) -> tuple[Array, Array]:
         """θ, and the log determinant of its derivative."""
