@@ -23,7 +23,7 @@ LARGER = [
     Cell(300, "noncentered", "mala", 300, 3000),
     Cell(300, "noncentered", "hmc", 150, 1000),
     Cell(300, "noncentered", "smmala", 300, 3000),
-    Cell(300, "noncentered", "rmhmc", 150, 1000),
+    Cell(300, "noncentered", "rmhmc", 100, 600),
 ]
 
 
