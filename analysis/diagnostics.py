@@ -12,7 +12,7 @@ from latentzoo.inference.convergence import (
     MOST_RHAT,
     Convergence,
 )
-from latentzoo.inference.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.fit import SHORTFALL, Fit, group, is_optimised, with_role
 
 from .conclusions import conclusions, describe
 from .optimum import judge_optimum
@@ -90,12 +90,13 @@ def diagnose(fit: Fit) -> Diagnosis:
     for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
     """
     found = Convergence.of(fit)
+    shortfalls = fit.idata.attrs.get(SHORTFALL, "").splitlines()
     if is_optimised(fit):
         problems, notes, success = judge_optimum(fit)
-        return Diagnosis(problems, notes, found.table, 0, [], success)
+        return Diagnosis(problems, notes + shortfalls, found.table, 0, [], success)
     return Diagnosis(
         _problems(fit, found),
-        _notes(fit, found),
+        _notes(fit, found) + shortfalls,
         found.table,
         found.divergences,
         found.stuck_chains,

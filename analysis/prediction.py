@@ -1,5 +1,6 @@
 """`predict`: a fitted model at new inputs, or a GPLVM at points of its latent space."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from latentzoo.inference.frames import embedding_site
 from latentzoo.inference.problem import check_count
 
 from .latents import points_in_frame
-from .new_arguments import NewArguments, table_like_fitted
+from .new_arguments import NewArguments, require_model, table_like_fitted
 from .replay import Draw, Fitted, Replay, frame_of
 from .rerun import rerun
 
@@ -32,7 +33,8 @@ def predict(
     """Posterior predictive draws at new inputs, over the fit's chains and draws.
 
     The result holds each latent under its own name, `mean` (of the response: for two classes, the
-    probability of the later one in the `class` coordinate) and `y`. With several observed sites,
+    probability of the later one in the `class` coordinate, and for more, that of each) and `y`.
+    With several observed sites,
     each has its own name and `<name>_mean`. A MAP fit gives 1,000 draws at its fitted parameters.
 
     Args:
@@ -40,6 +42,7 @@ def predict(
         new_args: the model's arguments, without the response. Options of the fit are kept, but
             one with a value for each row, such as `exposure`, must be given anew. For a GPLVM, one
             array of points in the frame of its `embedding`, which are decoded to rows of data.
+            For a model that takes `locations`, such as the Cox process, one array of those.
         joint: whether a draw is of the whole function, at a cost cubic in the number of points,
             or of each point apart. Pointwise summaries are the same. By default, draws are joint
             up to 500 points, and a warning says when they are not.
@@ -54,6 +57,8 @@ def predict(
             raise TypeError("for a GPLVM, predict takes one array of points in the latent space")
         places = points_in_frame(fit, new_args[0])
         new_args = (table_like_fitted(fit, len(places)),)
+    elif len(new_args) == 1 and "locations" in inspect.signature(require_model(fit)).parameters:
+        new_args, options = (), {"locations": new_args[0], **options}
     machine.enable_float64()
     arguments = NewArguments(fit, new_args, options)
     layout = arguments.layout()

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from latentzoo.gp.joint import is_response
+from latentzoo.gp.joint import base_distribution, is_response
 from latentzoo.gp.mark import Mark, realise
 from latentzoo.gp.messages import note
 from latentzoo.inference.layout import Layout
@@ -57,10 +59,12 @@ def rerun(
         latents = {name: trace[name]["value"] for name in layout.latents}
         return latents | _responses(trace, responses)
 
-    for name in responses:
-        for output in output_names(name, responses):
-            layout.dims[output] = layout.dims[name]
     values = replay.over_draws(one_draw, seed, activity, large)
+    for name in responses:
+        draw, mean = output_names(name, responses)
+        by_class = np.ndim(values.get(mean)) > values[draw].ndim
+        layout.dims[draw] = layout.dims[name]
+        layout.dims[mean] = layout.dims[name] + ["class"] * by_class
     return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
 
 
@@ -78,7 +82,10 @@ def _responses(trace: Mapping[str, Any], responses: tuple[str, ...]) -> Draw:
     outputs = {}
     for name in responses:
         (draw, mean), value = output_names(name, responses), trace[name]["value"]
-        outputs[draw] = value
+        outputs[draw], law = value, base_distribution(trace[name]["fn"])
+        if isinstance(law, dist.CategoricalLogits | dist.CategoricalProbs):
+            outputs[mean] = jnp.broadcast_to(law.probs, value.shape + law.probs.shape[-1:])
+            continue
         try:
             outputs[mean] = jnp.broadcast_to(trace[name]["fn"].mean, value.shape)
         except NotImplementedError:

@@ -1,6 +1,7 @@
 """Covariance functions. They combine with `+` and `*`; amplitudes are standard deviations."""
 
 from latentzoo.gp.kernels import (
+    AR1,
     RBF,
     Additive,
     Constant,
@@ -15,6 +16,7 @@ from latentzoo.gp.kernels import (
 )
 
 __all__ = [
+    "AR1",
     "RBF",
     "Additive",
     "Constant",

@@ -1,7 +1,8 @@
-"""Whether a latent's prior passes through inducing points, and where they go."""
+"""Whether a latent's prior is approximated, and where its inducing points or its waves go."""
 
-from numbers import Integral
-from typing import Any
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -9,28 +10,119 @@ from jax import Array
 from .messages import note
 
 DEFAULT_INDUCING = 50
-MOST_EXACT_ROWS = 500
+_INDUCING_AMONG_DATA = 100
+_MOST_EXACT_ROWS, _MOST_EXACT_LATENT_ROWS = 1000, 500
+_DEFAULT_WAVES = {1: 128, 2: 24, 3: 10}  # along each input, by the number of inputs
+_MOST_WAVES = 4096
+_DEFAULT_BOUNDARY = 2.5
+_NAMES = ("auto", "none", "inducing", "basis")
 
 
-def place(name: str, points: Any, approximation: str | None, inducing: Any) -> np.ndarray | None:
-    """None for the exact prior."""
-    if approximation not in (None, "auto", "none", "inducing"):
-        raise ValueError(
-            f"approximation must be one of 'auto', 'none', 'inducing', not {approximation!r}"
-        )
-    if inducing is not None:
-        if approximation == "none":
-            raise ValueError("approximation='none' is the exact prior, so leave out inducing")
-        return _placed(inducing, points, name)
-    if approximation == "auto" and len(points) > MOST_EXACT_ROWS:
-        note(
-            f"{name} has {len(points):,} rows, over {MOST_EXACT_ROWS}, so its prior is "
-            f"approximated through {DEFAULT_INDUCING} inducing points: set inducing to change "
-            'their number, or approximation to "none" for the exact prior'
-        )
-    elif approximation != "inducing":
-        return None
-    return _placed(min(DEFAULT_INDUCING, len(points)), points, name)
+def inducing_constant(name: str) -> str:
+    """The `from_data` constant that places a latent's inducing points. Optimisers move them."""
+    return f"{name}_inducing"
+
+
+def basis_constant(name: str) -> str:
+    return f"{name}_basis"
+
+
+def exact_constants(latents: Iterable[str]) -> dict[str, Any]:
+    """The constants that keep these latents exact, whatever the model asks for."""
+    return {key(name): None for name in latents for key in (inducing_constant, basis_constant)}
+
+
+def describe(name: str, constants: Mapping[str, Any]) -> str | None:
+    if (placed := constants.get(inducing_constant(name))) is not None:
+        return f"{name} through {len(placed)} inducing points"
+    if (box := constants.get(basis_constant(name))) is not None:
+        return f"{name} through {' by '.join(map(str, box['counts']))} basis functions"
+    return None
+
+
+class Approximation(NamedTuple):
+    """The keywords of `latent_gp`. NumPy inputs are data, and JAX inputs may be latent."""
+
+    approximation: str | None = None
+    inducing: Any = None
+    basis: Any = None
+    boundary: float | None = None
+
+    @property
+    def allows_exact(self) -> bool:
+        return self.approximation in (None, "auto", "none") and all(v is None for v in self[1:])
+
+    def method(self, points: Any, spectral: bool) -> str:
+        """ "none", "inducing" or "basis"."""
+        if self.approximation not in (None, *_NAMES):
+            known = ", ".join(map(repr, _NAMES))
+            raise ValueError(f"approximation must be one of {known}, not {self.approximation!r}")
+        implied = {"inducing": "inducing", "basis": "basis", "boundary": "basis"}
+        method = None if self.approximation == "auto" else self.approximation
+        for option, needs in implied.items():
+            if getattr(self, option) is not None:
+                if method not in (None, needs):
+                    what = "is the exact prior" if method == "none" else "has no use for it"
+                    raise ValueError(f"approximation={method!r} {what}, so leave out {option}")
+                method = needs
+        if method or self.approximation is None:
+            return method or "none"
+        if len(points) <= _most_exact_rows(points):
+            return "none"
+        suits = spectral and not isinstance(points, Array) and points[0].size <= 2
+        return "basis" if suits else "inducing"
+
+    def _announce(self, name: str, points: Any, what: str, option: str) -> None:
+        if self.allows_exact:
+            note(
+                f"{name} has {len(points):,} rows, over {_most_exact_rows(points):,}, so its prior "
+                f"is approximated through {what}: set {option} to change their number, or "
+                'approximation to "none" for the exact prior'
+            )
+
+    def place(self, name: str, points: Any, spectral: bool) -> np.ndarray | None:
+        """The inducing points, if there are any."""
+        if self.method(points, spectral) != "inducing":
+            return None
+        usual = DEFAULT_INDUCING if isinstance(points, Array) else _INDUCING_AMONG_DATA
+        self._announce(name, points, f"{usual} inducing points", "inducing")
+        wanted = min(usual, len(points)) if self.inducing is None else self.inducing
+        return _placed(wanted, points, name)
+
+    def lay_out(self, name: str, points: Any, spectral: bool) -> dict[str, Any] | None:
+        """The box of the basis functions, if there are any."""
+        if self.method(points, spectral) != "basis":
+            return None
+        if isinstance(points, Array):
+            raise ValueError(f"basis functions need the inputs of {name!r} as NumPy data")
+        if not spectral:
+            raise ValueError(
+                "basis functions need an RBF or Matern kernel, or their sum: use inducing points"
+            )
+        points = np.reshape(points, (len(points), -1))
+        inputs, low, high = points.shape[1], points.min(0), points.max(0)
+        if inputs not in _DEFAULT_WAVES or (low == high).any():
+            raise ValueError("basis functions need one to three inputs that all vary")
+        counts = np.array(_DEFAULT_WAVES[inputs] if self.basis is None else self.basis)
+        if counts.dtype.kind not in "iu" or counts.shape not in ((), (inputs,)) or counts.min() < 1:
+            raise ValueError(
+                f"basis must be a whole number of at least 1, or one for each input: {self.basis!r}"
+            )
+        counts = np.broadcast_to(counts, inputs)
+        if (total := counts.prod(dtype=float)) > _MOST_WAVES:
+            raise ValueError(
+                f"basis makes {total:,.0f} functions, over the limit of {_MOST_WAVES:,}"
+            )
+        boundary = _DEFAULT_BOUNDARY if self.boundary is None else self.boundary
+        if not (isinstance(boundary, Real) and 1 < boundary < np.inf):
+            raise ValueError(f"boundary must be a number over 1, not {boundary!r}")
+        self._announce(name, points, f"{' by '.join(map(str, counts))} basis functions", "basis")
+        box = {"centre": (low + high) / 2, "half_range": (high - low) / 2, "counts": counts}
+        return {key: value.tolist() for key, value in box.items()} | {"boundary": float(boundary)}
+
+
+def _most_exact_rows(points: Any) -> int:
+    return _MOST_EXACT_LATENT_ROWS if isinstance(points, Array) else _MOST_EXACT_ROWS
 
 
 def _placed(inducing: Any, points: Any, name: str) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from .inducing import InducingPosterior, InducingPrior
+from .inducing import InducingPrior
 from .kernels import RBF, Kernel
+from .low_rank import WeightPosterior
 from .sites import Sites, half_log_det
 
 
@@ -30,7 +31,7 @@ def has_closed_form(kernel: Kernel) -> bool:
 
 def collapsed_bound(
     prior: InducingPrior, sites: Sites, variance: Array | None = None
-) -> tuple[Array, InducingPosterior]:
+) -> tuple[Array, WeightPosterior]:
     """The bound on log ∫ t(g) p(g) dg, and the law of the inducing values that attains it.
 
     `prior.x` holds the inputs' means. A precision with one column is shared by all outputs.
@@ -44,7 +45,7 @@ def collapsed_bound(
         axes = np.sqrt(variance.shape[1]) * np.eye(variance.shape[1])[:, None]
         nodes = prior.x + np.concatenate([axes, -axes]) * jnp.sqrt(variance)
         expected = _averaged(prior, sites, nodes)
-    posterior = InducingPosterior.given(expected.gram, expected.shift)
+    posterior = WeightPosterior.given(expected.gram, expected.shift)
     unexplained = jnp.sum(expected.variances @ sites.precision) - jnp.einsum("cmm->", expected.gram)
     fit = jnp.vdot(expected.shift, posterior.mean) - jnp.sum(sites.precision * sites.target**2)
     repeats = sites.target.shape[1] // sites.precision.shape[1]

@@ -4,6 +4,7 @@ JAX's own rule makes two triangular solves for each derivative. On a CPU one suc
 long as three products, and the manifold samplers need second derivatives many times in each step.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,21 +32,36 @@ def _product_jvp(values: tuple[Array, Array], tangents: tuple[Any, Any]) -> tupl
 product.defjvp(_product_jvp, symbolic_zeros=True)
 
 
+def in_turn(function: Callable[..., Any], *stacks: Any) -> Any:
+    """`jax.vmap` for a function that factorises or solves.
+
+    On a CPU, a batched LAPACK call waits for XLA's other threads, so two at once can deadlock.
+    """
+    if len(jax.tree.leaves(stacks)[0]) == 1:
+        only = function(*jax.tree.map(lambda stack: stack[0], stacks))
+        return jax.tree.map(lambda result: result[None], only)
+    return jax.lax.map(lambda each: function(*each), stacks)
+
+
 def invert(upper: Array, splits: int = 2) -> Array:
     """U⁻¹, by halves, because products are quicker than triangular solves."""
-    size = upper.shape[-1]
+    if upper.ndim > 2:
+        return in_turn(lambda each: invert(each, splits), upper)
+    size = len(upper)
     if size <= _LARGEST_UNSPLIT or not splits:
-        identity = jnp.broadcast_to(jnp.eye(size, dtype=upper.dtype), upper.shape)
+        identity = jnp.eye(size, dtype=upper.dtype)
         return jax.lax.linalg.triangular_solve(upper.mT, identity, lower=True).mT
     half = size // 2
-    top = invert(upper[..., :half, :half], splits - 1)
-    bottom = invert(upper[..., half:, half:], splits - 1)
-    corner = -product(product(top, upper[..., :half, half:]), bottom)
+    top = invert(upper[:half, :half], splits - 1)
+    bottom = invert(upper[half:, half:], splits - 1)
+    corner = -product(product(top, upper[:half, half:]), bottom)
     return jnp.block([[top, corner], [jnp.zeros_like(corner.mT), bottom]])
 
 
 def _factorise(matrix: Array) -> Array:
     """LAPACK is column-major, so the upper form needs no transposed copies."""
+    if matrix.ndim > 2:
+        return in_turn(_factorise, matrix)
     return jax.lax.linalg.cholesky(matrix.mT, symmetrize_input=False).mT
 
 

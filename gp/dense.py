@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import psutil
@@ -10,7 +11,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import sites as algebra
-from .cholesky import invert, product
+from .cholesky import in_turn, invert, product
 from .gaps import Gaps, dense_evidence
 from .kernels import Kernel
 from .prior import (
@@ -75,7 +76,7 @@ class DensePrior(AtPoints):
 
     def condition(self, sites: Sites) -> Conditioned:
         covariance, root = self.covariance(), sites.root
-        factors = jax.vmap(algebra.site_factor, (None, 1))(covariance, root)
+        factors = in_turn(partial(algebra.site_factor, covariance), root.T)
         return Conditioned(upper_factor(covariance), factors, root, sites.target)
 
     def whitening(self, sites: Sites) -> Whitening:
@@ -124,7 +125,7 @@ class DensePrior(AtPoints):
             def explained(root: Array) -> Array:
                 return root[:, None] * algebra.inverse(algebra.site_factor(covariance, root)) * root
 
-            each = jax.vmap(explained, 1)(given.root)
+            each = in_turn(explained, given.root.T)
             weights = per_output(jnp.matmul, each, given.target)
             return jacobian_from_weights(self.kernel, points, self.x, weights, jnp.mean(each, 0))
         # Without noise K is nearly singular, and its inverse would lose the covariance to rounding.

@@ -17,6 +17,14 @@ class Dependence(NamedTuple):
     separable: bool  # each entry is a sum of terms, and each term reads one input entry
     layout: Hashable | None  # if each entry reads one input entry, a token that says which
 
+    @property
+    def source(self) -> Hashable | None:
+        """The number of the input array that each entry reads one entry of, if there is one."""
+        token = self.layout
+        while isinstance(token, tuple):
+            token = token[0]
+        return token
+
 
 CONSTANT = Dependence(0, True, None)
 _ANYTHING = Dependence(math.inf, False, None)

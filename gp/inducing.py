@@ -1,7 +1,6 @@
 """A Gaussian process prior that passes through m inducing points, at O(n m²) cost."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -9,36 +8,21 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import low_rank
-from .cholesky import product
+from .cholesky import in_turn, product
 from .gaps import Gaps, low_rank_evidence
 from .kernels import Kernel
-from .low_rank import Conditioned, Factor, LowRank
+from .low_rank import Conditioned, LowRank, WeightPosterior
 from .prior import (
     AtPoints,
     Decoder,
     Prior,
     Whitening,
     jacobian_from_weights,
-    per_output,
     standard_normal_log_density,
 )
-from .sites import Sites, inverse, solve, solve_lower, solve_upper, upper_factor
+from .sites import Sites, inverse, solve_lower, upper_factor
 
-
-class InducingPosterior(NamedTuple):
-    """The law of the whitened values v at the inducing points, which are N(0, I) a priori."""
-
-    mean: Array  # (m, outputs)
-    factors: Array  # of its precision: (outputs, m, m), or (1, m, m) if the outputs share it
-
-    @classmethod
-    def given(cls, gram: Array, shift: Array) -> "InducingPosterior":
-        """From a likelihood exp(vᵀ shift - ½ vᵀ gram v), with `gram` stacked like `factors`."""
-        factors = upper_factor(gram + jnp.eye(len(shift)))
-        return cls(per_output(solve, factors, shift), factors)
-
-    def draw(self, white: Array) -> Array:
-        return self.mean + per_output(solve_upper, self.factors, white)
+_MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,23 +77,21 @@ class InducingPrior(AtPoints):
 
     def condition(self, sites: Sites) -> Conditioned:
         covariance = self.covariance_at(self.x)
-        factors = jax.vmap(covariance.site_factor, 1)(sites.root)
+        factors = in_turn(covariance.site_factor, sites.root.T)
         return Conditioned(covariance.factor(), factors, sites.root, sites.target)
 
     def whitening(self, sites: Sites) -> Whitening:
-        covariance, outputs = self.covariance_at(self.x), sites.target.shape[1]
-        prior, given = covariance.factor(), jax.vmap(covariance.given, 1)(sites.root)
-        factors = jax.vmap(LowRank.factor)(given)
-        mean = per_output(LowRank.times, given, sites.precision * sites.target)
-        return Whitening(
-            to_white=lambda xi: prior.whiten(mean + per_output(Factor.colour, factors, xi)),
-            from_white=lambda nu: per_output(Factor.whiten, factors, prior.colour(nu) - mean),
-            log_det=outputs * (factors.half_log_det() / len(factors.root) - prior.half_log_det()),
-            colour=prior.colour,
-        )
+        return self.covariance_at(self.x).whitening(sites)
 
-    def _posterior(self, given: Array | Sites | InducingPosterior) -> InducingPosterior:
-        if isinstance(given, InducingPosterior):
+    def shortfalls(self) -> dict[str, Array]:
+        left = jnp.mean(self.covariance_at(self.x).diagonal - self._jitter())
+        return {
+            f"too short for its inducing points: raise inducing from {len(self.locations)}": left
+            > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())
+        }
+
+    def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
+        if isinstance(given, WeightPosterior):
             return given
         left, features = self.covariance_at(self.x)
         if isinstance(given, Sites):
@@ -117,10 +99,10 @@ class InducingPrior(AtPoints):
         else:
             precision = 1 / left[:, None]
         gram = jax.vmap(lambda weights: (features.T * weights) @ features, 1)(precision)
-        return InducingPosterior.given(gram, features.T @ (precision * given))
+        return WeightPosterior.given(gram, features.T @ (precision * given))
 
     def draw_at(
-        self, points: Array, posterior: InducingPosterior, key: Array, joint: bool = False
+        self, points: Array, posterior: WeightPosterior, key: Array, joint: bool = False
     ) -> Array:
         count, outputs = posterior.mean.shape
         white = jax.random.normal(key, (count + len(points), outputs))
@@ -148,10 +130,10 @@ class InducingPrior(AtPoints):
         return self.draw_at(new.x, self._posterior(field), key, joint)
 
     def jacobian_moments(
-        self, given: Array | Sites | InducingPosterior, points: Array | None = None
+        self, given: Array | Sites | WeightPosterior, points: Array | None = None
     ) -> tuple[Array, Array]:
         points = self.x if points is None else points
         posterior, projection = self._posterior(given), self.projection()
-        learnt = jnp.eye(len(projection)) - jnp.mean(jax.vmap(inverse)(posterior.factors), 0)
+        learnt = jnp.eye(len(projection)) - jnp.mean(inverse(posterior.factors), 0)
         weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
         return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)

@@ -92,6 +92,8 @@ class Joint:
         self.model, self.fields_apart = model, fields_apart
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.field_shapes: dict[str, tuple[int, int]] = {}
+        self.noise_shapes: dict[str, tuple[int, ...]] = {}
+        self.nearest_precisions: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         self.latent_inputs: str | None = None  # the site that a mark takes as inputs, as in a GPLVM
         jax.eval_shape(self._measure)
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
@@ -109,8 +111,11 @@ class Joint:
                 self.shapes[name] = jnp.shape(unconstrain(site))
                 if any(message["args"][0].inputs is site["value"] for message in heard):
                     self.latent_inputs = self.latent_inputs or name
-        if self.fields_apart:
-            self.field_shapes = {m["args"][0].name: m["args"][0].field_shape for m in heard}
+        for mark in (message["args"][0] for message in heard if self.fields_apart):
+            self.field_shapes[mark.name] = mark.field_shape
+            self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
+            if nearest := mark.prior.nearest_precision:
+                self.nearest_precisions[mark.name] = nearest
 
     def _given(self, fields: Fields) -> Callable[[], Any]:
         def model() -> Any:

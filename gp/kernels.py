@@ -1,6 +1,9 @@
 """Covariance functions. A kernel is a formula on two points; amplitudes are standard deviations."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax import Array
@@ -20,8 +23,27 @@ class Kernel:
         """Whether functions drawn with this kernel have a Jacobian."""
         return True
 
+    @property
+    def markov(self) -> bool:
+        """Whether it is stationary, and on one input its correlations multiply along the line."""
+        return False
+
+    @property
+    def separable(self) -> bool:
+        """Whether it is stationary, and a product of one kernel for each input."""
+        return False
+
+    @property
+    def spectral(self) -> bool:
+        """Whether it is even in each input, and defines `log_spectrum`."""
+        return False
+
     def evaluate(self, a: Array, b: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define evaluate(a, b)")
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        """The log spectral density, at each row of angular frequencies."""
+        raise NotImplementedError
 
     def __call__(self, a: ArrayLike, b: ArrayLike) -> Array:
         """The covariance between two points."""
@@ -112,6 +134,17 @@ class _Radial(Kernel):
     def profile(self, r2: Array) -> Array:
         raise NotImplementedError
 
+    @property
+    def _along_inputs(self) -> bool:
+        return jnp.asarray(self.lengthscale).ndim < 2
+
+    def _log_spectrum_of(self, unit: Callable[[Array], Array], frequencies: Any) -> Array:
+        """From the log spectral density at unit scales, as a function of the squared frequency."""
+        lengths = _per_input("lengthscale", self.lengthscale, frequencies)
+        volume = jnp.sum(jnp.log(lengths * jnp.ones(frequencies.shape[1])))
+        squared = jnp.sum((frequencies * lengths) ** 2, 1)
+        return jnp.log(jnp.square(self.amplitude)) + volume + unit(squared)
+
     def _scaled(self, gaps: Array) -> Array:
         if jnp.shape(jnp.asarray(self.lengthscale)) == gaps.shape[-1:] * 2:
             return gaps @ jnp.linalg.inv(jnp.asarray(self.lengthscale, float)).T
@@ -144,9 +177,44 @@ class RBF(_Radial):
     def profile(self, r2: Array) -> Array:
         return jnp.exp(-r2 / 2)
 
+    @property
+    def separable(self) -> bool:
+        return self._along_inputs
 
-class Matern12(_Radial):
+    @property
+    def spectral(self) -> bool:
+        return self._along_inputs
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        constant = frequencies.shape[1] * math.log(2 * math.pi)
+        return self._log_spectrum_of(lambda squared: (constant - squared) / 2, frequencies)
+
+
+class _Matern(_Radial):
+    order: float
+
+    @property
+    def spectral(self) -> bool:
+        return self._along_inputs
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        half, order = frequencies.shape[1] / 2, self.order
+        constant = half * math.log(2 * math.pi / order)
+        constant += math.lgamma(order + half) - math.lgamma(order)
+        return self._log_spectrum_of(
+            lambda squared: constant - (order + half) * jnp.log1p(squared / (2 * order)),
+            frequencies,
+        )
+
+
+class Matern12(_Matern):
     """amplitude² exp(-r). Its functions are continuous but have no derivative."""
+
+    order = 0.5
+
+    @property
+    def markov(self) -> bool:
+        return True
 
     @property
     def differentiable(self) -> bool:
@@ -156,8 +224,10 @@ class Matern12(_Radial):
         return jnp.where(r2 > 0, jnp.exp(-jnp.sqrt(jnp.where(r2 > 0, r2, 1))), 1)
 
 
-class Matern32(_Radial):
+class Matern32(_Matern):
     """amplitude² (1 + s) exp(-s), with s = √3 r."""
+
+    order = 1.5
 
     def profile(self, r2: Array) -> Array:
         near = r2 < _SERIES_BELOW
@@ -165,8 +235,10 @@ class Matern32(_Radial):
         return jnp.where(near, 1 - 3 * r2 / 2, (1 + s) * jnp.exp(-s))
 
 
-class Matern52(_Radial):
+class Matern52(_Matern):
     """amplitude² (1 + s + s²/3) exp(-s), with s = √5 r."""
+
+    order = 2.5
 
     def profile(self, r2: Array) -> Array:
         near = r2 < _SERIES_BELOW
@@ -194,10 +266,41 @@ class Periodic(Kernel):
     amplitude: ArrayLike = 1.0
     period: ArrayLike = 1.0
 
+    @property
+    def separable(self) -> bool:
+        return True
+
     def evaluate(self, a: Array, b: Array) -> Array:
         chord = jnp.sin(jnp.pi * (a - b) / _per_input("period", self.period, a))
         scaled = chord / _per_input("lengthscale", self.lengthscale, a)
         return jnp.square(self.amplitude) * jnp.exp(-2 * jnp.sum(scaled**2))
+
+
+@dataclass(eq=False)
+class AR1(Kernel):
+    """The stationary law of g(t + 1) = persistence g(t) + volatility ε, on one input.
+
+    That is volatility² persistence^|a - b| / (1 - persistence²). A negative persistence needs
+    inputs that are whole steps apart.
+    """
+
+    persistence: ArrayLike = 0.5
+    volatility: ArrayLike = 1.0
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    @property
+    def markov(self) -> bool:
+        return True
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        if len(a) != 1:
+            raise ValueError(f"AR1 takes one input, but the points have {len(a)}")
+        persistence, lag = jnp.asarray(self.persistence, float), jnp.abs(a[0] - b[0])
+        decay = jnp.where(lag > 0, persistence ** jnp.where(lag > 0, lag, 1), 1)
+        return jnp.square(self.volatility) * decay / (1 - persistence**2)
 
 
 @dataclass(eq=False)
@@ -231,6 +334,10 @@ class Constant(Kernel):
     """amplitude², the kernel of a random level."""
 
     amplitude: ArrayLike = 1.0
+
+    @property
+    def separable(self) -> bool:
+        return True
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return jnp.square(jnp.asarray(self.amplitude, float))
@@ -283,10 +390,21 @@ class _Sum(_Pair):
     def combine(self, left: Array, right: Array) -> Array:
         return left + right
 
+    @property
+    def spectral(self) -> bool:
+        return self.left.spectral and self.right.spectral
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        return jnp.logaddexp(*(k.log_spectrum(frequencies) for k in (self.left, self.right)))
+
 
 class _Product(_Pair):
     def combine(self, left: Array, right: Array) -> Array:
         return left * right
+
+    @property
+    def separable(self) -> bool:
+        return self.left.separable and self.right.separable
 
 
 def _as_kernel(value: Kernel | ArrayLike) -> Kernel:

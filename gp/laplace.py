@@ -153,9 +153,10 @@ class Laplace:
         sites, drift = {}, {}
         for name, field in anchor.items():
             precision = np.maximum(mean.curvature[name], mean.floor[name])
-            sites[name] = Sites(precision, field + mean.slope[name] / precision)
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
+            precision = self.joint.nearest_precisions.get(name, np.asarray)(precision)
+            sites[name] = Sites(precision, field + mean.slope[name] / precision)
         scatter = {name: np.std([fields[name] for _, fields in points], 0) for name in anchor}
         return Expansion(theta, anchor, sites, drift, scatter, self.followed)
 

@@ -9,9 +9,18 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from .cholesky import product
-from .prior import per_output
-from .sites import by_column, half_log_det, inverse, solve, solve_lower, solve_upper, upper_factor
+from .cholesky import in_turn, product
+from .prior import Whitening, per_output
+from .sites import (
+    Sites,
+    by_column,
+    half_log_det,
+    inverse,
+    solve,
+    solve_lower,
+    solve_upper,
+    upper_factor,
+)
 
 
 class Factor(NamedTuple):
@@ -48,6 +57,22 @@ class Factor(NamedTuple):
         return jnp.sum(jnp.log(self.root)) + half_log_det(self.upper)
 
 
+class WeightPosterior(NamedTuple):
+    """The law of the features' weights v, which are N(0, I) a priori."""
+
+    mean: Array  # (m, outputs)
+    factors: Array  # of its precision: (outputs, m, m), or (1, m, m) if the outputs share it
+
+    @classmethod
+    def given(cls, gram: Array, shift: Array) -> "WeightPosterior":
+        """From a likelihood exp(vᵀ shift - ½ vᵀ gram v), with `gram` stacked like `factors`."""
+        factors = upper_factor(gram + jnp.eye(len(shift)))
+        return cls(per_output(solve, factors, shift), factors)
+
+    def draw(self, white: Array) -> Array:
+        return self.mean + per_output(solve_upper, self.factors, white)
+
+
 class LowRank(NamedTuple):
     diagonal: Array  # λ, of shape (rows,)
     features: Array  # Φ
@@ -70,6 +95,17 @@ class LowRank(NamedTuple):
         kept = 1 / (1 + root**2 * self.diagonal)
         features = solve_lower(self.site_factor(root).upper, self.features.T).T
         return LowRank(kept * self.diagonal, kept[:, None] * features)
+
+    def whitening(self, sites: Sites) -> Whitening:
+        prior, given = self.factor(), in_turn(self.given, sites.root.T)
+        factors, outputs = in_turn(LowRank.factor, given), sites.target.shape[1]
+        mean = per_output(LowRank.times, given, sites.precision * sites.target)
+        return Whitening(
+            to_white=lambda xi: prior.whiten(mean + per_output(Factor.colour, factors, xi)),
+            from_white=lambda nu: per_output(Factor.whiten, factors, prior.colour(nu) - mean),
+            log_det=outputs * (factors.half_log_det() / len(factors.root) - prior.half_log_det()),
+            colour=prior.colour,
+        )
 
 
 def weights(covariance: LowRank, root: Array, scaled: Array) -> Array:

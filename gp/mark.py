@@ -1,6 +1,6 @@
 """`latent_gp`: the mark on a model's Gaussian latent, and the ways of sampling it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,10 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from numpyro.primitives import Messenger
 
-from .approximation import place
-from .dense import DensePrior
-from .inducing import InducingPrior
-from .kernels import Kernel, as_points
-from .messages import from_data, send
+from . import choice
+from .approximation import Approximation
+from .kernels import Kernel
+from .messages import send
 from .prior import Prior, standard_normal_log_density
 from .sites import Sites
 
@@ -74,8 +73,11 @@ def latent_gp(
     jitter: ArrayLike | None = None,
     scale: ArrayLike = 1.0,
     merge_duplicates: bool = False,
+    structure: str | None = None,
     approximation: str | None = None,
     inducing: int | ArrayLike | None = None,
+    basis: int | Sequence[int] | None = None,
+    boundary: float | None = None,
 ) -> Array:
     """Draw f = mean + scale * g at the rows of `x`, with g ~ GP(0, kernel), and mark the site.
 
@@ -88,10 +90,15 @@ def latent_gp(
         jitter: the variance added to the diagonal. By default, 1e-6 of the kernel's variance.
         scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
         merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
-        approximation: "none" for the exact prior, or "inducing" for one whose cost is linear in n.
-            "auto" takes inducing points past 500 rows, and says so. By default the prior is exact
-            unless `inducing` is given.
-        inducing: the number of inducing points (by default, 50), or their locations.
+        structure: makes the exact prior cheap. "markov" is for one input and the kernel AR1 or
+            Matern12. "grid" is for rows that fill a grid, in any order, and a kernel such as RBF
+            that is a product over the inputs. Both need plain data, and merge duplicates.
+        approximation: "none" for the exact prior, or "inducing" or "basis" for one whose cost is
+            linear in n. "auto" takes one past 1,000 rows, or 500 latent ones, and says so. By
+            default the prior is exact unless one of the next three is given.
+        inducing: the number of inducing points (100, or 50 for latent inputs), or their locations.
+        basis: the number of basis functions along each input (128, 24 or 10, for 1 to 3 inputs).
+        boundary: the width of the basis functions' box, as a multiple of the data's range (2.5).
     """
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(
@@ -103,33 +110,19 @@ def latent_gp(
     given = x if isinstance(x, Array) else np.asarray(x, float)
     if not isinstance(given, jax.core.Tracer) and not np.isfinite(given).all():
         raise ValueError(f"the inputs x of {name!r} contain NaN or infinity")
-    points, field_rows = _distinct(np.asarray(given)) if merge_duplicates else (given, None)
     shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
     mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
-    prior = _prior(name, kernel, points, jitter, approximation, inducing)
+    points: Any = given
+    field_rows, how = None, Approximation(approximation, inducing, basis, boundary)
+    if merge_duplicates or structure is not None:
+        points, field_rows = choice.distinct(name, given, sort=structure is not None)
+    if structure is None:
+        prior = choice.approximate(name, kernel, points, jitter, how)
+    elif not how.allows_exact:
+        raise ValueError(f"structure={structure!r} is exact, so it takes no approximation")
+    else:
+        prior = choice.structured(structure, kernel, points, jitter)
     return send("mark", sample_noncentered, Mark(name, prior, x, mean, scale, outputs, field_rows))
-
-
-def inducing_constant(name: str) -> str:
-    """The `from_data` constant that places a latent's inducing points. Optimisers move them."""
-    return f"{name}_inducing"
-
-
-def _prior(
-    name: str, kernel: Kernel, points: Any, jitter: Any, approximation: str | None, inducing: Any
-) -> Prior:
-    x = as_points(points)
-    placed = from_data(
-        inducing_constant(name), lambda: place(name, points, approximation, inducing)
-    )
-    if placed is None:
-        return DensePrior(kernel, x, jitter)
-    return InducingPrior(kernel, x, x[placed] if placed.ndim == 1 else jnp.asarray(placed), jitter)
-
-
-def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    points, rows = np.unique(x, axis=0, return_inverse=True)
-    return (x, None) if len(points) == len(x) else (points, rows.ravel())
 
 
 def _fitting(site: str, what: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:

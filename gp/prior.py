@@ -5,13 +5,15 @@ A field has shape (rows, outputs), and its columns are independent N(0, K) under
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
+from .cholesky import in_turn
 from .kernels import Kernel
 from .sites import Sites
 
@@ -37,7 +39,7 @@ class Factorised(Protocol):
     def log_evidence(self) -> Array: ...
 
     def field(self, white: Array) -> Array:
-        """Map two standard normal fields, stacked, to a draw given the sites."""
+        """Map standard normal noise, of the prior's `noise_shape`, to a draw given the sites."""
         ...
 
 
@@ -46,13 +48,24 @@ class Prior(Protocol):
     def kernel(self) -> Kernel: ...
 
     @property
-    def x(self) -> Array: ...
+    def x(self) -> Any: ...
 
     @property
     def jitter(self) -> ArrayLike | None: ...
 
     @property
     def rows(self) -> int: ...
+
+    @property
+    def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """If sites must have a special form of precision, the map from any other to that form."""
+        ...
+
+    def noise_shape(self, outputs: int) -> tuple[int, ...]: ...
+
+    def shortfalls(self) -> dict[str, Array]:
+        """Whether the lengthscales outrun an approximation, under words for how they would."""
+        ...
 
     def variances(self) -> Array:
         """The kernel's variance at each row."""
@@ -108,18 +121,54 @@ class AtPoints:
     """The part of a prior that depends only on its kernel, its points and its jitter."""
 
     kernel: Kernel
-    x: Array
+    x: Any
     jitter: ArrayLike | None
 
     @property
     def rows(self) -> int:
         return len(self.x)
 
+    @property
+    def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        return None
+
+    def noise_shape(self, outputs: int) -> tuple[int, ...]:
+        return 2, self.rows, outputs
+
+    def shortfalls(self) -> dict[str, Array]:
+        return {}
+
     def variances(self) -> Array:
         return jax.vmap(self.kernel.evaluate)(self.x, self.x)
 
     def _jitter(self) -> ArrayLike:
         return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
+
+
+class AtFixedPoints(AtPoints):
+    """A prior whose points are NumPy data, and which does all its work with sites in one place."""
+
+    def condition(self, sites: Sites) -> Factorised:
+        raise NotImplementedError
+
+    def log_evidence(self, sites: Sites, gaps: "Gaps | None" = None) -> Array:
+        return self.condition(sites).log_evidence()
+
+    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
+        mean = self.condition(sites).field(jnp.zeros(self.noise_shape(sites.target.shape[1])))
+        return mean, sites.precision * (sites.target - mean)
+
+    def draw_given(self, sites: Sites, key: Array) -> Array:
+        white = jax.random.normal(key, self.noise_shape(sites.target.shape[1]))
+        return self.condition(sites).field(white)
+
+    def decoder(self, field: Array) -> Decoder:
+        raise ValueError("placing rows needs a dense prior or inducing points")
+
+    def jacobian_moments(
+        self, given: Array | Sites, points: Array | None = None
+    ) -> tuple[Array, Array]:
+        raise ValueError("Jacobians and c_IMA need a dense prior or inducing points")
 
 
 def standard_normal_log_density(white: Array) -> Array:
@@ -130,7 +179,7 @@ def per_output(operation: Callable[..., Array], factors: object, right: Array) -
     """`operation(factor, columns)`, where `factors` stacks one for each output, or a shared one."""
     if len(jax.tree.leaves(factors)[0]) == 1:
         return operation(jax.tree.map(lambda stack: stack[0], factors), right)
-    return jax.vmap(operation, (0, 1), 1)(factors, right[..., None])[..., 0]
+    return in_turn(operation, factors, right.T[..., None])[..., 0].T
 
 
 def jacobian_from_weights(

@@ -13,7 +13,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from .cholesky import invert, product, upper_factor
+from .cholesky import in_turn, invert, product, upper_factor
 
 
 class Sites(NamedTuple):
@@ -148,7 +148,7 @@ class Conditioned(NamedTuple):
     def _solve(self, method: Callable[[Array, Array], Array], right: Array) -> Array:
         if len(self.site_factors) == 1:
             return method(self.site_factors[0], right)
-        return jax.vmap(method, (0, 1), 1)(self.site_factors, right)
+        return in_turn(method, self.site_factors, right.T).T
 
     def log_evidence(self) -> Array:
         fit = jnp.sum(self._solve(solve_lower, self.root * self.target) ** 2) / 2

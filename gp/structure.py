@@ -1,6 +1,6 @@
 """What can be proved about the way a model uses its Gaussian latents."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +9,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 
-from .dependence import dependence
+from .dependence import Dependence, dependence
+from .families import LOCATED
 from .joint import Fields, Joint, base_distribution, is_latent, site_log_density, starting_trace
 from .mark import realise, sample_noncentered
 from .messages import Listener
@@ -19,31 +20,40 @@ class Structure(NamedTuple):
     altered: bool  # a handler or plate changes a mark's own site, so its prior is not the kernel's
     nested: bool  # one latent's prior depends on a latent's value
     pointwise: bool  # the log density is a sum of terms that each read one entry of a latent
-    gaussian: bool  # latents enter only the means of Normal sites, affinely and pointwise
+    orthogonal: bool  # pointwise, but that one latent may set a location and another its scale
+    gaussian: bool  # they can be integrated out: they enter only Normal means, affinely, pointwise
     parameters_first: bool  # no other unobserved site's law depends on a latent
 
 
 def analyse(joint: Joint) -> Structure:
     normal: dict[str, bool] = {}
 
-    def terms(theta: Array, fields: Fields) -> tuple[dict[str, Array], list[Array]]:
+    def terms(theta: Array, fields: Fields) -> tuple[Any, ...]:
         _, trace, marks = joint.run(theta, fields)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
-        for name, site in sites.items():
-            normal[name] = type(base_distribution(site["fn"])) is dist.Normal
+        laws = {name: base_distribution(site["fn"]) for name, site in sites.items()}
+        normal.update({name: type(law) is dist.Normal for name, law in laws.items()})
+        parts = {n: (law.loc, law.scale) for n, law in laws.items() if type(law) in LOCATED}
         priors = [mark.prior.colour(jnp.ones(mark.field_shape)) for mark in marks.values()]
-        return {name: site_log_density(site) for name, site in sites.items()}, priors
+        return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 
-    sites, priors = dependence(terms, np.zeros(joint.size), joint.zero_fields())
+    sites, parts, priors = dependence(terms, np.zeros(joint.size), joint.zero_fields())
     reading = {name: term for name, term in sites.items() if term.degree}
-    pointwise = all(term.separable for term in reading.values())
+    coupled = [name for name, term in reading.items() if not term.separable]
+    quadratic = all(normal[name] and term.degree <= 2 for name, term in reading.items())
     return Structure(
         altered=_altered(joint),
         nested=any(prior.degree for prior in priors),
-        pointwise=pointwise,
-        gaussian=pointwise and all(normal[name] and reading[name].degree <= 2 for name in reading),
+        pointwise=not coupled,
+        orthogonal=all(name in parts and _from_two_latents(*parts[name]) for name in coupled),
+        gaussian=not coupled and quadratic and not joint.nearest_precisions,
         parameters_first=not reading.keys() & joint.shapes.keys(),
     )
+
+
+def _from_two_latents(location: Dependence, scale: Dependence) -> bool:
+    """A symmetric family has no Fisher information between the two, so sites suit each apart."""
+    return None not in (location.source, scale.source) and location.source != scale.source
 
 
 def _altered(joint: Joint) -> bool:

@@ -72,8 +72,7 @@ class BlockSampler:
         self.laplace = None if gaussian else Laplace(joint)
         exact = jax.value_and_grad(lambda theta, _: log_marginal(joint, theta))
         self.surrogate = self.laplace.surrogate if self.laplace else jax.jit(exact)
-        shapes = {} if gaussian else joint.field_shapes
-        self.noise_shapes = {name: (2, *shape) for name, shape in shapes.items()}
+        self.noise_shapes = {} if gaussian else joint.noise_shapes
 
     def _correction(
         self, theta: Array, white: Array, conditioned: dict[str, Any], expansion: Expansion

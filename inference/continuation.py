@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from latentzoo.gp.mark import inducing_constant
+from latentzoo.gp.approximation import describe, exact_constants
 
 from .encoding import encode
 from .fit import Fit, draw_count, group, with_role
@@ -30,12 +30,21 @@ def argument_digests(problem: Problem) -> dict[str, str]:
     return {name: _digest(value) for name, value in call.arguments.items()}
 
 
-def exact_latents(earlier: Fit | None) -> list[str]:
-    """Those of a run that predates `approximation=`, which must stay exact as it continues."""
-    if earlier is None or "approximation" in earlier.idata.attrs:
-        return []
-    names = with_role(earlier, "latent")
-    return [name for name in names if earlier.constants.get(inducing_constant(name)) is None]
+def exact_as_before(earlier: Fit | None) -> dict[str, Any]:
+    """The constants that keep a run exact as it continues, though the default may have changed."""
+    if earlier is None or earlier.idata.attrs.get("approximation", "none") != "none":
+        return {}
+    latents = with_role(earlier, "latent")
+    return exact_constants(name for name in latents if not describe(name, earlier.constants))
+
+
+def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
+    """A run continues on the route that "auto" gave it, though the default may have changed."""
+    if sampler == variant == "auto" and (
+        with_role(earlier, "embedding") or earlier.reason.startswith("not the block")
+    ):
+        return sampler, earlier.variant
+    return sampler, variant
 
 
 def _named(tree: Tree) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from latentzoo.gp.messages import Model
 from .arviz_compat import assemble, groups_of
 
 FAULT = "fault"  # the attribute in which a method names a failure that only it can see
+SHORTFALL = "shortfall"  # the attribute that says how the posterior outran an approximation
 ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
 
 

@@ -15,13 +15,14 @@ import xarray as xr
 from jax import Array
 from threadpoolctl import threadpool_limits
 
+from latentzoo.gp.approximation import inducing_constant
 from latentzoo.gp.joint import Joint
-from latentzoo.gp.mark import inducing_constant
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.structure import analyse
 from latentzoo.gp.variants import VARIANTS, unwrap
 
 from . import machine
+from .adequacy import check_approximations
 from .arviz_compat import assemble, groups_of
 from .compiling import jit_roughly
 from .continuation import argument_digests
@@ -29,7 +30,7 @@ from .fit import Fit
 from .objectives import LaplaceMarginal, Marginal, Objective, Point, deferring_ima
 from .principal import principal_shift
 from .problem import Draws, Problem, check_count, record, refusing_shared_keywords
-from .route import why_not_apart
+from .route import why_not_apart, why_not_gaussian
 from .search import Climb, Search
 from .starts import Starts
 from .variational import Variational
@@ -104,13 +105,15 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
     penalty = ", less the IMA penalty given the data" * any(weights.values())
     if method == "variational":
         if barrier or not structure.gaussian:
-            cause = barrier or "its latent does not provably enter only the mean of a Normal site"
+            cause = barrier or why_not_gaussian(joint)
             raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
         bound = Variational(joint, weights, joint.latent_inputs)
         over = f" and {joint.latent_inputs}" * bool(joint.latent_inputs)
         how = "in closed form" if bound.closed_form else "with approximate expectations"
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
         return bound, "marginal", reason + penalty
+    if joint.nearest_precisions:
+        barrier = barrier or why_not_gaussian(joint)
     if barrier or not structure.pointwise:
         variant = wrapper or "noncentered"
         whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
@@ -222,6 +225,8 @@ class Optimisation:
         fit = self.problem.fit(kept, attrs, joint)
         groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
+        if not self.problem.joint.latent_inputs:  # there, the points are fitted to a bound
+            check_approximations(self.problem, fit)
         if not best.converged:
             note(
                 f"this run has not converged (after {best.ascent.iterations} iterations, the "

@@ -4,22 +4,22 @@ import copy
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any, NamedTuple, ParamSpec
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
 from numpyro.primitives import Messenger
 
+from latentzoo.gp.approximation import describe
 from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
 from latentzoo.gp.marginal import draw_fields
-from latentzoo.gp.mark import inducing_constant
 from latentzoo.gp.messages import Model, remember
+from latentzoo.gp.pointwise import given_latents, leave_one_out
 from latentzoo.gp.structure import analyse
 from latentzoo.gp.variants import unwrap
 
@@ -115,20 +115,22 @@ class Draws(NamedTuple):
     sample_stats: dict[str, Any]
 
 
-def record(joint: Joint, key: Array, theta: Array, fields: Fields) -> Draws:
-    """One draw of every site, and its log likelihood. Fields that were integrated out are drawn."""
+def record(
+    joint: Joint, key: Array, theta: Array, fields: Fields, integrable: Joint | None = None
+) -> Draws:
+    """One draw of every site, and its log likelihood. Fields that were integrated out are drawn.
+
+    Given the model as an `integrable` density, the log likelihood is the leave-one-out one.
+    """
     if joint.field_shapes and not fields:
         fields = draw_fields(joint, theta, key)
-    draw = Draws({}, {}, {})
-    for name, site in joint.run(theta, fields).trace.items():
-        if is_latent(site) or site["type"] == "deterministic":
-            draw.posterior[name] = jax.numpy.asarray(site["value"])
-        elif is_response(site):
-            law = site["fn"]
-            while isinstance(law, dist.Independent):
-                law = law.base_dist
-            draw.log_likelihood[name] = law.log_prob(site["value"])
-    return draw
+    trace = joint.run(theta, fields).trace
+    kept = (n for n, site in trace.items() if is_latent(site) or site["type"] == "deterministic")
+    sites = {name: jax.numpy.asarray(trace[name]["value"]) for name in kept}
+    terms = given_latents(trace)
+    if integrable is not None:
+        terms |= leave_one_out(integrable, integrable.flatten(trace))
+    return Draws(sites, terms, {})
 
 
 class Problem:
@@ -140,25 +142,24 @@ class Problem:
         args: tuple[Any, ...],
         model_options: Mapping[str, Any],
         model_kwargs: Mapping[str, Any] | None,
-        exact: Iterable[str] = (),
+        constants: Mapping[str, Any] | None = None,
     ) -> None:
-        """The latents named in `exact` are not approximated, whatever the model's default."""
+        """Any `constants` replace the `from_data` values that the model would compute."""
         if twice := model_options.keys() & (model_kwargs or {}).keys():
             raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
         machine.enable_float64()
         self.model = unwrap(model)[0]
         self.args = _snapshot(args)
         self.kwargs = _snapshot({**model_options, **(model_kwargs or {})})
-        self.constants: dict[str, Any] = dict.fromkeys(map(inducing_constant, exact))
+        self.constants: dict[str, Any] = dict(constants or {})
         bound = bind(self.model, self.args, self.kwargs, self.constants)
         self.layout, self.joint = Layout(bound), Joint(bound)
         self.structure = analyse(self.joint)
 
     @property
     def approximation(self) -> str:
-        placed = {name: self.constants.get(inducing_constant(name)) for name in self.layout.latents}
-        used = [f"{n} through {len(p)} inducing points" for n, p in placed.items() if p is not None]
-        return "; ".join(used) or "none"
+        used = (describe(name, self.constants) for name in self.layout.latents)
+        return "; ".join(filter(None, used)) or "none"
 
     def fit(self, draws: Draws, attrs: Mapping[str, Any], sampled: Joint | None = None) -> Fit:
         """`sampled` is the variant's own density, if inference did not run on `self.joint`."""

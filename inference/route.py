@@ -60,8 +60,14 @@ def why_not_apart(joint: Joint, structure: Structure) -> str | None:
     return None
 
 
+def why_not_gaussian(joint: Joint) -> str:
+    if joint.nearest_precisions:
+        return "a grid prior has no closed form under an arbitrary likelihood"
+    return "the latent does not provably enter only the mean of a Normal site, affinely"
+
+
 def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
-    if not structure.pointwise:
+    if not structure.orthogonal:
         return "the likelihood is not provably a sum of terms in one latent value each"
     if not structure.parameters_first:
         return "the prior of another unobserved site depends on the latent"
@@ -112,7 +118,7 @@ def choose(
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
         return Route("block", "block", "the block sampler was requested")
     if variant == "marginal" and (barrier or not structure.gaussian):
-        cause = barrier or "it does not provably enter only the mean of a Normal site, affinely"
+        cause = barrier or why_not_gaussian(joint)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
     if sampler != "auto":
         return Route(sampler, "noncentered" if variant == "auto" else variant, "as requested")
@@ -124,9 +130,8 @@ def choose(
     )
     slow = barrier or _why_block_is_slow(joint, structure)
     if slow is None:
-        pointwise = (
-            "each term of the likelihood reads one latent value, and other parameters are few"
-        )
+        reads = "one latent value" if structure.pointwise else "one latent location and one scale"
+        pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
         return Route("block", "block", integrated if structure.gaussian else pointwise)
     if barrier is None and structure.gaussian:
         return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")

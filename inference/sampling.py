@@ -9,8 +9,9 @@ from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
 from . import machine, route
+from .adequacy import check_approximations
 from .checkpoints import Checkpoints
-from .continuation import Continuation, exact_latents
+from .continuation import Continuation, exact_as_before, route_as_before
 from .convergence import Convergence
 from .files import PathLike
 from .fit import Fit
@@ -78,14 +79,15 @@ def sample(
     checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
     earlier = checkpoints.earlier_run(resume)
 
-    problem = Problem(model, args, model_options, model_kwargs, exact_latents(earlier))
+    problem = Problem(model, args, model_options, model_kwargs, exact_as_before(earlier))
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
-    if earlier and sampler == variant == "auto" and joint.latent_inputs:
-        variant = earlier.variant  # a GPLVM continues on its route, though the default has changed
+    if earlier:
+        sampler, variant = route_as_before(earlier, sampler, variant)
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
     chosen = chosen._replace(reason=earlier.reason) if earlier else chosen
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
+    settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
     continuation = Continuation(problem, settings | tuning, earlier)
     goal = rule.first_goal(earlier)
@@ -94,7 +96,9 @@ def sample(
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
         task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + goal)
         transition, density = route.build(chosen, joint, structure, warmup, init, options)
-        runner = Runner(transition, functools.partial(record, density), seed, warmup, pool)
+        integrable = joint if kind == "leave_one_out" else None
+        keep = functools.partial(record, density, integrable=integrable)
+        runner = Runner(transition, keep, seed, warmup, pool)
 
         def fit_of(run: RunState) -> Fit:
             other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
@@ -123,6 +127,8 @@ def sample(
                 break
             goal = further
 
+    if found is not None:
+        check_approximations(problem, fit)
     if checkpoints.result_too or found is None:
         checkpoints.write(fit)
     if found is None:
@@ -133,3 +139,11 @@ def sample(
     if found.faults:
         note(f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)")
     return fit
+
+
+def _log_likelihood_kind(problem: Problem, earlier: Fit | None) -> str:
+    if earlier:
+        return earlier.idata.attrs.get("log_likelihood", "given_latents")
+    joint, structure = problem.joint, problem.structure
+    closed_form = structure.gaussian and not route.why_not_apart(joint, structure)
+    return "leave_one_out" if closed_form and not joint.latent_inputs else "given_latents"

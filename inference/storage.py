@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from latentzoo.gp.approximation import exact_constants
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
 from .arviz_compat import assemble, groups_of
 from .encoding import decode, encode, is_complete
 from .files import PathLike, PatientFile, atomically
-from .fit import Fit, draw_count
+from .fit import Fit, draw_count, with_role
 from .machine import enable_float64
 from .problem import name_of, source_digest
 
@@ -85,6 +86,8 @@ def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
     call = decode(json.loads(own["call"].values.tobytes()))
     model = (zoo or {}).get(call["zoo"])
     fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
+    # A latent with no record of an approximation was exact, whatever the default is now.
+    fit.constants = exact_constants(with_role(fit, "latent")) | fit.constants
     fit._sampler_state = own["sampler_state"].values if "sampler_state" in own else None
     return fit
 

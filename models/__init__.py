@@ -2,7 +2,16 @@
 
 from .classification import gp_classification
 from .counts import gp_counts
+from .cox import log_gaussian_cox
 from .latent_variables import gplvm
 from .regression import gp_regression
+from .volatility import stochastic_volatility
 
-__all__ = ["gp_classification", "gp_counts", "gp_regression", "gplvm"]
+__all__ = [
+    "gp_classification",
+    "gp_counts",
+    "gp_regression",
+    "gplvm",
+    "log_gaussian_cox",
+    "stochastic_volatility",
+]

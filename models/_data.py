@@ -10,6 +10,7 @@ import pandas as pd
 from latentzoo.gp.messages import from_data, note
 
 Data = Any  # an array, a list, a Series or a DataFrame
+_MOST_CLASSES = 20
 
 
 class Columns(NamedTuple):
@@ -135,6 +136,26 @@ def real(argument: str, data: Data, rows: int) -> np.ndarray:
     return _numbers(*_vector(argument, data, rows))
 
 
+def series(argument: str, data: Data) -> np.ndarray:
+    """One column of numbers, in which NaN is missing."""
+    return _numbers(*_vector(argument, data, len(_table(argument, data))), allow_missing=True)
+
+
+def coordinates(
+    argument: str, data: Data, count: int, fitted: list[str] | None = None
+) -> tuple[np.ndarray, list[str] | None]:
+    """Points and the names of their columns, if named. Those are matched to the `fitted` names."""
+    table = _table(argument, data)
+    names = list(table) if all(isinstance(name, str) for name in table) else None
+    if names and fitted:
+        if absent := [name for name in fitted if name not in names]:
+            raise ValueError(f"{argument} lacks the fitted column {absent[0]!r}")
+        table = table[fitted]
+    if table.shape[1] != count:
+        raise ValueError(f"{argument} has {table.shape[1]} column(s), but the window has {count}")
+    return np.column_stack([_numbers(_where(argument, table, c), table[c]) for c in table]), names
+
+
 def positive(argument: str, data: Data, rows: int, beside: str = "x") -> np.ndarray:
     data = np.full(rows, data) if np.ndim(data) == 0 else data
     where, column = _vector(argument, data, rows, beside)
@@ -160,7 +181,7 @@ def as_counts(where: str, values: np.ndarray) -> np.ndarray:
 
 
 def labels(argument: str, data: Data | None, rows: int) -> tuple[list[Any], np.ndarray | None]:
-    """The two classes in sorted order, and each row's position among them."""
+    """The classes in sorted order, and each row's position among them."""
     if data is None:
         return from_data("classes", lambda: [0, 1]), None
     where, column = _vector(argument, data, rows)
@@ -171,12 +192,17 @@ def labels(argument: str, data: Data | None, rows: int) -> tuple[list[Any], np.n
         found = sorted(set(column.tolist()), key=lambda label: (isinstance(label, str), label))
         if len(found) == 1:
             raise ValueError(f"{where} has only one class, {found[0]!r}, and needs two")
-        if len(found) > 2:
+        fractional = any(isinstance(label, float) and label % 1 for label in found)
+        if len(found) > (2 if fractional else _MOST_CLASSES):
             shown = ", ".join(map(repr, found[:5])) + ", ..." * (len(found) > 5)
-            raise ValueError(f"{where} has {len(found)} classes ({shown}), and needs exactly two")
+            raise ValueError(
+                f"{where} has {len(found)} distinct values ({shown}), but there can be at most "
+                f"{_MOST_CLASSES} classes, named by text or whole numbers"
+            )
         return found
 
     known = from_data("classes", classes)
-    codes = np.array([known.index(label) if label in known else -1 for label in column.tolist()])
+    places = {label: place for place, label in enumerate(known)}
+    codes = np.array([places.get(label, -1) for label in column.tolist()])
     _reject(where, codes < 0, column, f"must hold the fitted classes {known}")
     return known, codes

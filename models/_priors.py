@@ -11,6 +11,7 @@ from jax import numpy as jnp
 from numpyro.primitives import Messenger
 
 from latentzoo.gp import kernels
+from latentzoo.gp.approximation import Approximation
 from latentzoo.gp.joint import is_latent
 from latentzoo.gp.kernels import Kernel
 from latentzoo.gp.mark import latent_gp
@@ -75,15 +76,43 @@ def read_inputs(x: _data.Data, kernel: KernelOption) -> _data.Columns:
 def latent_function(
     inputs: _data.Columns,
     kernel: KernelOption,
-    inducing: int | None,
+    how: Approximation,
     mean: Any = 0.0,
     amplitude: float = 1.0,
+    outputs: int | None = None,
 ) -> Array:
     """The site `f` of a supervised model."""
-    if np.ndim(inducing):  # type: ignore[arg-type]
+    if np.ndim(how.inducing):
         raise ValueError("inducing must be a number of points: only latent_gp takes locations")
     covariance = sample_kernel(kernel, inputs.spread, amplitude)
-    return latent_gp("f", covariance, inputs.values, mean, merge_duplicates=True, inducing=inducing)
+    options = {"outputs": outputs, "merge_duplicates": True, **how._asdict()}
+    return latent_gp("f", covariance, inputs.values, mean, **options)
+
+
+def latent_log_noise(
+    inputs: _data.Columns, kernel: KernelOption, how: Approximation, mean: Array
+) -> Array:
+    """The user's own kernel is in the response's units, so there an RBF takes its place."""
+    name_axes({} if callable(kernel) else {"noise_lengthscale": ["input"]}, {})
+    spread = np.where(inputs.spread > 0, inputs.spread, 1)
+    with numpyro.handlers.scope(prefix="noise", divider="_"):
+        covariance = sample_kernel("rbf" if callable(kernel) else kernel, spread, 0.5)
+    options = {"merge_duplicates": True, **how._asdict()}
+    return latent_gp("log_noise", covariance, inputs.values, mean, **options)
+
+
+def sample_df(least: float) -> Array:
+    """Degrees of freedom. A mean needs more than 1, and a variance more than 2."""
+    shift = dist.transforms.AffineTransform(least, 1.0, domain=dist.constraints.positive)
+    return numpyro.sample("df", dist.TransformedDistribution(dist.Gamma(2, 0.1), shift))
+
+
+def count_law(likelihood: str) -> Callable[[Array], dist.Distribution]:
+    """The law of counts with a given mean. This samples any parameter that it has."""
+    if likelihood != "negative_binomial":
+        return dist.Poisson
+    concentration = numpyro.sample("concentration", dist.LogNormal(np.log(10), 1.5))
+    return lambda mean: dist.NegativeBinomial2(mean, concentration)
 
 
 class replace_priors(Messenger):
@@ -94,9 +123,12 @@ class replace_priors(Messenger):
         if not isinstance(priors, Mapping | None):
             raise TypeError(f"priors must be a dict from site names to distributions: {priors!r}")
         self.priors, self.seen = dict(priors or {}), list[str]()
+        self.of_marks: set[str] = set()
 
     def process_message(self, site: dict[str, Any]) -> None:
-        if not is_latent(site) or site["name"] == "f" or site["name"].startswith(("f_", "_")):
+        if site["type"] == "mark":
+            self.of_marks |= {site["args"][0].name + end for end in ("", "_white", "_distinct")}
+        if not is_latent(site) or site["name"] in self.of_marks or site["name"].startswith("_"):
             return
         name, shape = site["name"], site["fn"].shape()
         self.seen.append(name)

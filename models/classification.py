@@ -4,6 +4,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr
 
+from latentzoo.gp.approximation import Approximation
 from latentzoo.gp.messages import name_axes
 
 from . import _data
@@ -15,20 +16,28 @@ def gp_classification(
     y: _data.Data | None = None,
     *,
     link: str = "logit",
+    approximation: str = "auto",
     inducing: int | None = None,
+    basis: int | list[int] | None = None,
+    boundary: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
-    """Two classes, with a logit or probit link.
+    """Two classes with a logit or probit link, or more with a softmax.
 
-    P(y is the later class in sorted order) = link⁻¹(f), where f ~ GP(0, kernel).
+    With two, P(y is the later class in sorted order) = link⁻¹(f), where f ~ GP(0, kernel).
+    With more, P(y) = softmax(f), where f has one such column for each class.
     Sites: `f`, `lengthscale` and `amplitude`.
     """
     _data.choice("link", link, ["logit", "probit"])
     inputs = read_inputs(x, kernel)
     classes, codes = _data.labels("y", y, len(inputs.values))
-    name_axes({}, {"class": classes})
+    outputs = len(classes) if len(classes) > 2 else None
+    if outputs and link == "probit":
+        raise ValueError(f"the probit link is for two classes, but y has {outputs}")
+    name_axes({"f": ["row", "class"], "y": ["row"]} if outputs else {}, {"class": classes})
+    how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
-        f = latent_function(inputs, kernel, inducing)
+        f = latent_function(inputs, kernel, how, outputs=outputs)
     logits = f if link == "logit" else log_ndtr(f) - log_ndtr(-f)  # finite far into the tails
-    numpyro.sample("y", dist.Bernoulli(logits=logits), obs=codes)
+    numpyro.sample("y", (dist.Categorical if outputs else dist.Bernoulli)(logits=logits), obs=codes)

@@ -5,10 +5,11 @@ import numpyro
 import numpyro.distributions as dist
 from jax import numpy as jnp
 
+from latentzoo.gp.approximation import Approximation
 from latentzoo.gp.messages import from_data
 
 from . import _data
-from ._priors import KernelOption, Priors, latent_function, read_inputs, replace_priors
+from ._priors import KernelOption, Priors, count_law, latent_function, read_inputs, replace_priors
 
 
 def gp_counts(
@@ -17,23 +18,30 @@ def gp_counts(
     *,
     exposure: _data.Data | None = None,
     likelihood: str = "poisson",
+    approximation: str = "auto",
     inducing: int | None = None,
+    basis: int | list[int] | None = None,
+    boundary: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
-    """Poisson counts, with an optional exposure.
+    """Poisson or negative-binomial counts, with an optional exposure.
 
-    y ~ Poisson(exposure * exp(f)), where f ~ GP(intercept, kernel).
-    Sites: `f` (the log rate for unit exposure), `intercept`, `lengthscale` and `amplitude`.
+    y has mean exposure * exp(f), where f ~ GP(intercept, kernel). The `likelihood` is "poisson",
+    or "negative_binomial" with variance mean + mean² / concentration.
+    Sites: `f` (the log rate for unit exposure), `intercept`, `lengthscale`, `amplitude`, and
+    `concentration` for the negative binomial.
     """
-    _data.choice("likelihood", likelihood, ["poisson"])
+    _data.choice("likelihood", likelihood, ["poisson", "negative_binomial"])
     inputs = read_inputs(x, kernel)
     rows = len(inputs.values)
     y = None if y is None else _data.counts("y", y, rows)
     exposure = _data.positive("exposure", 1.0 if exposure is None else exposure, rows)
     events = rows if y is None else max(y.sum(), 0.5)
     log_rate = from_data("log_rate", lambda: float(np.log(events / exposure.sum())))
+    how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
         intercept = numpyro.sample("intercept", dist.Normal(log_rate, 2))
-        f = latent_function(inputs, kernel, inducing, intercept)
-    numpyro.sample("y", dist.Poisson(exposure * jnp.exp(f)), obs=y)
+        mean = exposure * jnp.exp(latent_function(inputs, kernel, how, intercept))
+        law = count_law(likelihood)
+    numpyro.sample("y", law(mean), obs=y)

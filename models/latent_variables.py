@@ -11,7 +11,7 @@ from latentzoo.gp.messages import name_axes
 
 from . import _data
 from ._latents import latent_law, near_principal_components, priors_for_rows
-from ._priors import KernelOption, Priors, replace_priors, sample_kernel
+from ._priors import KernelOption, Priors, count_law, replace_priors, sample_kernel
 from ._table import read_table
 
 
@@ -51,8 +51,7 @@ def gplvm(
         covariance = sample_kernel(kernel, np.ones(latent_dim), 1.0)
         if likelihood == "gaussian":
             noise = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1))
-        if likelihood == "negative_binomial":
-            concentration = numpyro.sample("concentration", dist.LogNormal(np.log(10), 1.5))
+        counts = count_law(likelihood)
     with record_ima(ima_weight):
         f = latent_gp(
             "f",
@@ -64,14 +63,12 @@ def gplvm(
             approximation=approximation,
             inducing=inducing,
         )
-    response = {
-        "gaussian": lambda: dist.Normal(f, noise * table.spread),
-        "bernoulli": lambda: dist.Bernoulli(logits=f),
-        "poisson": lambda: dist.Poisson(table.exposure * jnp.exp(f)),
-        "negative_binomial": lambda: dist.NegativeBinomial2(
-            table.exposure * jnp.exp(f), concentration
-        ),
-    }[likelihood]()
+    if likelihood == "gaussian":
+        response = dist.Normal(f, noise * table.spread)
+    elif likelihood == "bernoulli":
+        response = dist.Bernoulli(logits=f)
+    else:
+        response = counts(table.exposure * jnp.exp(f))
     gaps = not table.seen.all()
     response = response.mask(table.seen) if gaps else response
     numpyro.sample("y", response, obs=table.values, infer={"gaps": gaps})

@@ -3,11 +3,21 @@
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax import numpy as jnp
 
+from latentzoo.gp.approximation import Approximation
 from latentzoo.gp.messages import from_data
 
 from . import _data
-from ._priors import KernelOption, Priors, latent_function, read_inputs, replace_priors
+from ._priors import (
+    KernelOption,
+    Priors,
+    latent_function,
+    latent_log_noise,
+    read_inputs,
+    replace_priors,
+    sample_df,
+)
 
 
 def gp_regression(
@@ -15,23 +25,32 @@ def gp_regression(
     y: _data.Data | None = None,
     *,
     likelihood: str = "gaussian",
+    approximation: str = "auto",
     inducing: int | None = None,
+    basis: int | list[int] | None = None,
+    boundary: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
-    """A real response with Gaussian noise.
+    """A real response with Gaussian, Student-t or heteroscedastic noise.
 
-    y ~ Normal(f, noise), where f ~ GP(mean of y, kernel).
+    y ~ Normal(f, noise), where f ~ GP(mean of y, kernel). "student_t" resists outliers, and adds
+    the site `df`. With "heteroscedastic" the sd is exp(`log_noise`), a second GP around
+    log(noise), which adds `noise_lengthscale` and `noise_amplitude`.
     Sites: `f`, `lengthscale`, `amplitude` and `noise`, all in the data's units.
     """
-    _data.choice("likelihood", likelihood, ["gaussian"])
+    _data.choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
     inputs = read_inputs(x, kernel)
     y = None if y is None else _data.real("y", y, len(inputs.values))
     centre, spread = from_data("y_scale", lambda: _centre_and_spread(y))
+    how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
         noise = numpyro.sample("noise", dist.LogNormal(np.log(spread / 4), 1.5))
-        f = latent_function(inputs, kernel, inducing, centre, spread)
-    numpyro.sample("y", dist.Normal(f, noise), obs=y)
+        f = latent_function(inputs, kernel, how, centre, spread)
+        if likelihood == "heteroscedastic":
+            noise = jnp.exp(latent_log_noise(inputs, kernel, how, jnp.log(noise)))
+        df = sample_df(least=1) if likelihood == "student_t" else None
+    numpyro.sample("y", dist.Normal(f, noise) if df is None else dist.StudentT(df, f, noise), obs=y)
 
 
 def _centre_and_spread(y: np.ndarray | None) -> list[float]:

@@ -1,0 +1,74 @@
+"""A series of returns, checked, or the steps that follow it."""
+
+import hashlib
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latentzoo.gp.messages import from_data, note
+
+from . import _data
+
+_ENOUGH_TO_JUDGE = 20
+_MOST_AUTOCORRELATION = 0.85  # of returns; prices have nearly 1
+
+
+class Series(NamedTuple):
+    times: np.ndarray
+    values: np.ndarray | None
+    seen: np.ndarray
+    log_variance: float  # of the fitted returns
+
+
+def read_returns(returns: _data.Data | None, horizon: int | None) -> Series:
+    whole = isinstance(horizon, Integral) and not isinstance(horizon, bool)
+    if horizon is not None and not (whole and horizon > 0):
+        raise ValueError(f"horizon must be a whole number of at least 1, not {horizon!r}")
+    values = None if returns is None else _data.series("returns", returns)
+    fitted = from_data("returns", lambda: _describe(values, horizon))
+    if values is not None and _digest(values) != fitted["digest"]:
+        raise ValueError("a fit belongs to its own returns: to forecast them, pass only horizon=")
+    if horizon is not None:
+        times = fitted["length"] + np.arange(horizon)
+        return Series(times, None, np.array(True), fitted["log_variance"])
+    seen = np.array(True) if values is None else np.nan_to_num(values) != 0
+    values = None if values is None else np.nan_to_num(values)
+    return Series(np.arange(fitted["length"]), values, seen, fitted["log_variance"])
+
+
+def _digest(values: np.ndarray) -> str:
+    return hashlib.sha256(np.nan_to_num(values).tobytes()).hexdigest()
+
+
+def _describe(values: np.ndarray | None, horizon: int | None) -> dict[str, Any]:
+    if (values is None) == (horizon is None):
+        raise ValueError(
+            "give returns to fit, or else a horizon to simulate. To forecast a fit, call "
+            "predict(fit, horizon=steps)"
+        )
+    if values is None:
+        return {"length": 0, "log_variance": 0.0, "digest": ""}
+    moves = values[np.nan_to_num(values) != 0]
+    if len(np.unique(moves)) < 2:
+        raise ValueError("returns needs at least two different values besides zero")
+    _refuse_prices(moves)
+    if zeros := np.sum(values == 0):
+        note(
+            f"{zeros} of the returns are exactly zero, and are treated as missing: they would "
+            "otherwise drive the variance to zero"
+        )
+    log_variance = float(np.log(np.mean(moves**2)))
+    return {"length": len(values), "log_variance": log_variance, "digest": _digest(values)}
+
+
+def _refuse_prices(moves: np.ndarray) -> None:
+    if len(moves) < _ENOUGH_TO_JUDGE:
+        return
+    centred = moves - moves.mean()
+    correlation = centred[1:] @ centred[:-1] / (centred @ centred)
+    if (moves > 0).all() or correlation > _MOST_AUTOCORRELATION:
+        sign = "they are all positive" if (moves > 0).all() else "each is close to the last"
+        raise ValueError(
+            f"these look like prices, not returns, because {sign}: pass np.diff(np.log(prices))"
+        )

@@ -1,0 +1,47 @@
+"""The log-Gaussian Cox process."""
+
+from typing import Any
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import numpy as jnp
+
+from latentzoo.gp.approximation import Approximation
+from latentzoo.gp.mark import latent_gp
+
+from . import _data
+from ._pattern import read_pattern
+from ._priors import KernelOption, Priors, replace_priors, sample_kernel
+
+
+def log_gaussian_cox(
+    points: _data.Data | None,
+    window: Any,
+    *,
+    grid: int | list[int] = 64,
+    locations: _data.Data | None = None,
+    approximation: str = "auto",
+    inducing: int | None = None,
+    basis: int | list[int] | None = None,
+    boundary: float | None = None,
+    kernel: KernelOption = "rbf",
+    priors: Priors = None,
+) -> None:
+    """A point pattern in a rectangular window, counted on a grid of cells.
+
+    A cell's count ~ Poisson(its area * exp(f)), where f ~ GP(intercept, kernel) at its centre.
+    The `window` is [(xmin, xmax), (ymin, ymax)], and `f.reshape(grid, grid)` runs over x and then
+    y. For the intensity at any places, call `predict(fit, locations)`.
+    Sites: `f` (the log intensity), `intercept`, `lengthscale`, `amplitude` and `expected_count`.
+    """
+    pattern = read_pattern(points, window, grid, locations, named_kernel=not callable(kernel))
+    with replace_priors(priors):
+        intercept = numpyro.sample("intercept", dist.Normal(pattern.log_intensity, 2))
+        covariance = sample_kernel(kernel, pattern.widths / 8 / np.sqrt(len(pattern.widths)), 1.0)
+    how = Approximation(approximation, inducing, basis, boundary)
+    structure = "grid" if how.allows_exact and covariance.separable else None
+    f = latent_gp("f", covariance, pattern.places, intercept, structure=structure, **how._asdict())
+    expected = pattern.area * jnp.exp(f)
+    numpyro.deterministic("expected_count", jnp.sum(expected))
+    numpyro.sample("y", dist.Poisson(expected), obs=pattern.counts)

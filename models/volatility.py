@@ -1,0 +1,49 @@
+"""Stochastic volatility."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import numpy as jnp
+from numpyro.distributions.transforms import AffineTransform, PowerTransform
+
+from latentzoo.gp.kernels import AR1
+from latentzoo.gp.mark import latent_gp
+
+from . import _data
+from ._priors import Priors, replace_priors, sample_df
+from ._returns import read_returns
+
+
+def stochastic_volatility(
+    returns: _data.Data | None = None,
+    *,
+    likelihood: str = "gaussian",
+    horizon: int | None = None,
+    priors: Priors = None,
+) -> None:
+    """Returns whose log variance follows an AR(1) process.
+
+    returns = exp(f / 2) ε, where f(t + 1) = level + persistence (f(t) - level) + volatility η.
+    ε has variance 1, and is "gaussian" or "student_t". Rows are equal steps in time, and zeros
+    and NaN are missing. To forecast, call `predict(fit, horizon=steps)`.
+    Sites: `f`, `level`, `persistence`, `volatility`, and `df` for Student's t.
+    """
+    _data.choice("likelihood", likelihood, ["gaussian", "student_t"])
+    series = read_returns(returns, horizon)
+    signed = AffineTransform(-1.0, 2.0, domain=dist.constraints.unit_interval)
+    with replace_priors(priors):  # those of Kim, Shephard and Chib (1998), in the data's units
+        level = numpyro.sample("level", dist.Normal(series.log_variance, np.sqrt(10)))
+        persistence = numpyro.sample(
+            "persistence", dist.TransformedDistribution(dist.Beta(20, 1.5), signed)
+        )
+        variance = dist.InverseGamma(2.5, 0.025)
+        volatility = numpyro.sample(
+            "volatility", dist.TransformedDistribution(variance, PowerTransform(0.5))
+        )
+        df = sample_df(least=2) if likelihood == "student_t" else None
+    f = latent_gp("f", AR1(persistence, volatility), series.times, level, structure="markov")
+    sd = jnp.exp(f / 2)
+    law = dist.Normal(0, sd) if df is None else dist.StudentT(df, 0, sd * jnp.sqrt(1 - 2 / df))
+    gaps = not series.seen.all()
+    law = law.mask(series.seen) if gaps else law
+    numpyro.sample("y", law, obs=series.values, infer={"gaps": gaps})
