@@ -16,7 +16,9 @@ from .sites import Sites
 _PRECISION_FLOOR = 1e-4  # relative to the prior's, for likelihoods that are flat or convex
 _NEWTON_STEPS = 30
 _NEWTON_TOLERANCE = 1e-2
-_ROUNDS = 2
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
+_HALVINGS = 10
+TRUSTED_ERROR = 2.0  # in log density, between what sites promise and what refitted ones find
 
 
 class Expansion(NamedTuple):
@@ -187,10 +189,36 @@ class Laplace:
         """The expansion around the mode, with its scatter."""
         return self._with_scatter(self.mode(theta, guess))
 
-    def fit(self, theta: np.ndarray, spread: np.ndarray | float = 1.0) -> Expansion:
-        """Alternate between the fields' mode and the best θ under the resulting sites."""
-        expansion = self.near(theta)
-        for _ in range(_ROUNDS):
-            theta = climb(lambda t, fixed=expansion: self.surrogate(t, fixed), theta, spread)  # type: ignore[misc]
-            expansion = self.near(theta, expansion)
-        return expansion
+    def height(self, expansion: Expansion) -> float:
+        """log p(y, θ) at the expansion's own θ, judged by the likelihood where the sites lead."""
+        theta, sites = expansion.theta, expansion.sites
+        mean = jax.device_get(self._mean(theta, sites, expansion.anchor)[0])
+        with np.errstate(all="ignore"):
+            gaps = {n: (mean[n] - sites[n].target) ** 2 + expansion.scatter[n] ** 2 for n in sites}
+            misfit = sum(np.vdot(sites[name].precision, gap) for name, gap in gaps.items()) / 2
+        height = float(self.surrogate(theta, expansion._replace(anchor=mean))[0]) + float(misfit)
+        return height if np.isfinite(height) else -np.inf
+
+    def fit(
+        self, theta: np.ndarray, spread: np.ndarray | float = 1.0, settled: float = np.inf
+    ) -> Expansion:
+        """Alternate between the fields' mode and the best θ under the resulting sites.
+
+        Far from their own θ, sites can promise any gain, so a step that proves a loss is halved.
+        After two rounds, it stops when one gains less than `settled`.
+        """
+        here = self.near(theta)
+        height = self.height(here)
+        for done in range(1, _MOST_ROUNDS + 1):
+            theta = climb(lambda t, fixed=here: self.surrogate(t, fixed), here.theta, spread)  # type: ignore[misc]
+            for _ in range(_HALVINGS):
+                there = self.near(theta, here)
+                if (reached := self.height(there)) >= height - TRUSTED_ERROR:
+                    break
+                theta = (theta + here.theta) / 2
+            else:
+                break
+            here, height, gain = there, reached, reached - height
+            if done >= _LEAST_ROUNDS and not gain > settled:
+                break
+        return here

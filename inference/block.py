@@ -20,7 +20,7 @@ from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from latentzoo.gp.joint import Fields, Joint
-from latentzoo.gp.laplace import Expansion, Laplace, climb
+from latentzoo.gp.laplace import TRUSTED_ERROR, Expansion, Laplace, climb
 from latentzoo.gp.marginal import log_marginal
 
 from . import block_tuning as tuning
@@ -37,6 +37,7 @@ from .runner import Position
 from .starts import Starts
 
 _SITE_DRAWS = 128
+_SETTLED = 1.0  # a gain in log density too small to refit the first sites for
 
 
 class Point(NamedTuple):
@@ -162,28 +163,48 @@ class BlockSampler:
         stats["lp"] = point.evidence + point.correction - point.white @ point.white / 2
         return state, Position(point.theta, point.fields), stats | {"sweeps": sweeps}
 
+    def _peaks(
+        self, key: Array, chains: int, spread: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray, Expansion | None]:
+        """Where each chain climbs to from its own draw of the prior, the best such, and sites."""
+        starts, laplace, free = self.starts, self.laplace, spread * ~self.starts.held
+        expansion = None
+        if laplace:
+            expansion = starts.first_usable(key, 0, lambda t: laplace.fit(t, spread, _SETTLED))
+
+        def ascend(theta: np.ndarray) -> tuple[np.ndarray, Any]:
+            peak = climb(lambda t: self.surrogate(t, expansion), theta, free)
+            return peak, self.surrogate(peak, expansion)
+
+        def promise(theta: np.ndarray) -> float:
+            """The surrogate's height, unless it is too good to be believed."""
+            value = float(self.surrogate(theta, expansion)[0])
+            limit = self.surrogate(expansion.theta, expansion)[0] if expansion else np.inf
+            return value if value <= limit + TRUSTED_ERROR else -np.inf
+
+        peaks = []
+        for chain in range(chains):
+            peak = starts.first_usable(key, chain, ascend)[0]
+            if laplace and expansion and promise(peak) == -np.inf:
+                own = starts.first_usable(key, chain, lambda t: laplace.fit(t, free, _SETTLED))
+                peak, expansion = own.theta, max(expansion, own, key=laplace.height)
+            peaks.append(peak)
+        return peaks, max([*peaks, *([expansion.theta] if expansion else [])], key=promise), expansion
+
     def start(self, key: Array, chains: int) -> list[BlockState]:
-        """Each chain climbs from its own draw of the prior, then steps back by a random amount."""
+        """Each chain climbs to a peak, then steps back by a random amount."""
         spread, starts = self.starts.spread(key), self.starts
         rng = np.random.default_rng(np.asarray(key))
-        expansion = None
-        if laplace := self.laplace:
-            expansion = starts.first_usable(key, 0, lambda theta: laplace.fit(theta, spread))
+        peaks, best, expansion = self._peaks(key, chains, spread)
 
         def surrogate(theta: np.ndarray) -> tuple[Array, Array]:
             return self.surrogate(theta, expansion)
 
-        def ascend(theta: np.ndarray) -> tuple[np.ndarray, Any]:
-            peak = climb(surrogate, theta, spread * ~starts.held)
-            return peak, surrogate(peak)
-
-        found = [starts.first_usable(key, chain, ascend) for chain in range(chains)]
-        best = max(found, key=lambda peak: peak[1][0])[0]
         curvature = tuning.laplace_covariance(lambda theta: surrogate(theta)[1], best, spread)
         proposal = tuning.first_proposal(best, curvature)
 
         blank, states = self.blank(), []
-        for peak, _ in found:
+        for peak in peaks:
             theta = peak + ~starts.held * (proposal.factor @ rng.normal(size=len(peak)))
             theta = theta if np.isfinite(surrogate(theta)[0]) else peak
             white = rng.normal(size=blank.point.white.size) / 2

@@ -7,13 +7,15 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from .block_moves import INDEPENDENT, Proposal
+from .block_moves import GRADIENT, INDEPENDENT, Proposal
 
 # By kind of move: independent (which has no step), walk, gradient, latent.
 _TARGET_ACCEPTANCE = np.array([0.0, 0.3, 0.75, 0.85])
 _LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
 
 _FEW_PARAMETERS = 10
+_WALKABLE_PARAMETERS = 5
+_USEFUL_GRADIENT_STEP = 0.05
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
 _FEW_ROWS = 150  # up to here a sweep costs little beside compiling, so more are made
 _MOST_SWEEPS = 16
@@ -64,13 +66,17 @@ def laplace_covariance(
     return vectors / np.maximum(np.abs(values), 0.7) @ vectors.T
 
 
-def shares(independent_acceptance: float, parameters: int) -> tuple[Any, Any]:
+def shares(
+    independent_acceptance: float, parameters: int, gradient_step: float = 1.0
+) -> tuple[Any, Any]:
     """How often to make the walk and the gradient move; the rest are independent proposals.
 
     The worse those fit, the more the walk is needed to free a chain from a tail. It is slow
-    in many dimensions, though.
+    in many dimensions, though. There the gradient move takes over, unless its step has had to
+    shrink to nothing, which shows that the surrogate misleads it.
     """
-    if independent_acceptance < _USEFUL_INDEPENDENT_ACCEPTANCE:
+    walk_is_slow = parameters > _WALKABLE_PARAMETERS and gradient_step > _USEFUL_GRADIENT_STEP
+    if independent_acceptance < _USEFUL_INDEPENDENT_ACCEPTANCE and walk_is_slow:
         return np.float64(0.05), np.float64(0.8)
     wanted = 1.5 * (0.82 - independent_acceptance) * 4 / max(parameters, 4)
     return np.clip(wanted, 0.1, 0.6), None
@@ -101,10 +107,10 @@ def retune(
 
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
-    walk, gradient = shares(rate, size)
+    steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
+    walk, gradient = shares(rate, size, steps[GRADIENT])
     fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
     wanted = min(round((2 if rows <= _FEW_ROWS else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
-    steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
     return (
         Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),

@@ -43,7 +43,7 @@ def stochastic_volatility(
         df = sample_df(least=2) if likelihood == "student_t" else None
     f = latent_gp("f", AR1(persistence, volatility), series.times, level, structure="markov")
     sd = jnp.exp(f / 2)
-    law = dist.Normal(0, sd) if df is None else dist.StudentT(df, 0, sd * jnp.sqrt(1 - 2 / df))
+    law = dist.Normal(0.0, sd) if df is None else dist.StudentT(df, 0.0, sd * jnp.sqrt(1 - 2 / df))
     gaps = not series.seen.all()
     law = law.mask(series.seen) if gaps else law
     numpyro.sample("y", law, obs=series.values, infer={"gaps": gaps})
