@@ -45,8 +45,8 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     gaps = [_gaps(each, moments[reference]) for each in moments.values()]
     table["max_z"] = [gap.max() if gap.size else np.nan for gap in gaps]
     limits = [_chance_limit(g.size, ess) for g, ess in zip(gaps, table["ess_bulk"], strict=True)]
-    data = _observations(fits[reference])
-    same_data = np.array([_observations(fit) == data for fit in fits.values()])
+    data = observations(fits[reference])
+    same_data = np.array([observations(fit) == data for fit in fits.values()])
     agrees = ((table["max_z"] <= limits) & same_data & ~table["stuck"]).astype("boolean")
     table["agrees"] = agrees.mask(table["max_z"].isna() & same_data)
     table["reference"] = table.index == reference
@@ -71,7 +71,7 @@ def _efficiency(fit: Fit) -> dict[str, object]:
     }
 
 
-def _observations(fit: Fit) -> list[bytes]:
+def observations(fit: Fit) -> list[bytes]:
     observed = group(fit, "observed_data").values()
     return sorted(site.values.astype(float).tobytes() for site in observed)
 

@@ -1,5 +1,6 @@
 """The picture of what a fit found, chosen by the shape of its model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +14,18 @@ from latentzoo.inference.fit import Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
 
 from .embedding_plots import plot_gplvm
-from .plots import plain_text
+from .plots import NotebookFigure, plain_text
 from .prediction import MOST_JOINT_POINTS, predict
+from .process_plots import plot_intensity, plot_volatility
 
-_DRAWS_PER_CHAIN = 60
+_DRAWS_PER_CHAIN = 200
 _LINE_POINTS, _MAP_SIDE, _MOST_PANELS = 80, 30, 6
 _OVER = ["chain", "draw"]
+
+
+def plot_fit(fit: Fit) -> Figure:
+    """What a fit found, beside its data: a curve, a map, the volatility or an embedding."""
+    return plot_model(fit)[0]
 
 
 @plain_text
@@ -27,12 +34,22 @@ def plot_model(fit: Fit) -> tuple[Figure, str]:
     if with_role(fit, "embedding"):
         caption = "Each row's mean place in the latent space, within one standard deviation."
         return plot_gplvm(fit), caption
+    if "pattern" in fit.constants and "points" in named_arguments(fit):
+        return plot_intensity(fit), "The posterior mean intensity, under the points."
+    if "returns" in fit.constants and "volatility" in group(fit, "posterior"):
+        return plot_volatility(fit), "The returns, and their sd with its 90% interval."
     if fit.model is None or missing_arguments(fit) or "x" not in named_arguments(fit):
         return _latent_at_rows(fit), "The latent at the fitted rows, with 90% intervals."
     response = _Response(fit)
+    if len(response.varying) == 2 and response.classes:
+        return response.classes_over_two_inputs(), "The most probable class, under the data."
     if len(response.varying) == 2:
         return response.over_two_inputs(), "The posterior mean response, under the data."
     caption = "The mean response with its 90% interval, and the data."
+    if response.classes:
+        caption = "Each class's probability with its 90% interval, above the data."
+    elif response.shows_new_data:
+        caption += " The paler band holds 90% of new data."
     if len(response.varying) > 1:
         caption += " Each panel varies one input, with the others at their medians."
     if len(response.varying) > _MOST_PANELS:
@@ -49,7 +66,7 @@ def _latent_at_rows(fit: Fit) -> Figure:
     first = np.asarray(fit.args[0] if fit.args else ())
     one_input = first.size == len(middle) and first.dtype.kind in "iuf"
     place = first.ravel() if one_input else np.arange(len(middle))
-    figure = Figure((6.4, 4), layout="constrained")
+    figure = NotebookFigure((6.4, 4), layout="constrained")
     axes = figure.subplots()
     axes.vlines(place, low[:, 0], high[:, 0], alpha=0.35)
     axes.plot(place, middle[:, 0], ".")
@@ -72,8 +89,11 @@ class _Response:
         if arguments.get("exposure") is not None:
             self.y = self.y / np.ravel(arguments["exposure"])
             self.name, self.options = f"{self.name} per unit exposure", {"exposure": 1.0}
-        if classes := fit.constants.get("classes"):
-            self.name = f"P({self.name} is {classes[-1]})"
+        classes = fit.constants.get("classes", [])
+        self.classes = [str(name) for name in classes if len(classes) > 2]
+        if classes:
+            self.name = f"P({self.name})" if self.classes else f"P({self.name} is {classes[-1]})"
+        self.shows_new_data = len(self.varying) == 1 and not (classes or self.options)
         step = max(draw_count(fit) // _DRAWS_PER_CHAIN, 1)
         few = group(fit, "posterior").isel(draw=slice(None, None, step))
         self.fit = replace(fit, idata=assemble({"posterior": few}, fit.idata.attrs))
@@ -85,49 +105,76 @@ class _Response:
     def _points(self, varied: dict[Any, np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame({name: varied.get(name, self.x[name].median()) for name in self.x})
 
-    def _mean(self, points: pd.DataFrame) -> xr.DataArray:
+    def _predict(self, points: pd.DataFrame) -> xr.Dataset:
         smooth = len(points) <= MOST_JOINT_POINTS
-        return predict(self.fit, points, joint=smooth, progress=False, **self.options)["mean"]
+        return predict(self.fit, points, joint=smooth, progress=False, **self.options)
 
     def _label(self, name: Any) -> str:
         return name if isinstance(name, str) else f"input {name}"
 
-    def over_two_inputs(self) -> Figure:
+    def _map(self) -> tuple[Any, Sequence[np.ndarray], np.ndarray]:
+        """Labelled axes, a grid over the two inputs, and the mean response on it."""
         grids = np.meshgrid(*(self._range(name, _MAP_SIDE) for name in self.varying))
-        points = self._points(
-            {n: grid.ravel() for n, grid in zip(self.varying, grids, strict=True)}
-        )
-        mean = self._mean(points).mean(_OVER).values.reshape(grids[0].shape)
+        points = self._points(dict(zip(self.varying, map(np.ravel, grids), strict=True)))
+        mean = self._predict(points)["mean"].mean(_OVER).values
+        axes = NotebookFigure((6.4, 4.6), layout="constrained").subplots()
+        axes.set(xlabel=self._label(self.varying[0]), ylabel=self._label(self.varying[1]))
+        return axes, grids, mean.reshape(grids[0].shape + mean.shape[1:])
+
+    def over_two_inputs(self) -> Figure:
+        axes, grids, mean = self._map()
         limits = min(mean.min(), self.y.min()), max(mean.max(), self.y.max())
-        figure = Figure((6.4, 4.6), layout="constrained")
-        axes = figure.subplots()
         colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}
         filled = axes.contourf(*grids, mean, np.linspace(*limits, 21), **colours)
         across, up = (self.x[name] for name in self.varying)
         axes.scatter(across, up, 22, self.y, edgecolor="0.8", **colours)
-        figure.colorbar(filled, label=self.name)
-        axes.set(xlabel=self._label(self.varying[0]), ylabel=self._label(self.varying[1]))
-        return figure
+        axes.figure.colorbar(filled, label=self.name)
+        return axes.figure
+
+    def classes_over_two_inputs(self) -> Figure:
+        axes, grids, chances = self._map()
+        for code, name in enumerate(self.classes):
+            lead = chances[..., code] - np.delete(chances, code, -1).max(-1)
+            for least in (0, 0.4, 0.8):  # layers, so that a surer class is darker
+                axes.contourf(*grids, lead, [least, 1.1], colors=[f"C{code}"], alpha=0.13)
+            rows = self.x[self.y == code]
+            axes.plot(*(rows[n] for n in self.varying), "o", ms=4, color=f"C{code}", label=name)
+        axes.legend(axes.lines, self.classes)
+        return axes.figure
 
     def along_each_input(self) -> Figure:
         count = max(_LINE_POINTS * 2 // len(self.varying), 20)
         ranges = [self._range(name, count) for name in self.varying]
         lines = [self._points({name: r}) for name, r in zip(self.varying, ranges, strict=True)]
-        mean = self._mean(pd.concat(lines, ignore_index=True))
-        low, high = mean.quantile([0.05, 0.95], _OVER)
-        bands = np.stack([low, mean.mean(_OVER), high]).reshape(3, -1, count)
-        shown = np.argsort(-np.ptp(bands[1], axis=1))[:_MOST_PANELS]
+        drawn = self._predict(pd.concat(lines, ignore_index=True))
+        low, high = drawn["mean"].quantile([0.05, 0.95], _OVER)
+        bands = np.stack([low, drawn["mean"].mean(_OVER), high]).reshape(3, len(ranges), count, -1)
+        shown = np.argsort(-np.ptp(bands[1], axis=1).max(-1))[:_MOST_PANELS]
         across, down = min(len(shown), 2), (len(shown) + 1) // 2
-        figure = Figure((6.4, 1.8 + 2 * down), layout="constrained")
+        figure = NotebookFigure((6.4, 1.8 + 2 * down), layout="constrained")
         panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
         for axes, index in zip(panels, shown, strict=False):
-            name, (low, middle, high) = self.varying[index], bands[:, index]
-            axes.plot(self.x[name], self.y, ".", color="0.45", alpha=0.5, markersize=4)
-            axes.fill_between(ranges[index], low, high, alpha=0.3)
-            axes.plot(ranges[index], middle)
+            name = self.varying[index]
+            self._show_data(axes, self.x[name])
+            if self.shows_new_data:
+                new = drawn["y"].quantile([0.05, 0.95], _OVER)
+                axes.fill_between(ranges[index], *new, color="C0", alpha=0.12, linewidth=0)
+            for code, (low, middle, high) in enumerate(np.moveaxis(bands[:, index], -1, 0)):
+                axes.fill_between(ranges[index], low, high, color=f"C{code}", alpha=0.3, lw=0)
+                axes.plot(ranges[index], middle, color=f"C{code}")
             axes.set_xlabel(self._label(name))
             axes.tick_params("x", rotation=30 * (self.x[name].dtype.kind == "M"))
         for unused in panels[len(shown) :]:
             unused.remove()
+        if self.classes:
+            curves = panels[0].lines[-len(self.classes) :]
+            figure.legend(curves, self.classes, loc="outside upper center", ncols=5)
         figure.supylabel(self.name, fontsize="medium")
         return figure
+
+    def _show_data(self, axes: Any, column: pd.Series) -> None:
+        if not self.classes:
+            axes.plot(column, self.y, ".", color="0.45", alpha=0.5, markersize=4)
+        for code in range(len(self.classes)):
+            places = column[self.y == code]
+            axes.plot(places, np.full(len(places), -0.05 * (code + 1)), "|", color=f"C{code}")

@@ -52,7 +52,7 @@ def rerun(
             handlers.trace() as trace,
             handlers.seed(rng_seed=key),
             handlers.substitute(data=held),
-            _Unobserved(),
+            Unobserved(),
             realise(conditional),
         ):
             layout.model()
@@ -68,7 +68,7 @@ def rerun(
     return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
 
 
-class _Unobserved(Messenger):
+class Unobserved(Messenger):
     def process_message(self, site: dict[str, Any]) -> None:
         if is_response(site):
             site["value"], site["is_observed"] = None, False

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from latentzoo import datasets as datasets
     from latentzoo import kernels as kernels
     from latentzoo import models as models
+    from latentzoo.analysis.checking import check_model as check_model
+    from latentzoo.analysis.choosing import loo as loo
     from latentzoo.analysis.comparison import compare as compare
     from latentzoo.analysis.contrast import audit_kernel as audit_kernel
     from latentzoo.analysis.contrast import c_ima as c_ima
@@ -27,9 +29,12 @@ if TYPE_CHECKING:
     from latentzoo.analysis.latents import embedding as embedding
     from latentzoo.analysis.latents import mcc as mcc
     from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
+    from latentzoo.analysis.model_plot import plot_fit as plot_fit
     from latentzoo.analysis.orientation import orient as orient
     from latentzoo.analysis.prediction import predict as predict
     from latentzoo.analysis.projection import project as project
+    from latentzoo.analysis.simulation import posterior_predictive as posterior_predictive
+    from latentzoo.analysis.simulation import prior_predictive as prior_predictive
     from latentzoo.gp.fisher import fisher_metric as fisher_metric
     from latentzoo.gp.ima import record_ima as record_ima
     from latentzoo.gp.mark import latent_gp as latent_gp
@@ -60,16 +65,18 @@ _HOMES = {
     "c_ima": "analysis.contrast",
     "c_ima_bound": "analysis.contrast",
     "centered": "gp.variants",
+    "check_model": "analysis.checking",
     "christoffel_symbols": "gp.metric",
     "compare": "analysis.comparison",
     "diagnose": "analysis.diagnostics",
-    "fisher_metric": "gp.fisher",
     "embedding": "analysis.latents",
     "expected_c_ima": "analysis.contrast",
+    "fisher_metric": "gp.fisher",
     "from_data": "gp.messages",
     "impute": "analysis.imputation",
     "latent_gp": "gp.mark",
     "load": "zoo",
+    "loo": "analysis.choosing",
     "mcc": "analysis.latents",
     "mean_c_ima": "analysis.contrast",
     "noncentered": "gp.variants",
@@ -78,10 +85,13 @@ _HOMES = {
     "plot_c_ima": "analysis.decoder_plots",
     "plot_decoder": "analysis.decoder_plots",
     "plot_embedding": "analysis.embedding_plots",
+    "plot_fit": "analysis.model_plot",
     "plot_relevance": "analysis.embedding_plots",
     "posterior_jacobians": "analysis.jacobians",
+    "posterior_predictive": "analysis.simulation",
     "predict": "analysis.prediction",
     "prior_jacobians": "analysis.jacobians",
+    "prior_predictive": "analysis.simulation",
     "project": "analysis.projection",
     "record_ima": "gp.ima",
     "recover_sources": "recovery",

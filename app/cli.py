@@ -27,6 +27,9 @@ Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if
 DateFormat = Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx file.")]
 HeaderLine = Annotated[int | None, Option(metavar="N", help="The line of the column names.")]
+Window = Annotated[
+    str | None, Option(metavar="XMIN,XMAX,YMIN,YMAX", help="Where points were looked for.")
+]
 Route = Annotated[str | None, Option(help="See `latentzoo list`.  [default: auto]")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
 
@@ -60,6 +63,7 @@ def fit(
     inputs: Inputs = None,
     label: Annotated[str | None, Option(metavar="COL", help="Kept for plots, not fitted.")] = None,
     exposure: Exposure = None,
+    window: Window = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     sheet: Sheet = None,
@@ -92,22 +96,27 @@ def fit(
     settings |= {"until_ess": until_ess, "time_limit": time_limit}
     columns = Columns.from_flags(target, inputs, exposure, label)
     reading = Reading(decimal, date_format, sheet, header_line)
-    run(model, table, reading, columns, settings, context.args, out, overwrite, resume, method)
+    options = [*context.args, *(["--window", window] if window is not None else [])]
+    run(model, table, reading, columns, settings, options, out, overwrite, resume, method)
 
 
 @app.command()
-def compare(runs: Runs) -> None:
+def compare(
+    runs: Runs,
+    loo: Annotated[bool, Option("--loo", help="Rank models by leave-one-out instead.")] = False,
+) -> None:
     """Compare the efficiency of runs, and say whether their posteriors agree."""
     from .commands.compare import run
 
-    run(runs)
+    run(runs, loo)
 
 
 @app.command()
 def predict(
     run_file: Annotated[Path, Argument(metavar="RUN", help="A run file.")],
-    table: Table,
     out: Annotated[Path, Option(metavar="CSV", help="The predictions to write.")],
+    table: Annotated[Path | None, Argument(help="The new rows, unless you forecast.")] = None,
+    horizon: Annotated[int | None, Option(min=1, help="Steps of volatility to forecast.")] = None,
     model: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="Your model.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column to score.")] = None,
     decode: Annotated[bool, Option("--decode", help="The rows are a GPLVM's latents.")] = False,
@@ -124,7 +133,8 @@ def predict(
     """Write means and 90% intervals for a table's rows, and score its target if it has one.
 
     Columns are matched by name to those of the fit. A GPLVM places the rows in its latent space,
-    or with --decode, turns points of that space into rows of data.
+    or with --decode, turns points of that space into rows of data. A point pattern's intensity is
+    given at the table's places. Volatility takes --horizon, or a table of the returns that follow.
     """
     from .commands.predict import run
     from .commands.selection import Columns
@@ -133,7 +143,7 @@ def predict(
     columns = Columns.from_flags(target, inputs, exposure)
     reading = Reading(decimal, date_format, sheet, header_line)
     settings = {"seed": seed, "progress": progress}
-    run(run_file, model, table, reading, columns, settings, out, overwrite, decode)
+    run(run_file, model, table, reading, columns, settings, out, overwrite, decode, horizon)
 
 
 @app.command()

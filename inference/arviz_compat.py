@@ -66,3 +66,12 @@ def rhat(draws: xr.Dataset) -> xr.Dataset:
 
 def mcse(draws: xr.Dataset, of: str) -> xr.Dataset:
     return az.mcse(draws, method=of)
+
+
+def leave_one_out(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation's score and Pareto k, from log likelihoods over (chain, draw, row)."""
+    data = xr.Dataset({"y": (("chain", "draw", "row"), terms)})
+    efficiency = az.ess(terms.sum(-1), method="mean", relative=True).item()
+    with warnings.catch_warnings(action="ignore"):  # the caller gives its own, with the cause
+        found = az.loo(assemble({"log_likelihood": data}, {}), pointwise=True, reff=efficiency)
+    return np.asarray(found.loo_i if _LEGACY else found.elpd_i), np.asarray(found.pareto_k)

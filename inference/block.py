@@ -189,7 +189,8 @@ class BlockSampler:
                 own = starts.first_usable(key, chain, lambda t: laplace.fit(t, free, _SETTLED))
                 peak, expansion = own.theta, max(expansion, own, key=laplace.height)
             peaks.append(peak)
-        return peaks, max([*peaks, *([expansion.theta] if expansion else [])], key=promise), expansion
+        candidates = [*peaks, expansion.theta] if expansion else peaks
+        return peaks, max(candidates, key=promise), expansion
 
     def start(self, key: Array, chains: int) -> list[BlockState]:
         """Each chain climbs to a peak, then steps back by a random amount."""

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from numbers import Integral
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -29,6 +29,7 @@ from .fit import Fit
 from .layout import Layout
 
 P = ParamSpec("P")
+R = TypeVar("R")
 PACKAGES = ("latentzoo", "numpyro", "jax", "numpy", "scipy", "arviz")
 
 
@@ -72,11 +73,11 @@ def bind(
     return bound
 
 
-def refusing_shared_keywords(runner: Callable[P, Fit]) -> Callable[P, Fit]:
+def refusing_shared_keywords(runner: Callable[P, R]) -> Callable[P, R]:
     """Decorates a function of `(model, *args, ..., **model_options)`."""
 
     @functools.wraps(runner)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> Fit:
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         model = args[0] if args else kwargs.get("model")
         if not callable(model):
             raise TypeError(f"the model must be a function, such as lz.models.gplvm, not {model!r}")

@@ -66,7 +66,7 @@ def why_not_gaussian(joint: Joint) -> str:
     return "the latent does not provably enter only the mean of a Normal site, affinely"
 
 
-def _why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
+def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
     if not structure.orthogonal:
         return "the likelihood is not provably a sum of terms in one latent value each"
     if not structure.parameters_first:
@@ -128,7 +128,7 @@ def choose(
     integrated = (
         "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
     )
-    slow = barrier or _why_block_is_slow(joint, structure)
+    slow = barrier or why_block_is_slow(joint, structure)
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
         pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from latentzoo.analysis.choosing import loo
 from latentzoo.analysis.comparison import compare
 from latentzoo.zoo import load
 
@@ -30,5 +31,9 @@ def show(table: pd.DataFrame) -> None:
     say(readable(table).to_string())
 
 
-def run(paths: list[Path]) -> None:
-    show(compare({str(path): load(path) for path in paths}))
+def run(paths: list[Path], by_prediction: bool) -> None:
+    fits = {str(path): load(path) for path in paths}
+    if by_prediction:
+        say(loo(fits).rename_axis(None).round(2).to_string())
+    else:
+        show(compare(fits))

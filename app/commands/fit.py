@@ -3,28 +3,26 @@
 import inspect
 import json
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 from latentzoo.analysis.diagnostics import diagnose
-from latentzoo.gp.messages import Model
 from latentzoo.inference.arviz_compat import assemble, groups_of
-from latentzoo.inference.checkpoints import Checkpoints
 from latentzoo.inference.fit import Fit
 from latentzoo.inference.optimisation import METHODS, optimize
 from latentzoo.inference.sampling import sample
-from latentzoo.inference.storage import read, save
+from latentzoo.inference.storage import save
 from latentzoo.inference.summary import estimates, headline
 from latentzoo.table_files import Reading
-from latentzoo.tables import Table
-from latentzoo.zoo import ZOO
 
+from .calling import model_call
+from .checkpointing import checkpointed
 from .output import as_flags, check_writable, say, warn
-from .selection import Columns, find_model
+from .selection import Columns
 
 
 def parse_options(words: list[str]) -> dict[str, Any]:
@@ -57,40 +55,6 @@ def quietly(infer: Callable[..., Fit], *args: Any, **kwargs: Any) -> Fit:
         return infer(*args, **kwargs)
 
 
-@contextmanager
-def _checkpointed(
-    out: Path, resume: bool, overwrite: bool, draws: int | None
-) -> Iterator[dict[str, Any]]:
-    """The keywords of `sample` that keep a checkpoint beside `out` until `out` is written."""
-    checkpoint, aside = (out.with_name(f"{out.name}.{end}") for end in ("checkpoint", "replaced"))
-    keywords: dict[str, Any] = {"checkpoint": Checkpoints(checkpoint, result_too=False)}
-    if resume:
-        extending = out.exists() and not checkpoint.exists() and not overwrite
-        source = out if extending else checkpoint
-        keywords["resume"] = source if source.exists() else True
-        if draws is None and source.exists():
-            draws = int(read(source).idata.attrs.get("draws_planned", 1))
-    elif checkpoint.exists() and overwrite:
-        checkpoint.replace(aside)  # not yet removed, because the new run may be refused
-    elif checkpoint.exists():
-        raise FileExistsError(
-            f"{checkpoint} holds an interrupted run: pass --resume to continue it, or --overwrite"
-        )
-    try:
-        yield keywords if draws is None else keywords | {"draws": draws}
-    except KeyboardInterrupt:
-        warn("Interrupted. To continue, run the command again with --resume.")
-        raise
-    except Exception:
-        if aside.exists() and not checkpoint.exists():
-            aside.replace(checkpoint)
-        raise
-    else:
-        checkpoint.unlink(missing_ok=True)
-    finally:
-        aside.unlink(missing_ok=True)
-
-
 def _for_optimising(method: str, settings: dict[str, Any], resume: bool) -> dict[str, Any]:
     """The settings that `optimize` shares with `sample`. The others must have been left alone."""
     if method not in METHODS:
@@ -100,26 +64,6 @@ def _for_optimising(method: str, settings: dict[str, Any], resume: bool) -> dict
         if value is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for sampling, not --method {method}")
     return shared | {"method": method}
-
-
-def model_call(
-    model_name: str, path: Path, reading: Reading, columns: Columns
-) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
-    """The model, its table and columns, and the arguments and keywords that they give it."""
-    model = find_model(model_name)
-    if model_name in ZOO:
-        supervised = "x" in inspect.signature(model).parameters
-        if supervised != (columns.target is not None):
-            fault = "needs --target COL" if supervised else "has no target: use --label COL"
-            raise ValueError(f"{model_name} {fault}")
-    table = Table.read(path, reading)
-    columns = columns.found_in(table)
-    x, by_row = columns.arguments(table, model)
-    if columns.target is None:
-        return model, table, columns, [x], by_row
-    own = model_name not in ZOO
-    y = table.numbers([columns.target]).to_numpy()[:, 0] if own else table.column(columns.target)
-    return model, table, columns, [x, y], by_row
 
 
 def run(
@@ -141,18 +85,18 @@ def run(
     infer: Any = sample if method == "sample" else optimize
     keeping: Any = nullcontext({})
     if infer is sample:
-        keeping = _checkpointed(out, resume, overwrite, settings.pop("draws"))
+        keeping = checkpointed(out, resume, overwrite, settings.pop("draws"))
         settings = {name: value for name, value in settings.items() if value is not None}
     else:
         settings = _for_optimising(method, settings, resume)
-    model, table, columns, data, by_row = model_call(model_name, path, reading, columns)
+    model, table, columns, data, options = model_call(model_name, path, reading, columns, options)
     for name in ("restarts", "iterations", "tolerance") if infer is sample else ():
         if name in options and name not in inspect.signature(model).parameters:
             raise ValueError(f"--{name} needs --method map or --method variational")
     say(columns.describe(table))
 
     with keeping as keywords:
-        fit = quietly(infer, model, *data, **settings, **keywords, **by_row, **options)
+        fit = quietly(infer, model, *data, **settings, **keywords, **options)
         if columns.label is not None:
             labels = xr.Dataset({"label": ("row", table.text(columns.label).to_numpy(str))})
             fit.idata = assemble(groups_of(fit.idata) | {"constant_data": labels}, fit.idata.attrs)

@@ -23,7 +23,10 @@ def run() -> None:
         flags = [
             f"--{p.name.replace('_', '-')}" + f" {p.default}" * (p.default is not None)
             for p in options
+            if p.name not in ("horizon", "locations")  # these are for prediction
         ]
+        if "window" in inspect.signature(model).parameters:
+            flags.insert(0, "--window XMIN,XMAX,YMIN,YMAX")
         say(f"  {name:<24}{_summary(model)}\n  {'':<24}{'  '.join(flags)}")
     say(f"\nSamplers  {', '.join(SAMPLERS)}\nVariants  {', '.join(COORDINATES)}")
     say("\nData sets, in latentzoo.datasets")

@@ -13,36 +13,46 @@ from latentzoo.inference.files import atomically
 from latentzoo.inference.fit import Fit, with_role
 from latentzoo.table_files import Reading
 from latentzoo.tables import Table, column_key, spreadsheet_safe
-from latentzoo.zoo import load
+from latentzoo.zoo import ZOO, load
 
 from .output import INTERVAL, check_writable, say
 from .project import decoded, projected
 from .selection import Columns, find_model
 
+_OVER = ["chain", "draw"]
+
 
 def run(
     run_file: Path,
     model_name: str | None,
-    path: Path,
+    path: Path | None,
     reading: Reading,
     flags: Columns,
     settings: dict[str, Any],
     out: Path,
     overwrite: bool,
     decode: bool,
+    horizon: int | None,
 ) -> None:
-    check_writable(out, overwrite, inputs=(path, run_file))
+    check_writable(out, overwrite, inputs=(path or run_file, run_file))
     fit = load(run_file, None if model_name is None else find_model(model_name))
     if fit.model is None:
         name = fit.idata.attrs["model"]
         raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
-    table, fitted = Table.read(path, reading), Columns.of(fit)
+    forecasts = fit.model is ZOO["stochastic_volatility"]
+    if horizon is not None and not forecasts:
+        raise ValueError(f"--horizon is for stochastic_volatility, and {run_file} is another model")
+    if (path is None) == (horizon is None):
+        raise ValueError("predict needs a TABLE" + " or --horizon, but not both" * forecasts)
+    table, fitted = path and Table.read(path, reading), Columns.of(fit)
     embeds = bool(with_role(fit, "embedding"))
     if decode and not embeds:
         raise ValueError(f"--decode is for a GPLVM, and {run_file} has no embedding")
     if embeds and flags.target:
         raise ValueError("a GPLVM has no target: leave out --target")
-    if decode:
+    if forecasts or table is None:
+        summary = _forecast(fit, table, horizon, flags, settings)
+    elif decode:
         summary = decoded(fit, table, flags, settings)
     else:
         columns = replace(
@@ -66,9 +76,29 @@ def _predicted(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any
     classes = fit.constants.get("classes")
     truth = None if columns.target is None else _truth(table, columns.target, classes)
     summary = _summarise(predict(fit, x, joint=False, **settings, **by_row), classes)
+    if fit.model is ZOO["log_gaussian_cox"]:
+        say("The mean is the intensity: the expected number of points per unit area.")
+        summary = summary.drop(columns=["y_lower", "y_upper"])
     if truth is not None:
         say(f"Scores for {columns.target}: {_scores(summary, truth, classes)}")
     return summary.join(table.numbers(columns.inputs or []), rsuffix="_input")
+
+
+def _forecast(
+    fit: Fit, table: Table | None, horizon: int | None, flags: Columns, settings: dict[str, Any]
+) -> pd.DataFrame:
+    """The sd of each coming return. A table's rows are those returns, and they are scored."""
+    steps = horizon if table is None else len(table.cells)
+    drawn = predict(fit, horizon=steps, joint=True, **settings)
+    sd = np.exp(drawn["f"] / 2)
+    summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(_OVER)})
+    summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, _OVER)
+    summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, _OVER)
+    target = flags.target or (flags.inputs or Columns.of(fit).inputs or [None])[0]
+    if table is not None and target is not None and (flags.target or table.has(target)):
+        truth = _truth(table, table.find(target), None)
+        say(f"Scores for {target}: {_scores(summary.assign(mean=0.0), truth, None)}")
+    return summary
 
 
 def _in_fitted_order(named: list[str] | None, fitted: list[str] | None) -> list[str] | None:
@@ -102,12 +132,15 @@ def _truth(table: Table, target: str, classes: list[Any] | None) -> np.ndarray:
 def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFrame:
     if "y" not in prediction or prediction["y"].ndim != 3:
         raise ValueError("the command line predicts one response for each row: use lz.predict")
-    over = ["chain", "draw"]
-    summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(over)})
+    if classes is not None and len(classes) > 2:
+        chances = prediction["mean"].mean(_OVER).values
+        summary = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
+        return summary.assign(**{"class": [classes[code] for code in chances.argmax(1)]})
+    summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(_OVER)})
     if "mean" in prediction:
-        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(INTERVAL, over)
+        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(INTERVAL, _OVER)
     if classes is None:
-        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, over)
+        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, _OVER)
     else:
         say(f"The mean is the probability of class {classes[1]!r}.")
         summary["class"] = [classes[int(chance > 0.5)] for chance in summary["mean"]]
@@ -123,6 +156,9 @@ def _scores(summary: pd.DataFrame, truth: np.ndarray, classes: list[Any] | None)
         error = np.sqrt(np.mean((summary["mean"] - truth) ** 2))
         covered = np.mean((summary["y_lower"] <= truth) & (truth <= summary["y_upper"]))
         return f"RMSE {error:.4g}, 90% intervals cover {covered:.1%}, over {len(truth)} rows"
-    chance = np.where(truth == 1, summary["mean"], 1 - summary["mean"])
-    loss, wrong = -np.mean(np.log(chance)), np.mean((summary["mean"] > 0.5) != truth)
+    chances = summary.iloc[:, : len(classes)].to_numpy()
+    if len(classes) == 2:
+        chances = np.column_stack([1 - summary["mean"], summary["mean"]])
+    loss = -np.mean(np.log(chances[np.arange(len(truth)), truth.astype(int)]))
+    wrong = np.mean(chances.argmax(1) != truth)
     return f"log loss {loss:.3f}, error rate {wrong:.3f}, over {len(truth)} rows"

@@ -16,6 +16,7 @@ from latentzoo.tables import Table, as_floats
 from latentzoo.zoo import ZOO
 
 _ATTRIBUTE = "table_columns"
+_WITH_GAPS = ZOO["gplvm"], ZOO["stochastic_volatility"]
 
 
 def find_model(name: str) -> Model:
@@ -103,7 +104,7 @@ class Columns:
 
     def arguments(self, table: Table, model: Model | None) -> tuple[Any, dict[str, Any]]:
         """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
-        x = table.numbers(self.inputs or [], allow_missing=model is ZOO["gplvm"])
+        x = table.numbers(self.inputs or [], allow_missing=model in _WITH_GAPS)
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
         if model in ZOO.values():
             return x, options

@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from latentzoo.commands.fit import model_call
+from latentzoo.commands.calling import model_call
 from latentzoo.commands.selection import Columns
 from latentzoo.inference import route
 from latentzoo.inference.problem import Problem, check_count
@@ -83,10 +83,10 @@ def _job(folder: Path, model: dict[str, Any], data: dict[str, Any]) -> Cell:
     file, _, function = name.rpartition(":")
     columns = Columns.from_flags(**{each: flags.get(each) for each in _COLUMNS})
     reading = Reading(**{each: flags.get(each) for each in _READING})
-    found, *_, arguments, by_row = model_call(
-        f"{folder / file}:{function}" if file else name, table, reading, columns
+    found, *_, arguments, keywords = model_call(
+        f"{folder / file}:{function}" if file else name, table, reading, columns, options
     )
-    Problem(found, tuple(arguments), by_row | options, None)
+    Problem(found, tuple(arguments), keywords, None)
     files = {f"table{table.suffix}": table.read_bytes()}
     words = [name, *files, *_flags(flags | options)]
     if name in ZOO:

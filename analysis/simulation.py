@@ -1,0 +1,84 @@
+"""Data simulated from a model's prior or posterior, in the form that ArviZ's checks take."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import xarray as xr
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+
+from latentzoo.gp.messages import Model
+from latentzoo.inference import machine
+from latentzoo.inference.arviz_compat import assemble
+from latentzoo.inference.compiling import jit_roughly
+from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.layout import Layout
+from latentzoo.inference.problem import Problem, check_count, refusing_shared_keywords
+
+from .replay import Replay
+from .rerun import Unobserved, rerun
+
+
+def simulate(layout: Layout, key: Array, draws: int) -> dict[str, Array]:
+    """Every site's draws from the prior, with new data in place of what was observed."""
+
+    def one_draw(key: Array) -> dict[str, Array]:
+        with handlers.block(), handlers.trace() as trace, handlers.seed(rng_seed=key), Unobserved():
+            layout.model()
+        return {name: jnp.asarray(trace[name]["value"]) for name in layout.shapes}
+
+    return jit_roughly(partial(jax.lax.map, one_draw))(jax.random.split(key, draws))
+
+
+def require_data(layout: Layout) -> None:
+    if not layout.observed:
+        raise ValueError("the model observes nothing: pass its data, which gives the shapes too")
+
+
+@refusing_shared_keywords
+def prior_predictive(
+    model: Model,
+    *args: Any,
+    draws: int = 500,
+    seed: int = 0,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> Any:
+    """Draws of every site, and of new data, from the model's prior.
+
+    Call it as you would `sample`. The data sets the shapes and any priors that scale with it.
+    Returns ArviZ's container, with the groups `prior`, `prior_predictive` and `observed_data`.
+    """
+    check_count("draws", draws, 1)
+    check_count("seed", seed, 0)
+    layout = Problem(model, args, model_options, model_kwargs).layout
+    require_data(layout)
+    drawn = simulate(layout, jax.random.PRNGKey(seed), draws)
+    sites = layout.dataset({name: values[None] for name, values in drawn.items()})
+    responses = list(layout.observed)
+    groups = {"prior": sites.drop_vars(responses), "prior_predictive": sites[responses]}
+    return assemble(groups | {"observed_data": layout.observed_data()}, {})
+
+
+def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> Any:
+    """For each draw, new data at the fitted rows.
+
+    Returns ArviZ's container, with the groups `posterior`, `posterior_predictive` and
+    `observed_data`. Cells that were missing stay missing. For new rows, see `predict`.
+    """
+    check_count("seed", seed, 0)
+    machine.enable_float64()
+    replay, observed = Replay(fit, None, draws_from_mode=1000), group(fit, "observed_data")
+    layout = Layout(replay.model, tuple(map(str, observed)))
+    require_data(layout)
+    activity = "simulating" if progress else None
+    drawn = rerun(replay, layout, lambda key, draw, fitted: draw, None, seed, activity)
+    data = {name: drawn["y" if len(observed) == 1 else name] for name in observed}
+    for name, site in observed.items():
+        if site.isnull().any():
+            data[name] = data[name].where(site.notnull())
+    groups = {"posterior": group(fit, "posterior"), "posterior_predictive": xr.Dataset(data)}
+    return assemble(groups | {"observed_data": observed}, {})

@@ -1,0 +1,56 @@
+"""From a model's name and a table to the call that fits it."""
+
+import inspect
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentzoo.gp.messages import Model
+from latentzoo.table_files import Reading
+from latentzoo.tables import Table
+from latentzoo.zoo import ZOO
+
+from .selection import Columns, find_model
+
+
+def model_call(
+    model_name: str, path: Path, reading: Reading, columns: Columns, options: dict[str, Any]
+) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
+    """The model, its table and columns, and its arguments and keywords."""
+    model = find_model(model_name)
+    takes = next(iter(inspect.signature(model).parameters)) if model_name in ZOO else None
+    if takes == "returns" and columns.target is not None:  # the series is its only column
+        if columns.inputs:
+            raise ValueError(f"{model_name} takes rows as equal steps in time: leave out --inputs")
+        columns = replace(columns, target=None, inputs=[columns.target])
+    if takes and (takes == "x") != (columns.target is not None):
+        instead = "--inputs X,Y" if takes == "points" else "--label COL"
+        fault = "needs --target COL" if takes == "x" else f"has no target: use {instead}"
+        raise ValueError(f"{model_name} {fault}")
+    table = Table.read(path, reading)
+    columns = columns.found_in(table)
+    names = columns.inputs or []
+    if takes == "returns" and len(names) != 1:
+        raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
+    x, by_row = columns.arguments(table, model)
+    data, options = [x], by_row | options
+    if takes == "points":
+        data.append(_window(options.pop("window", None), names))
+    if columns.target is not None:
+        as_numbers = None if takes else table.numbers([columns.target]).to_numpy()[:, 0]
+        data.append(table.column(columns.target) if takes else as_numbers)
+    return model, table, columns, data, options
+
+
+def _window(given: Any, names: list[str]) -> list[list[float]]:
+    """It is never guessed, because the points cannot show where else the survey looked."""
+    try:
+        limits = np.array(given.split(",") if isinstance(given, str) else given, float)
+        return limits.reshape(len(names), 2).tolist()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"--window needs a minimum and maximum for each of {', '.join(names)}, as in "
+            "--window 0,10,0,5: to choose other columns, pass --inputs"
+        ) from None

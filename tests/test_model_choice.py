@@ -1,0 +1,81 @@
+"""Leave-one-out against refits, and data simulated from prior and posterior."""
+
+import arviz as az
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import assert_mean, edited
+from scipy import stats
+from scipy.special import logsumexp
+
+import latentzoo as lz
+from latentzoo.inference.arviz_compat import groups_of, leave_one_out
+from latentzoo.inference.fit import group
+
+pytestmark = pytest.mark.arviz
+X = np.linspace(0, 7, 15)
+Y = np.sin(X) + 0.3 * np.random.default_rng(0).normal(size=15)
+
+
+def regression(x, y=None):
+    lengthscale = numpyro.sample("lengthscale", dist.LogNormal(0, 0.5))
+    noise = numpyro.sample("noise", dist.LogNormal(-1, 0.5))
+    f = lz.latent_gp("f", lz.kernels.RBF(lengthscale, 1.0), x)
+    numpyro.sample("y", dist.Normal(f, noise), obs=y)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return lz.sample(regression, X, Y, progress=False)
+
+
+def log_evidence(x, y):
+    """Of `regression`, by quadrature over its two parameters."""
+    grid, terms = np.linspace(-5, 5, 41), []
+    for a in grid:
+        prior = np.exp(-((x[:, None] - x) ** 2) / np.exp(a) / 2)
+        for b in grid:
+            law = stats.multivariate_normal(cov=prior + (np.exp(b - 2) + 1e-6) * np.eye(len(x)))
+            terms.append(law.logpdf(y) - (a**2 + b**2) / 2)
+    return logsumexp(terms)
+
+
+def test_loo_agrees_with_fifteen_refits(fit):
+    whole = log_evidence(X, Y)
+    refits = [whole - log_evidence(np.delete(X, row), np.delete(Y, row)) for row in range(15)]
+    terms = group(fit, "log_likelihood")["y"].values
+    assert_mean(np.exp(-terms), np.exp(-np.array(refits)))
+    scores, pareto_k = leave_one_out(terms)
+    assert np.allclose(scores, refits, atol=0.06) and np.sum(pareto_k > 0.7) <= 1
+    direct = az.loo(fit.idata)
+    elpd = getattr(direct, "elpd_loo", None) or direct.elpd
+    assert lz.loo(fit)["elpd"].item() == pytest.approx(elpd, abs=0.02)
+
+
+def test_loo_ranks_warns_and_refuses(fit):
+    worse, other = edited(fit), edited(fit)
+    terms = worse.idata.log_likelihood["y"].values
+    terms[..., 3] -= 2 * np.random.default_rng(1).exponential(size=terms.shape[:2])
+    with pytest.warns(lz.LatentzooWarning, match="worse: . of 15 observations have a Pareto k"):
+        table = lz.loo({"worse": worse, "fit": fit})
+    assert list(table.index) == ["fit", "worse"] and table["unreliable"].diff().iloc[1] == 1
+    assert table["difference"].tolist() == pytest.approx(table["elpd"] - table["elpd"].max())
+    other.idata.observed_data["y"].values[0] += 1
+    with pytest.raises(ValueError, match="observe different data"):
+        lz.loo({"fit": fit, "other": other})
+
+
+def test_prior_predictive_draws_have_the_priors_moments():
+    groups = groups_of(lz.prior_predictive(regression, X, Y, draws=4000))
+    assert groups["prior_predictive"]["y"].dims[2:] == groups["observed_data"]["y"].dims
+    assert_mean(groups["prior_predictive"]["y"] ** 2, 1 + np.exp(-1.5))
+    assert_mean(np.log(groups["prior"]["noise"]), -1)
+
+
+def test_posterior_predictive_data_scatters_about_each_draw(fit):
+    groups = groups_of(lz.posterior_predictive(fit, progress=False))
+    draws = groups["posterior"]
+    residuals = (groups["posterior_predictive"]["y"] - draws["f"]) / draws["noise"]
+    assert_mean(residuals, 0)
+    assert_mean(residuals**2, 1)
