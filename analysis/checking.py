@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import VARIANTS
 from latentzoo.inference import route
-from latentzoo.inference.compiling import jit_roughly
 from latentzoo.inference.problem import Problem, check_count, name_of, refusing_shared_keywords
 
 from .simulation import require_data, simulate

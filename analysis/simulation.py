@@ -10,10 +10,10 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.messages import Model
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble
-from latentzoo.inference.compiling import jit_roughly
 from latentzoo.inference.fit import Fit, group
 from latentzoo.inference.layout import Layout
 from latentzoo.inference.problem import Problem, check_count, refusing_shared_keywords

@@ -9,6 +9,7 @@ from jax import Array
 from jax import numpy as jnp
 from scipy.optimize import minimize
 
+from .compiling import jit_lightly, jit_roughly
 from .joint import Fields, Joint
 from .marginal import slope_and_curvature
 from .sites import Sites
@@ -103,10 +104,10 @@ class Laplace:
         self.joint, self.followed = joint, None
         if inputs := joint.latent_inputs:  # they are many, and the likelihood does not read them
             self.followed = np.delete(np.arange(joint.size), joint.entries(inputs))
-        self._local = jax.jit(self._derivatives)
-        self._mean = jax.jit(self._mean_given)
-        self._scatter = jax.jit(self._deviation)
-        self.surrogate = jax.jit(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
+        self._local = jit_lightly(self._derivatives)
+        self._mean = jit_lightly(self._mean_given)
+        self._scatter = jit_roughly(self._deviation)
+        self.surrogate = jit_lightly(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:
         """An expansion of the right shapes, filled with zeros."""

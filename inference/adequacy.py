@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from numpyro import handlers
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import supplying
 from latentzoo.gp.messages import Listener, note
 
-from .compiling import jit_roughly
 from .fit import SHORTFALL, Fit, group
 from .problem import Problem
 

@@ -19,8 +19,9 @@ from jax import Array
 from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Fields, Joint
-from latentzoo.gp.laplace import TRUSTED_ERROR, Expansion, Laplace, climb
+from latentzoo.gp.laplace import TRUSTED_ERROR, Expansion, Laplace, climb, log_surrogate
 from latentzoo.gp.marginal import log_marginal
 
 from . import block_tuning as tuning
@@ -71,9 +72,14 @@ class BlockSampler:
         self.joint, self.starts, self.warmup = joint, starts, warmup
         self.adapt_at: Sequence[int] = tuning.schedule(warmup)
         self.laplace = None if gaussian else Laplace(joint)
-        exact = jax.value_and_grad(lambda theta, _: log_marginal(joint, theta))
-        self.surrogate = self.laplace.surrogate if self.laplace else jax.jit(exact)
+        exact = jit_lightly(jax.value_and_grad(self._log_surrogate))
+        self.surrogate = self.laplace.surrogate if self.laplace else exact
         self.noise_shapes = {} if gaussian else joint.noise_shapes
+
+    def _log_surrogate(self, theta: Array, expansion: Expansion | None) -> Array:
+        if expansion is None:
+            return log_marginal(self.joint, theta)
+        return log_surrogate(self.joint, theta, expansion)
 
     def _correction(
         self, theta: Array, white: Array, conditioned: dict[str, Any], expansion: Expansion
@@ -101,7 +107,7 @@ class BlockSampler:
             old.theta,
             state.proposal,
             state.tuner.steps,
-            lambda theta: self.surrogate(theta, state.expansion)[1],
+            lambda theta: jax.grad(self._log_surrogate)(theta, state.expansion),
             normal,
             uniform[:2],
         )

@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.approximation import DEFAULT_INDUCING, spread_among
 from latentzoo.gp.bound import collapsed_bound
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.ima import defer_ima, row_contrasts
 from latentzoo.gp.inducing import InducingPrior
@@ -23,8 +24,6 @@ from latentzoo.gp.laplace import Expansion, Laplace
 from latentzoo.gp.marginal import exact_sites, slope_and_curvature
 from latentzoo.gp.mark import Mark
 from latentzoo.gp.sites import Sites
-
-from .compiling import jit_roughly
 
 _LEAST_PRECISION = 1e-10
 _NOISE_FLOORS = (0.7, 0.5, 0.35, 0.25)  # as shares of the data's standard deviation

@@ -16,6 +16,7 @@ from jax import Array
 from threadpoolctl import threadpool_limits
 
 from latentzoo.gp.approximation import inducing_constant
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.structure import analyse
@@ -24,7 +25,6 @@ from latentzoo.gp.variants import VARIANTS, unwrap
 from . import machine
 from .adequacy import check_approximations
 from .arviz_compat import assemble, groups_of
-from .compiling import jit_roughly
 from .continuation import argument_digests
 from .fit import Fit
 from .objectives import LaplaceMarginal, Marginal, Objective, Point, deferring_ima

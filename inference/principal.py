@@ -5,9 +5,9 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
 
-from .compiling import jit_roughly
 from .objectives import sites_around
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Fields
 
 from .machine import bytes_for_draws, seconds_compiling
@@ -116,7 +117,7 @@ class Runner:
         self._numbers = _key(seed), np.int64(0), np.int64(0)
         self._compiled: dict[Hashable, Future[Any]] = {}
         self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
-        keeping = jax.jit(keep).lower(*self._numbers, self.position_shapes)
+        keeping = jit_lightly(keep).lower(*self._numbers, self.position_shapes)
         self.draw_shapes: Draws = keeping.out_info._replace(sample_stats=stats)
         self._keep = keeping.compile()
 
@@ -128,7 +129,7 @@ class Runner:
         return _repeat(step, state, count)
 
     def _lower(self, state: Tree) -> Any:
-        lowered = jax.jit(self._advance).lower(*self._numbers, state)
+        lowered = jit_lightly(self._advance).lower(*self._numbers, state)
         self._compiled[jax.tree.structure(state)] = self.pool.submit(lowered.compile)
         return lowered
 

@@ -11,10 +11,10 @@ from jax import Array
 from scipy.optimize import Bounds
 from scipy.special import expit
 
+from latentzoo.gp.compiling import jit_lightly, jit_roughly
 from latentzoo.gp.joint import base_distribution
 
 from .ascent import ROUND, Ascent, climb_once
-from .compiling import jit_lightly, jit_roughly
 from .objectives import Limits, Objective, Point
 
 RECORD_EVERY = 20  # iterations, because c_IMA can cost several gradients

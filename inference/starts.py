@@ -7,9 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
-
-from .compiling import jit_roughly
 
 T = TypeVar("T")
 _ATTEMPTS = 32

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from latentzoo.gp.compiling import jit_lightly, jit_roughly
 from latentzoo.gp.laplace import Expansion, climb
 
-from ..compiling import jit_lightly, jit_roughly
 from .target import Point, Target
 
 _BLURS = (0.7, 0.5, 0.35, 0.25, 0.15, 0.05)

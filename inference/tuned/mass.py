@@ -17,10 +17,10 @@ from jax import numpy as jnp
 from scipy.spatial.distance import cdist
 
 from latentzoo.gp.approximation import spread_among
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.laplace import Expansion
 from latentzoo.gp.sites import Sites
 
-from ..compiling import jit_lightly
 from .target import Point, Target, share_kept
 
 _MOST_DIRECTIONS = 150

@@ -17,11 +17,11 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer import NUTS
 from numpyro.infer.hmc_util import dual_averaging
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Fields, Joint
 from latentzoo.gp.laplace import Expansion
 from latentzoo.gp.structure import Structure
 
-from ..compiling import jit_roughly
 from ..kernel_sampler import check_options
 from ..metropolis import acceptance, choose
 from ..problem import check_count

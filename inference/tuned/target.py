@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.joint import Fields, Joint, base_distribution
 from latentzoo.gp.laplace import Expansion, Laplace, log_near_anchor
@@ -21,7 +22,6 @@ from latentzoo.gp.prior import standard_normal_log_density
 from latentzoo.gp.sites import Sites
 from latentzoo.gp.structure import Structure, analyse
 
-from ..compiling import jit_roughly
 from ..objectives import deferring_ima
 
 _LEAST_PRECISION = 1e-12
