@@ -105,7 +105,7 @@ def _read(*call: Any) -> Problem:
 
 
 def _check_simulation(problem: Problem, key: Array) -> None:
-    drawn = simulate(problem.layout, key, _SIMULATIONS)
+    drawn = simulate(problem.layout, key, _SIMULATIONS)[0]
     for name, shape in problem.layout.shapes.items():
         if drawn[name].shape[1:] != shape:
             raise ValueError(

@@ -22,13 +22,15 @@ from .replay import Replay
 from .rerun import Unobserved, rerun
 
 
-def simulate(layout: Layout, key: Array, draws: int) -> dict[str, Array]:
-    """Every site's draws from the prior, with new data in place of what was observed."""
+def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], Array]:
+    """Every site's draws from the prior, with new data, and the log likelihood of that data."""
 
-    def one_draw(key: Array) -> dict[str, Array]:
+    def one_draw(key: Array) -> tuple[dict[str, Array], Array]:
         with handlers.block(), handlers.trace() as trace, handlers.seed(rng_seed=key), Unobserved():
             layout.model()
-        return {name: jnp.asarray(trace[name]["value"]) for name in layout.shapes}
+        terms = (trace[name]["fn"].log_prob(trace[name]["value"]) for name in layout.observed)
+        sites = {name: jnp.asarray(trace[name]["value"]) for name in layout.shapes}
+        return sites, sum(map(jnp.sum, terms), jnp.zeros(()))
 
     return jit_roughly(partial(jax.lax.map, one_draw))(jax.random.split(key, draws))
 
@@ -36,6 +38,14 @@ def simulate(layout: Layout, key: Array, draws: int) -> dict[str, Array]:
 def require_data(layout: Layout) -> None:
     if not layout.observed:
         raise ValueError("the model observes nothing: pass its data, which gives the shapes too")
+
+
+def require_no_factor(layout: Layout) -> None:
+    if layout.factors:
+        raise ValueError(
+            f"the factor {layout.factors[0]!r} changes the model's prior, which then cannot be "
+            "simulated"
+        )
 
 
 @refusing_shared_keywords
@@ -56,7 +66,8 @@ def prior_predictive(
     check_count("seed", seed, 0)
     layout = Problem(model, args, model_options, model_kwargs).layout
     require_data(layout)
-    drawn = simulate(layout, jax.random.PRNGKey(seed), draws)
+    require_no_factor(layout)
+    drawn = simulate(layout, jax.random.PRNGKey(seed), draws)[0]
     sites = layout.dataset({name: values[None] for name, values in drawn.items()})
     responses = list(layout.observed)
     groups = {"prior": sites.drop_vars(responses), "prior_predictive": sites[responses]}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from latentzoo import datasets as datasets
     from latentzoo import kernels as kernels
     from latentzoo import models as models
+    from latentzoo.analysis.calibration import calibrate as calibrate
     from latentzoo.analysis.checking import check_model as check_model
     from latentzoo.analysis.choosing import loo as loo
     from latentzoo.analysis.comparison import compare as compare
@@ -64,6 +65,7 @@ _HOMES = {
     "audit_kernel": "analysis.contrast",
     "c_ima": "analysis.contrast",
     "c_ima_bound": "analysis.contrast",
+    "calibrate": "analysis.calibration",
     "centered": "gp.variants",
     "check_model": "analysis.checking",
     "christoffel_symbols": "gp.metric",

@@ -1,64 +1,66 @@
 """Time one sampler on one problem in this process, from a cold start, and print JSON.
 
-Usage: python benchmarks/cell.py PROBLEM (latentzoo | numpyro) SEED
+Usage: python benchmarks/cell.py PROBLEM (latentzoo | numpyro) SEED [KEYWORDS OF sample, AS JSON]
 """
 
 import json
 import os
 import resource
+import subprocess
 import sys
 import time
+from pathlib import Path
+from typing import Any
 
 import arviz as az
 import jax
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import problems
 import xarray as xr
-from jax import numpy as jnp
 from numpyro.infer import MCMC, NUTS, init_to_median
 from threadpoolctl import threadpool_limits
 
-SITES = ["lengthscale", "amplitude", "f"]
+import latentzoo as lz
+
+CELLS = Path(__file__).parents[1] / "build" / "cells"
 # Warm-up and draws for the peer. Its warm-up counts against it, so short runs favour it.
 PEER_LENGTHS = {"pima": (200, 400), "logistic-400": (150, 200), "poisson-400": (150, 120)}
+_MOST_LATENTS = 5000  # past this, evenly spaced ones are measured
+Result = tuple[xr.Dataset, dict[str, Any]]
 
 
-def run_latentzoo(name: str, seed: int) -> tuple[xr.Dataset, dict[str, float]]:
-    import latentzoo as lz
+def cell(problem: str, library: str, seed: int, **settings: int) -> dict[str, Any]:
+    """Run this script in a fresh process, unless its result is already kept in build/cells."""
+    words = [problem, library, str(seed)]
+    path = CELLS / ("_".join([*words, *map(str, settings.values())]) + ".json")
+    if not path.exists():
+        CELLS.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, __file__, *words, json.dumps(settings)]
+        path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(path.read_text())
 
-    problem = problems.load(name)
 
-    def model() -> None:
-        problem.observe(lz.latent_gp("f", lz.kernels.RBF(*problem.hyperparameters()), problem.x))
+def run_latentzoo(name: str, seed: int, **settings: int) -> Result:
+    problem, began = problems.load(name), time.perf_counter()
+    fit = lz.sample(problem.ours, seed=seed, progress=False, **settings)
+    found = {"seconds": fit.seconds, "passes_diagnose": lz.diagnose(fit).ok}
+    found["seconds_with_diagnosis"] = time.perf_counter() - began
+    return xr.Dataset({site: fit.idata.posterior[site] for site in problem.sites}), found
 
-    fit = lz.sample(model, seed=seed, progress=False)
-    return xr.Dataset({site: fit.idata.posterior[site] for site in SITES}), fit.seconds
 
-
-def run_numpyro(name: str, seed: int) -> tuple[xr.Dataset, dict[str, float]]:
+def run_numpyro(name: str, seed: int) -> Result:
     """Non-centered NUTS with one chain per core and one BLAS thread per chain."""
     chains = len(os.sched_getaffinity(0))
     numpyro.set_host_device_count(chains)
     numpyro.enable_x64()
     problem = problems.load(name)
-    rows = len(problem.y)
-    squared_gaps = np.square(problem.x[:, None] - problem.x[None])
-
-    def model() -> None:
-        lengthscale, amplitude = problem.hyperparameters()
-        correlation = jnp.exp(squared_gaps @ (-0.5 / lengthscale**2))
-        factor = jnp.linalg.cholesky(correlation + problems.JITTER * jnp.eye(rows))
-        white = numpyro.sample("white", dist.Normal().expand([rows]).to_event(1))
-        problem.observe(numpyro.deterministic("f", amplitude * (factor @ white)))
-
     compiling: list[float] = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, seconds, **_: compiling.append(seconds * ("backend_compile" in event))
     )
     warmup, draws = PEER_LENGTHS.get(name, (500, 500))
-    kernel = NUTS(model, init_strategy=init_to_median)
+    kernel = NUTS(problem.stock, init_strategy=init_to_median)
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, num_chains=chains, progress_bar=False)
     with threadpool_limits(1, "blas"):
         began = time.perf_counter()
@@ -73,24 +75,26 @@ def run_numpyro(name: str, seed: int) -> tuple[xr.Dataset, dict[str, float]]:
         "warmup": warmed - began - first_compile,
         "sampling": time.perf_counter() - warmed - (sum(compiling) - first_compile),
     }
-    dims = {site: ("chain", "draw", f"{site}_entry")[: samples[site].ndim] for site in SITES}
-    return xr.Dataset({site: (dims[site], samples[site]) for site in SITES}), seconds
+    dims = {n: ("chain", "draw", f"{n}_entry")[: samples[n].ndim] for n in problem.sites}
+    return xr.Dataset({site: (dims[site], samples[site]) for site in dims}), {"seconds": seconds}
 
 
 def flat(summary: xr.Dataset) -> list[float]:
-    return np.concatenate([np.ravel(summary[site]) for site in SITES]).tolist()
+    return np.concatenate([np.ravel(site) for site in summary.values()]).tolist()
 
 
-def main(name: str, library: str, seed: str) -> None:
-    draws, seconds = {"latentzoo": run_latentzoo, "numpyro": run_numpyro}[library](name, int(seed))
-    result = {
-        "seconds": seconds,
+def main(name: str, library: str, seed: str, settings: str = "{}") -> None:
+    run: Any = {"latentzoo": run_latentzoo, "numpyro": run_numpyro}[library]
+    draws, result = run(name, int(seed), **json.loads(settings))
+    result["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    step = -(-draws["f"].shape[2] // _MOST_LATENTS)
+    draws = draws.isel({draws["f"].dims[2]: slice(None, None, step)})
+    result |= {
         "chains": draws.sizes["chain"],
         "draws": draws.sizes["draw"],
         "smallest_ess": min(flat(az.ess(draws))),
         "largest_rhat": max(flat(az.rhat(draws))),
         "stuck": bool(min(flat(draws.std("draw").min("chain"))) == 0),
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "mean": flat(draws.mean(["chain", "draw"])),
         "mcse": flat(az.mcse(draws)),
     }

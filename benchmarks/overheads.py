@@ -21,11 +21,9 @@ import problems
 def measure(draws: int, folder: Path) -> dict[str, float]:
     import latentzoo as lz
 
-    problem, began = problems.load("logistic-100"), time.perf_counter()
+    data, began = problems.simulate("logistic", 100), time.perf_counter()
     settings = {"draws": draws, "sampler_options": {"sweeps": 1}, "progress": False}
-    fit = lz.sample(
-        lz.models.gp_classification, problem.x, problem.y, checkpoint=folder / "run.nc", **settings
-    )
+    fit = lz.sample(lz.models.gp_classification, *data, checkpoint=folder / "run.nc", **settings)
     sampled = time.perf_counter()
     writing = fit.idata.attrs["checkpoint_seconds"]
     groups = fit.idata.posterior, fit.idata.log_likelihood, fit.idata.sample_stats

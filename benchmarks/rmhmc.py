@@ -60,11 +60,7 @@ def transitions(potential: Callable[[Array], Array], metric: Any, unravel: Any) 
 
 
 def measure(name: str) -> list[dict[str, Any]]:
-    problem = problems.load(name)
-
-    def model() -> None:
-        problem.observe(lz.latent_gp("f", lz.kernels.RBF(*problem.hyperparameters()), problem.x))
-
+    model = problems.load(name).ours
     posterior = lz.sample(
         model, sampler="nuts", chains=1, warmup=100, draws=60, progress=False
     ).idata.posterior

@@ -2,30 +2,23 @@
 
 Usage: python benchmarks/speed.py [PROBLEM ...]
 
-Each cell runs alone in a fresh process, and is kept in build/speed/ as it finishes. So an
+Each cell runs alone in a fresh process, and is kept in build/cells/ as it finishes. So an
 interrupted benchmark continues where it stopped: delete that folder to time everything anew.
+Only the named problems' rows of the results file are replaced.
 """
 
-import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from cell import cell
+from problems import PINES
 
-HERE = Path(__file__).parent
-CELLS = HERE.parent / "build" / "speed"
-SLOW_PEERS = {"logistic-400", "poisson-400"}  # over ten minutes, so run with one seed only
-
-
-def cell(problem: str, library: str, seed: int) -> dict[str, Any]:
-    path = CELLS / f"{problem}_{library}_{seed}.json"
-    if not path.exists():
-        command = [sys.executable, str(HERE / "cell.py"), problem, library, str(seed)]
-        path.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return json.loads(path.read_text())
+RESULTS = Path(__file__).parent / "results" / "speed.csv"
+PROBLEMS = ["logistic-400", "poisson-400", "pima", "volatility", "pines"]
+SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
 
 
 def measure(problem: str) -> list[dict[str, Any]]:
@@ -52,23 +45,28 @@ def table(results: pd.DataFrame) -> str:
         extent = f"{seconds.min():,.1f} to {seconds.max():,.1f}" if len(seconds) > 1 else "one seed"
         return f"{seconds.median():,.1f} ({extent})"
 
-    lines = ["| Problem | latentzoo, s | NumPyro NUTS, s | Ratio | Peak memory, MB | Largest z |"]
-    lines.append("| --- | --- | --- | --- | --- | --- |")
+    lines = ["| Problem | latentzoo, s | NumPyro NUTS, s | Ratio | In sampling alone |"]
+    lines = [lines[0] + " Peak memory, MB | Largest z |", "| --- " * 7 + "|"]
     for problem, runs in results.groupby("problem", sort=False):
         ours, peer = (runs[runs["library"] == name] for name in ("latentzoo", "numpyro"))
         ratio = peer["seconds_to_1000"].median() / ours["seconds_to_1000"].median()
+        cost = [(each["sampling"] / each["smallest_ess"]).median() for each in (peer, ours)]
         counts = not runs["stuck"].any() and runs["largest_z"].max() < 4.5
         lines.append(
             f"| {problem} | {spread(ours['seconds_to_1000'])} | {spread(peer['seconds_to_1000'])} "
             f"| {f'{ratio:.1f}' if counts else 'void: stuck, or the means differ'} "
-            f"| {ours['peak_megabytes'].max():.0f} | {runs['largest_z'].max():.1f} |"
+            f"| {cost[0] / cost[1]:.1f} | {ours['peak_megabytes'].max():.0f} "
+            f"| {runs['largest_z'].max():.1f} |"
         )
     return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    CELLS.mkdir(parents=True, exist_ok=True)
-    problems = sys.argv[1:] or ["logistic-400", "poisson-400", "pima"]
-    results = pd.DataFrame([row for problem in problems for row in measure(problem)])
-    results.round(3).to_csv(HERE / "results" / "speed.csv", index=False)
+    chosen = sys.argv[1:] or PROBLEMS
+    if "pines" in chosen and not PINES.exists():
+        print(f"Skipping pines, whose data is not bundled: it is read from {PINES}")
+        chosen.remove("pines")
+    rows = pd.DataFrame([row for problem in chosen for row in measure(problem)])
+    results = pd.concat([pd.read_csv(RESULTS).query("problem not in @chosen"), rows])
+    results.round(3).to_csv(RESULTS, index=False)
     print(table(results))

@@ -44,25 +44,25 @@ class Box:
 
 @functools.lru_cache(8)
 def _tables(waves: "Waves") -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Sines and cosines for each input, with a column for each point. Outside the box, zeros."""
+    """Sines and cosines for each input, with a row for each point. Outside the box, zeros."""
     box = waves.box
     points = np.frombuffer(waves.points).reshape(-1, len(box.counts))
     angles = np.pi * np.clip((points - box.centre) / box.widths + 0.5, 0, 1).T
     sines, cosines = [], []
     for angle, count, width in zip(angles, box.counts, box.widths, strict=True):
-        sines.append(np.sin(np.outer(np.arange(1, count + 1), angle)) * np.sqrt(2 / width))
-        cosines.append(np.cos(np.outer(np.arange(2 * count + 1), angle)) / width)
+        sines.append(np.sin(np.outer(angle, np.arange(1, count + 1))) * np.sqrt(2 / width))
+        cosines.append(np.cos(np.outer(angle, np.arange(2 * count + 1))) / width)
     return sines, cosines
 
 
 def _products(tables: Sequence[Any], rows: Any) -> Any:
     for table in reversed(tables):
-        rows = (table[:, None] * rows).reshape(-1, table.shape[1])
+        rows = (table[..., None] * rows[:, None]).reshape(len(table), -1)
     return rows
 
 
 def _sums(tables: Sequence[np.ndarray], values: Array) -> Array:
-    return (_products(tables[1:], values.T) @ jnp.asarray(tables[0]).T).T
+    return jnp.asarray(tables[0].T) @ _products(tables[1:], values)
 
 
 @jax.tree_util.register_static
@@ -73,15 +73,15 @@ class Waves:
 
     def matrix(self) -> Array:
         sines = _tables(self)[0]
-        return _products(sines[:-1], jnp.asarray(sines[-1])).T
+        return _products(sines[:-1], jnp.asarray(sines[-1]))
 
     def times(self, weights: Array) -> Array:
         """Ψ weights."""
         first, *others = _tables(self)[0]
-        rows = weights.reshape(len(first), -1).T @ first
+        rows = jnp.asarray(first) @ weights.reshape(first.shape[1], -1)
         for table in others:
-            rows = jnp.sum(rows.reshape(len(table), -1, table.shape[1]) * table[:, None], 0)
-        return rows.T
+            rows = jnp.sum(rows.reshape(*table.shape, -1) * table[..., None], 1)
+        return rows
 
     def against(self, values: Array) -> Array:
         """Ψᵀ values."""

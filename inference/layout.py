@@ -25,6 +25,7 @@ class Layout:
         self._with_gaps: list[str] = []  # the responses whose hidden entries are only fillers
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.latents: list[str] = []
+        self.factors: list[str] = []
         jax.eval_shape(lambda: self._read(responses))
 
     def _trace(self) -> dict[str, Site]:
@@ -48,6 +49,8 @@ class Layout:
                 _check_response(site, self.observed[name])
                 self.seen[name] = _unmasked(site)
                 self._with_gaps += [name] * site["infer"].get("gaps", False)
+            elif site.get("is_observed"):
+                self.factors.append(name)
         for message in marked:
             self._name_rows(message["args"][0], [*self.observed, *responses])
         for dims, coords in (message["args"] for message in axes):

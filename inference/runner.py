@@ -117,9 +117,9 @@ class Runner:
         self._numbers = _key(seed), np.int64(0), np.int64(0)
         self._compiled: dict[Hashable, Future[Any]] = {}
         self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
-        keeping = jit_lightly(keep).lower(*self._numbers, self.position_shapes)
+        keeping = jit_lightly(keep).trace(*self._numbers, self.position_shapes)
         self.draw_shapes: Draws = keeping.out_info._replace(sample_stats=stats)
-        self._keep = keeping.compile()
+        self._keep = keeping.lower().compile()
 
     def _advance(self, key: Array, first: Array, count: Array, state: Tree) -> Tree:
         def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
@@ -129,9 +129,9 @@ class Runner:
         return _repeat(step, state, count)
 
     def _lower(self, state: Tree) -> Any:
-        lowered = jit_lightly(self._advance).lower(*self._numbers, state)
-        self._compiled[jax.tree.structure(state)] = self.pool.submit(lowered.compile)
-        return lowered
+        traced = jit_lightly(self._advance).trace(*self._numbers, state)
+        self._compiled[jax.tree.structure(state)] = self.pool.submit(traced.lower().compile)
+        return traced
 
     def _advance_for(self, state: Tree) -> Any:
         """Adaptation may change a state's structure, to bring in a move that is slow to compile."""

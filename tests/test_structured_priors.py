@@ -1,16 +1,22 @@
 """Each structured prior against a dense one with the same covariance, written out."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
+from helpers import assert_same_posterior
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import numpy as jnp
 from numpyro.contrib.hsgp.laplacian import eigenfunctions
 from numpyro.contrib.hsgp.spectral_densities import spectral_density_matern
+from numpyro.infer.util import potential_energy
 
+import latentzoo as lz
 from latentzoo.gp.basis import BasisPrior
 from latentzoo.gp.dense import DensePrior
 from latentzoo.gp.grid import GridPrior
@@ -163,3 +169,42 @@ def test_matern_spectra_equal_numpyro_s(kernel):
     ours = kernel(lengths, 1.5).log_spectrum(frequency[None])
     theirs = spectral_density_matern(2, kernel.order, frequency, 1.5**2, lengths)
     np.testing.assert_allclose(np.exp(ours), theirs)
+
+
+def counts_on(kernel, **prior):
+    def model(x, y=None):
+        lengthscale = numpyro.sample("lengthscale", dist.LogNormal(-0.3, 0.3))
+        mean = numpyro.sample("mean", dist.Normal(1, 1))
+        f = lz.latent_gp("f", kernel(lengthscale, 1.0), x, mean, **prior)
+        numpyro.sample("y", dist.Poisson(jnp.exp(f)), obs=y)
+
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "x", "prior"),
+    [
+        (Matern12, TIMES, {"structure": "markov"}),
+        (RBF, GRID, {"structure": "grid"}),
+        (RBF, TIMES, {"basis": 50}),
+    ],
+    ids=["markov", "grid", "basis"],
+)
+def test_the_posterior_is_the_dense_one_with_rows_shuffled_and_repeated(kernel, x, prior):
+    rng = np.random.default_rng(1)
+    x, y = x[np.r_[rng.permutation(12), 3]], rng.poisson(np.exp(rng.normal(1, 0.7, 13)))
+    dense = lz.sample(counts_on(kernel), x, y, sampler="nuts", progress=False)
+    for route in ({}, {"variant": "riemannian"}):
+        fit = lz.sample(counts_on(kernel, **prior), x, y, progress=False, **route)
+        assert_same_posterior(fit, dense, ["lengthscale", "mean", "f"])
+
+
+def test_waves_that_have_died_out_leave_the_centered_gradient_finite():
+    def model():
+        lengthscale = numpyro.sample("lengthscale", dist.LogNormal())
+        lz.latent_gp("f", RBF(lengthscale, 1.0), np.linspace(0, 10, 30), basis=100)
+
+    point = {"lengthscale": np.log(5.0), "f": np.linspace(-1, 1, 30)}
+    energy = jax.jit(jax.value_and_grad(partial(potential_energy, lz.centered(model), (), {})))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(energy(point)))

@@ -1,0 +1,61 @@
+"""Simulation-based calibration of every model on its default route, and of every sampler.
+
+Usage: python benchmarks/calibration.py [CASE ...]
+
+Each case's rows of results/calibration.csv are replaced as it finishes, and its plot of ranks
+goes to build/calibration/.
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import latentzoo as lz
+from latentzoo.zoo import ZOO
+
+RESULTS = Path(__file__).parent / "results" / "calibration.csv"
+PLOTS = Path(__file__).parents[1] / "build" / "calibration"
+RNG = np.random.default_rng(0)
+X, Y, COUNTS = RNG.uniform(0, 5, 10), RNG.normal(size=10), RNG.poisson(3, 10)
+TWO_CLASSES = "gp_classification", (X[:6], np.arange(6) % 2)
+CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
+    "regression": ("gp_regression", (X, Y), {}),
+    "student_t": ("gp_regression", (X, Y), {"likelihood": "student_t"}),
+    "heteroscedastic": ("gp_regression", (X, Y), {"likelihood": "heteroscedastic"}),
+    "classification": ("gp_classification", (X, np.arange(10) % 2), {}),
+    "softmax": ("gp_classification", (X, np.arange(10) % 3), {}),
+    "counts": ("gp_counts", (X, COUNTS), {}),
+    "negative_binomial": ("gp_counts", (X, COUNTS), {"likelihood": "negative_binomial"}),
+    "basis": ("gp_counts", (X, COUNTS), {"basis": 8}),
+    "cox": ("log_gaussian_cox", (RNG.uniform(size=(30, 2)), [(0, 1), (0, 1)]), {"grid": 4}),
+    "volatility": ("stochastic_volatility", (RNG.normal(size=30),), {}),
+    "gplvm": ("gplvm", (RNG.normal(size=(5, 3)),), {"warmup": 200}),
+    "nuts": (*TWO_CLASSES, {"sampler": "nuts", "variant": "riemannian", "warmup": 200}),
+    "hmc": (*TWO_CLASSES, {"sampler": "hmc", "warmup": 200}),
+    "mala": (*TWO_CLASSES, {"sampler": "mala", "draws": 3000}),
+    "smmala": (*TWO_CLASSES, {"sampler": "smmala", "draws": 3000}),
+    "mmala": (*TWO_CLASSES, {"sampler": "mmala", "draws": 3000}),
+    "rmhmc": (*TWO_CLASSES, {"sampler": "rmhmc", "warmup": 150, "draws": 200}),
+}
+
+
+def measure(case: str) -> pd.DataFrame:
+    (model, data, options), began = CASES[case], time.process_time()
+    found = lz.calibrate(ZOO[model], *data, progress=False, **options)
+    PLOTS.mkdir(parents=True, exist_ok=True)
+    found.plot().savefig(PLOTS / f"{case}.png", dpi=80)
+    print(found, flush=True)
+    rows = found.table.rename_axis("quantity").reset_index()
+    seconds = time.process_time() - began
+    return rows.assign(case=case, route=found.subject, passes=found.ok, cpu_seconds=seconds)
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or CASES:
+        rows = measure(case)
+        others = [pd.read_csv(RESULTS).query("case != @case")] if RESULTS.exists() else []
+        pd.concat([*others, rows]).to_csv(RESULTS, index=False, float_format="%.4g")

@@ -1,0 +1,51 @@
+"""`calibrate` passes a correct sampler, and catches a broken one."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+import latentzoo as lz
+from latentzoo.analysis.ranks import RANKS, uniformity
+from latentzoo.inference import mala
+
+
+def located(y=None):
+    mean = numpyro.sample("mean", dist.Normal(0, 3))
+    numpyro.sample("y", dist.Normal(mean, 1).expand([4]), obs=y)
+
+
+def calibrate():
+    settings = {"sampler": "mala", "warmup": 200, "draws": 200, "replicates": 120}
+    return lz.calibrate(located, np.zeros(4), progress=False, **settings)
+
+
+@pytest.mark.arviz
+def test_a_correct_sampler_passes():
+    found = calibrate()
+    assert found.ok and list(found.ranks) == ["mean", "log_likelihood"], found
+    assert len(found.plot().axes) == 2
+
+
+def test_a_sampler_with_a_tempered_accept_test_fails(monkeypatch):
+    exact = mala.acceptance
+    monkeypatch.setattr(mala, "acceptance", lambda log_ratio: exact(log_ratio / 5))
+    found = calibrate()
+    assert not found.ok and "fails on" in str(found) and found.table["unmixed"].max() < 0.1
+
+
+def test_p_values_of_uniform_ranks_are_uniform_and_a_narrow_posterior_is_seen():
+    rng = np.random.default_rng(0)
+    p_values = np.array([uniformity(rng.integers(RANKS, size=100)) for _ in range(25)])
+    assert abs(p_values.mean() - 0.5) < 4 / np.sqrt(12 * 25)
+    narrow = (0.6 * rng.normal(size=(RANKS - 1, 200)) < rng.normal(size=200)).sum(0)
+    assert uniformity(narrow) < 1e-3
+
+
+def test_a_model_with_a_factor_is_refused():
+    def tilted(y=None):
+        numpyro.factor("tilt", -(numpyro.sample("mean", dist.Normal()) ** 2))
+        numpyro.sample("y", dist.Normal(), obs=y)
+
+    with pytest.raises(ValueError, match="the factor 'tilt' changes the model's prior"):
+        lz.calibrate(tilted, 0.0)
