@@ -58,7 +58,7 @@ def predict(
         places = points_in_frame(fit, new_args[0])
         new_args = (table_like_fitted(fit, len(places)),)
     elif len(new_args) == 1 and "locations" in inspect.signature(require_model(fit)).parameters:
-        new_args, options = (), {"locations": new_args[0], **options}
+        options, new_args = {"locations": new_args[0], **options}, new_args[:0]
     machine.enable_float64()
     arguments = NewArguments(fit, new_args, options)
     layout = arguments.layout()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.inference.fit import Fit, group
@@ -18,8 +19,8 @@ def plot_intensity(fit: Fit) -> Figure:
     limits, sides, names = pattern["limits"], pattern["sides"], pattern["names"] or "xyz"
     given = named_arguments(fit)["points"]
     points = np.zeros((0, len(sides))) if given is None else pd.DataFrame(given).to_numpy(float)
-    edges = [np.linspace(*ends, side + 1) for ends, side in zip(limits, sides, strict=True)]
-    intensity, axes = np.exp(group(fit, "posterior")["f"]), figure.subplots()
+    edges = [np.linspace(a, b, side + 1) for (a, b), side in zip(limits, sides, strict=True)]
+    intensity, axes = xr.ufuncs.exp(group(fit, "posterior")["f"]), figure.subplots()
     mean = intensity.mean(_OVER).values.reshape(sides)
     if len(sides) == 1:
         centres = (edges[0][1:] + edges[0][:-1]) / 2
@@ -39,7 +40,7 @@ def plot_intensity(fit: Fit) -> Figure:
 
 
 def plot_volatility(fit: Fit) -> Figure:
-    sd = np.exp(group(fit, "posterior")["f"] / 2)
+    sd = xr.ufuncs.exp(group(fit, "posterior")["f"] / 2)
     figure = NotebookFigure((6.4, 4.6), layout="constrained")
     above, below = figure.subplots(2, sharex=True)
     for returns in group(fit, "observed_data").values():

@@ -62,7 +62,7 @@ def rerun(
     values = replay.over_draws(one_draw, seed, activity, large)
     for name in responses:
         draw, mean = output_names(name, responses)
-        by_class = np.ndim(values.get(mean)) > values[draw].ndim
+        by_class = mean in values and values[mean].ndim > values[draw].ndim
         layout.dims[draw] = layout.dims[name]
         layout.dims[mean] = layout.dims[name] + ["class"] * by_class
     return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())

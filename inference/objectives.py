@@ -26,7 +26,7 @@ from latentzoo.gp.mark import Mark
 from latentzoo.gp.sites import Sites
 
 _LEAST_PRECISION = 1e-10
-_NOISE_FLOORS = (0.7, 0.5, 0.35, 0.25)  # as shares of the data's standard deviation
+_NOISE_FLOORS = (0.35, 0.25)  # as shares of the data's sd; higher ones let clusters merge
 Limits = Mapping[str, tuple[Any, Any]]  # by site, in unconstrained coordinates
 
 

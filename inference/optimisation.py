@@ -37,7 +37,7 @@ from .variational import Variational
 
 METHODS = ("map", "variational")
 _TOLERANCE_PER_VALUE = 1e-4
-_STAGE_ITERATIONS = 30
+_STAGE_ITERATIONS = 100
 _AVERAGED = 64  # random starts, to find their middle
 
 
@@ -90,7 +90,7 @@ def optimize(
             stages = run.objective.annealing(theta) if anneal else []
             climbs.append(climb := run.search.start(run.objective.begin(theta), *stages[:1]))
             for limits in stages:
-                run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 8), limits)
+                run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 4), limits)
             run.search.advance(climb, iterations - climb.ascent.iterations)
     given = {name: np.asarray(value).tolist() for name, value in (init or {}).items()}
     settings = {"restarts": restarts, "iterations": iterations, "tolerance": run.search.tolerance}

@@ -43,12 +43,12 @@ def read_pattern(
     if locations is not None:
         places = _data.coordinates("locations", locations, len(limits), fitted["names"])[0]
         return Pattern(places, None, 1.0, widths, fitted["log_intensity"])
-    cells = np.indices(sides).reshape(len(sides), -1).T
+    cells = np.indices(sides.tolist()).reshape(len(sides), -1).T
     centres, counts = limits[:, 0] + (cells + 0.5) * widths / sides, None
     if points is not None:
         found = _data.coordinates("points", points, len(limits))[0]
         _require_inside(found, limits)
-        counts = np.histogramdd(found, sides, limits)[0].astype(int).ravel()
+        counts = np.histogramdd(found, sides, limits.tolist())[0].astype(int).ravel()
     return Pattern(centres, counts, (widths / sides).prod(), widths, fitted["log_intensity"])
 
 

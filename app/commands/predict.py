@@ -44,7 +44,7 @@ def run(
         raise ValueError(f"--horizon is for stochastic_volatility, and {run_file} is another model")
     if (path is None) == (horizon is None):
         raise ValueError("predict needs a TABLE" + " or --horizon, but not both" * forecasts)
-    table, fitted = path and Table.read(path, reading), Columns.of(fit)
+    table, fitted = Table.read(path, reading) if path else None, Columns.of(fit)
     embeds = bool(with_role(fit, "embedding"))
     if decode and not embeds:
         raise ValueError(f"--decode is for a GPLVM, and {run_file} has no embedding")
@@ -90,11 +90,11 @@ def _forecast(
     """The sd of each coming return. A table's rows are those returns, and they are scored."""
     steps = horizon if table is None else len(table.cells)
     drawn = predict(fit, horizon=steps, joint=True, **settings)
-    sd = np.exp(drawn["f"] / 2)
+    sd = xr.ufuncs.exp(drawn["f"] / 2)
     summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(_OVER)})
     summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, _OVER)
     summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, _OVER)
-    target = flags.target or (flags.inputs or Columns.of(fit).inputs or [None])[0]
+    target = flags.target or next(iter(flags.inputs or Columns.of(fit).inputs or []), None)
     if table is not None and target is not None and (flags.target or table.has(target)):
         truth = _truth(table, table.find(target), None)
         say(f"Scores for {target}: {_scores(summary.assign(mean=0.0), truth, None)}")

@@ -126,13 +126,13 @@ class TunedSampler:
 
         begun = state.point, jnp.zeros(()), state.point.white
         rows = np.arange(count + 1) == 0, kinds, normal, uniform
-        ended, chances = jax.lax.scan(attempt, begun, rows)
+        (point, density, fields), chances = jax.lax.scan(attempt, begun, rows)
         rates = {
             f"{name}_acceptance_rate": jnp.mean(chances[1:][kinds[1:] == kind])
             for kind, name in enumerate(jumps.KINDS)
             if kind in kinds[1:]
         }
-        return *ended, rates
+        return point, density, fields, rates
 
     def step(self, key: Array, state: TunedState) -> tuple[TunedState, Position, dict[str, Array]]:
         flight_key, jump_key = jax.random.split(key)
