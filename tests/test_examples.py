@@ -54,9 +54,20 @@ def test_the_example_plan_is_valid():
     assert len(read_plan(ROOT / "examples" / "study.toml")[0]) == 6
 
 
+def run_page(path):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / path).read_text(), re.DOTALL):
+        exec(code, names)
+    return names
+
+
 @pytest.mark.arviz
 def test_the_readme():
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
-        exec(code, names)
-    assert lz.diagnose(names["fit"]).ok
+    assert lz.diagnose(run_page("README.md")["fit"]).ok
+
+
+@pytest.mark.slow
+def test_the_tutorial():
+    names = run_page("docs/adding-a-model.md")
+    assert names["check"].ok and lz.diagnose(names["fit"]).ok
+    assert 1885 < names["fit"].idata.posterior["when"].median() < 1895
