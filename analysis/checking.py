@@ -81,11 +81,11 @@ def check_model(
         return ModelCheck(name_of(model), passed, problems, {}, {})
     key = jax.random.PRNGKey(seed)
     attempt("simulation", partial(_check_simulation, problem, key))
-    attempt("repeatability", partial(_check_repeatability, problem.joint, key))
+    attempt("repeatability", partial(_check_repeatability, problem.joint))
     for name, variant in VARIANTS.items() if problem.joint.field_shapes else ():
         attempt(f"{name} variant", partial(_check_variant, problem, variant, key))
     if not problem.joint.field_shapes:
-        attempt("gradient", partial(_check_gradient, problem.joint, key))
+        attempt("gradient", lambda: _check_gradient(problem.joint, _points(problem.joint, key)))
     verdicts = {name: _applies(problem, name) for name in route.SAMPLERS}
     samplers, reasons = ({name: pair[i] for name, pair in verdicts.items()} for i in range(2))
     return ModelCheck(name_of(model), passed, problems, samplers, reasons)  # type: ignore[arg-type]
@@ -125,8 +125,8 @@ def _points(joint: Joint, key: Array) -> list[np.ndarray]:
     return [np.asarray(start(each)) for each in jax.random.split(key, _POINTS)]
 
 
-def _check_repeatability(joint: Joint, key: Array) -> None:
-    theta = _points(joint, key)[0]
+def _check_repeatability(joint: Joint) -> None:
+    theta = np.zeros(joint.size)
     first, second = (jit_roughly(partial(joint.log_density))(theta) for _ in range(2))
     if not np.array_equal(first, second, equal_nan=True):
         raise ValueError(
@@ -135,10 +135,10 @@ def _check_repeatability(joint: Joint, key: Array) -> None:
         )
 
 
-def _check_gradient(joint: Joint, key: Array) -> None:
+def _check_gradient(joint: Joint, points: list[np.ndarray]) -> None:
     """Along one random direction in each site."""
     density, rng = jit_roughly(jax.value_and_grad(joint.log_density)), np.random.default_rng(0)
-    for point in _points(joint, key):
+    for point in points:
         value, slope = jax.device_get(density(point))
         if not np.isfinite(value):
             raise ValueError(f"the log density is {value} near the middle of the prior")
@@ -166,7 +166,7 @@ def _check_variant(problem: Problem, variant: Callable[[Model], Model], key: Arr
     Where that is too large to build, it is constant in the latents, so only those are varied.
     """
     joint, own = problem.joint, Joint(variant(problem.joint.model), fields_apart=False)
-    _check_gradient(own, key)
+    _check_gradient(own, points := _points(own, key))
     shared = own.entries(*joint.shapes)
     latent = np.delete(np.arange(own.size), shared)
     small = len(latent) <= _MOST_FOR_DETERMINANT
@@ -187,7 +187,6 @@ def _check_variant(problem: Problem, variant: Callable[[Model], Model], key: Arr
         priors = sum(marks[name].prior.log_density(field) for name, field in fields.items())
         return density - volume - rest - priors, density
 
-    points = _points(own, key)
     if not small:
         points = [np.where(np.isin(np.arange(own.size), shared), points[0], p) for p in points]
     gaps, densities = np.array(list(map(jit_roughly(excess), points))).T

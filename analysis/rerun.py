@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import xarray as xr

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 import latentzoo as lz
-from latentzoo.zoo import ZOO
 
 RESULTS = Path(__file__).parent / "results" / "calibration.csv"
 PLOTS = Path(__file__).parents[1] / "build" / "calibration"
@@ -45,7 +44,7 @@ CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
 
 def measure(case: str) -> pd.DataFrame:
     (model, data, options), began = CASES[case], time.process_time()
-    found = lz.calibrate(ZOO[model], *data, progress=False, **options)
+    found = lz.calibrate(getattr(lz.models, model), *data, progress=False, **options)
     PLOTS.mkdir(parents=True, exist_ok=True)
     found.plot().savefig(PLOTS / f"{case}.png", dpi=80)
     print(found, flush=True)

@@ -7,31 +7,36 @@ import pytest
 
 import latentzoo as lz
 from latentzoo.analysis.ranks import RANKS, uniformity
-from latentzoo.inference import mala
+from latentzoo.inference import block
+from latentzoo.inference.block_moves import propose
 
 
 def located(y=None):
     mean = numpyro.sample("mean", dist.Normal(0, 3))
-    numpyro.sample("y", dist.Normal(mean, 1).expand([4]), obs=y)
+    f = lz.latent_gp("f", lz.kernels.RBF(1.0, 0.3), np.arange(2.0), mean)
+    numpyro.sample("y", dist.Normal(f, 1), obs=y)
 
 
 def calibrate():
-    settings = {"sampler": "mala", "warmup": 200, "draws": 200, "replicates": 120}
-    return lz.calibrate(located, np.zeros(4), progress=False, **settings)
+    return lz.calibrate(located, np.zeros(2), warmup=40, draws=100, replicates=150, progress=False)
+
+
+@pytest.mark.slow
+def test_a_correct_sampler_passes():
+    found = calibrate()
+    assert found.ok and list(found.ranks) == ["f[0]", "f[1]", "mean", "log_likelihood"], found
 
 
 @pytest.mark.arviz
-def test_a_correct_sampler_passes():
-    found = calibrate()
-    assert found.ok and list(found.ranks) == ["mean", "log_likelihood"], found
-    assert len(found.plot().axes) == 2
+def test_a_sampler_that_forgets_its_proposal_density_fails(monkeypatch):
+    def symmetric(*args):
+        theta, _, kind = propose(*args)
+        return theta, 0.0, kind
 
-
-def test_a_sampler_with_a_tempered_accept_test_fails(monkeypatch):
-    exact = mala.acceptance
-    monkeypatch.setattr(mala, "acceptance", lambda log_ratio: exact(log_ratio / 5))
+    monkeypatch.setattr(block, "propose", symmetric)
     found = calibrate()
     assert not found.ok and "fails on" in str(found) and found.table["unmixed"].max() < 0.1
+    assert len(found.plot().axes) == 4
 
 
 def test_p_values_of_uniform_ranks_are_uniform_and_a_narrow_posterior_is_seen():

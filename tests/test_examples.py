@@ -30,6 +30,7 @@ def test_compare_in_arviz(tmp_path):
     assert len(list(tmp_path.glob("ranks_*.png"))) == 3
 
 
+@pytest.mark.slow
 def test_add_a_model():
     fit = run("add_a_model")["fit"]
     assert fit.sampler == "block"

@@ -92,7 +92,7 @@ def test_each_likelihood_is_the_stated_one(likelihood):
         (COUNTS, {"likelihood": "bernoulli"}, "only 0 and 1"),
         (COUNTS, {"likelihood": "poisson", "exposure": [1, 2]}, "2 rows, but y has 9"),
         (REAL, {"exposure": 2}, "exposure is for counts"),
-        (REAL, {"approximation": "basis"}, "approximation must be"),
+        (REAL, {"approximation": "basis"}, "basis functions need the inputs"),
         (REAL, {"approximation": "none", "inducing": 3}, "leave out inducing"),
         (REAL, {"variant": "tuned", "sampler": "mala"}, "runs NUTS"),
         (REAL, {"sampler_options": {"jumps": -1}}, "jumps must be"),

@@ -17,7 +17,8 @@ def imported_parts(folder):
             if isinstance(node, ast.Import):
                 names = [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
-                assert node.level < 2, f"{path} reaches out of its folder with a relative import"
+                depth = len(path.relative_to(ROOT / folder).parts)
+                assert node.level <= depth, f"{path} leaves its folder with a relative import"
                 names = [f"{node.module}.{alias.name}" for alias in node.names]
             yield from (name.split(".")[1:2] for name in names if name.split(".")[0] == "latentzoo")
 

@@ -69,7 +69,7 @@ def test_bad_input_is_named_before_anything_compiles(model, data, options, messa
 def test_a_problem_too_large_for_memory_is_refused_with_the_limit():
     x = np.arange(row_limit() + 1.0)
     with pytest.raises(ValueError, match=f"limit is {row_limit():,} rows"):
-        lz.sample(gp_regression, x, np.sin(x))
+        lz.sample(gp_regression, x, np.sin(x), approximation="none")
 
 
 @pytest.mark.parametrize("names", [(-1, 1), (1, 2), (False, True), ("no", "yes")])

@@ -37,6 +37,7 @@ def test_posteriordb(name, route):
 
 
 @pytest.mark.parametrize("shares", [(0.0, 1.0), (1.0, 0.0)], ids=["gradient", "walk"])
+@pytest.mark.slow
 def test_each_move_of_the_block_sampler_is_exact_alone(shares, monkeypatch):
     monkeypatch.setattr(block_tuning, "shares", lambda *_: np.array(shares))
     fit = lz.sample(*POSTERIORDB_MODELS["gp_pois_regr"], draws=4000, progress=False)

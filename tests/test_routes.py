@@ -60,7 +60,8 @@ MODELS = {
     "differences": (observing(lambda f, s: dist.Normal(f[INDEX] - f[::-1], s)), NUTS),
     "demeaned": (observing(lambda f, s: dist.Normal(f - f.mean(), s)), NUTS),
     "sorted": (observing(lambda f, s: dist.Normal(jnp.sort(f), s)), NUTS),
-    "two latents": (observing(lambda f, s: dist.Normal(f, jnp.exp(gp("g") / 2))), NUTS),
+    "two latents": (observing(lambda f, s: dist.Normal(f, jnp.exp(gp("g") / 2))), BLOCK),
+    "a sum of latents": (observing(lambda f, s: dist.Laplace(f + gp("g"))), NUTS),
     "two added": (observing(lambda f, s: dist.Normal(f + gp("g"), s)), NUTS),
     "nested": (observing(lambda f, s: dist.Normal(gp("g", f), s)), NUTS),
     "tempered prior": (tempered_prior, NUTS),
@@ -81,11 +82,10 @@ def test_the_route_follows_the_structure(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "indexed",
-        "exp mean",
-        "exp scale",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("affine", "added intercept", "factor")),
+    ["exp mean"]
+    + [
+        pytest.param(name, marks=pytest.mark.slow)
+        for name in ("indexed", "exp scale", "affine", "added intercept", "factor")
     ],
 )
 def test_the_default_route_agrees_with_plain_nuts(name):
@@ -98,10 +98,9 @@ def test_the_default_route_agrees_with_plain_nuts(name):
 
 def test_two_latents_agree_between_nuts_and_the_block_sampler():
     model = MODELS["two latents"][0]
-    default = lz.sample(model, progress=False)
-    assert (default.sampler, default.variant) == ("nuts", "noncentered")
-    block = lz.sample(model, sampler="block", draws=3000, progress=False)
-    assert_same_posterior(default, block, ["f", "g", "f_lengthscale", "g_lengthscale"])
+    plain = lz.sample(model, sampler="nuts", progress=False)
+    block = lz.sample(model, draws=3000, progress=False)
+    assert_same_posterior(plain, block, ["f", "g", "f_lengthscale", "g_lengthscale"])
 
 
 def test_impossible_requests_say_why():

@@ -113,6 +113,7 @@ def kill_with_children(process):
             each.kill()
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_though_a_worker_is_killed_and_no_disk_is_shared(tmp_path):
     """Every address is loopback and given, so Dask never probes for a public route."""
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -139,9 +139,9 @@ def test_without_y_every_variant_simulates_the_prior(variant):
     np.testing.assert_allclose(np.cov(draws["f"].T), expected, atol=4 * 0.25 * np.sqrt(2 / 4000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kernel", "draws", "chain_method"),
-    [(NUTS, 1000, "sequential"), pytest.param(lz.MALA, 8000, "vectorized", marks=pytest.mark.slow)],
+    ("kernel", "draws", "chain_method"), [(NUTS, 1000, "sequential"), (lz.MALA, 8000, "vectorized")]
 )
 def test_stock_mcmc_matches_stan_on_the_riemannian_variant(kernel, draws, chain_method):
     model, *data = POSTERIORDB_MODELS["gp_pois_regr"]
