@@ -1,5 +1,6 @@
 """`check_model`: whether a model keeps the contract, and which samplers can run it."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,14 @@ from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import VARIANTS
 from latentzoo.inference import route
-from latentzoo.inference.problem import Problem, check_count, name_of, refusing_shared_keywords
+from latentzoo.inference.layout import Layout
+from latentzoo.inference.problem import (
+    Problem,
+    bind,
+    check_count,
+    name_of,
+    refusing_shared_keywords,
+)
 
 from .simulation import require_data, simulate
 
@@ -59,7 +67,8 @@ def check_model(
 ) -> ModelCheck:
     """Test a model in seconds, without sampling it. Call it as you would `sample`, on a few rows.
 
-    It checks the shapes of the data, that the prior simulates finite data, that the density
+    It checks the shapes of the data, that the prior simulates finite data, that the model runs
+    without its response, that the density
     depends on nothing but the sites, that gradients match finite differences, and that the three
     variants define one posterior. The result has `.ok`, and prints what failed and which samplers
     apply. This switches JAX to float64.
@@ -81,6 +90,7 @@ def check_model(
         return ModelCheck(name_of(model), passed, problems, {}, {})
     key = jax.random.PRNGKey(seed)
     attempt("simulation", partial(_check_simulation, problem, key))
+    attempt("prediction", partial(_check_prediction, problem))
     attempt("repeatability", partial(_check_repeatability, problem.joint))
     for name, variant in VARIANTS.items() if problem.joint.field_shapes else ():
         attempt(f"{name} variant", partial(_check_variant, problem, variant, key))
@@ -118,6 +128,24 @@ def _check_simulation(problem: Problem, key: Array) -> None:
                 f"site {name!r} is NaN or infinite in {np.sum(~finite)} of {_SIMULATIONS} draws "
                 "from the prior"
             )
+
+
+def _check_prediction(problem: Problem) -> None:
+    """One of the arguments that default to None must be a response that can be left out."""
+    signature, failure = inspect.signature(problem.model), ""
+    call = signature.bind(*problem.args, **problem.kwargs)
+    for name, value in dict(call.arguments).items():
+        if signature.parameters[name].default is None and not problem.joint.latent_inputs:
+            call.arguments[name] = None
+            try:
+                model = bind(problem.model, call.args, call.kwargs, dict(problem.constants))
+                if len(Layout(model).observed) < len(problem.layout.observed):
+                    return
+            except (TypeError, ValueError, AttributeError) as error:
+                failure = failure or f"the model fails with {name}=None ({_explain(error)})"
+            call.arguments[name] = value
+    if failure:
+        raise ValueError(f"{failure}: read the response only in obs= and from_data")
 
 
 def _points(joint: Joint, key: Array) -> list[np.ndarray]:

@@ -25,6 +25,8 @@ _OVER = ["chain", "draw"]
 
 def plot_fit(fit: Fit) -> Figure:
     """What a fit found, beside its data: a curve, a map, the volatility or an embedding."""
+    if not with_role(fit, "latent"):
+        raise ValueError("plot_fit draws a latent_gp, and this model has none: use ArviZ's plots")
     return plot_model(fit)[0]
 
 
@@ -41,10 +43,11 @@ def plot_model(fit: Fit) -> tuple[Figure, str]:
     if fit.model is None or missing_arguments(fit) or "x" not in named_arguments(fit):
         return _latent_at_rows(fit), "The latent at the fitted rows, with 90% intervals."
     response = _Response(fit)
-    if len(response.varying) == 2 and response.classes:
-        return response.classes_over_two_inputs(), "The most probable class, under the data."
     if len(response.varying) == 2:
-        return response.over_two_inputs(), "The posterior mean response, under the data."
+        figure = response.over_two_inputs()
+        shown = "most probable class" if response.classes else "posterior mean response"
+        return figure, f"The {shown}, under the data."
+    figure = response.along_each_input()
     caption = "The mean response with its 90% interval, and the data."
     if response.classes:
         caption = "Each class's probability with its 90% interval, above the data."
@@ -54,7 +57,7 @@ def plot_model(fit: Fit) -> tuple[Figure, str]:
         caption += " Each panel varies one input, with the others at their medians."
     if len(response.varying) > _MOST_PANELS:
         caption += f" The {_MOST_PANELS} that move it most are shown."
-    return response.along_each_input(), caption
+    return figure, caption
 
 
 def _latent_at_rows(fit: Fit) -> Figure:
@@ -90,9 +93,9 @@ class _Response:
             self.y = self.y / np.ravel(arguments["exposure"])
             self.name, self.options = f"{self.name} per unit exposure", {"exposure": 1.0}
         classes = fit.constants.get("classes", [])
-        self.classes = [str(name) for name in classes if len(classes) > 2]
+        self.classes = list[str]()  # set on predicting, if each has its own probability
         if classes:
-            self.name = f"P({self.name})" if self.classes else f"P({self.name} is {classes[-1]})"
+            self.name = f"P({self.name})" if classes[2:] else f"P({self.name} is {classes[-1]})"
         self.shows_new_data = len(self.varying) == 1 and not (classes or self.options)
         step = max(draw_count(fit) // _DRAWS_PER_CHAIN, 1)
         few = group(fit, "posterior").isel(draw=slice(None, None, step))
@@ -107,7 +110,10 @@ class _Response:
 
     def _predict(self, points: pd.DataFrame) -> xr.Dataset:
         smooth = len(points) <= MOST_JOINT_POINTS
-        return predict(self.fit, points, joint=smooth, progress=False, **self.options)
+        drawn = predict(self.fit, points, joint=smooth, progress=False, **self.options)
+        if "class" in drawn["mean"].dims:
+            self.classes, self.shows_new_data = list(map(str, drawn["class"].values)), False
+        return drawn
 
     def _label(self, name: Any) -> str:
         return name if isinstance(name, str) else f"input {name}"
@@ -123,6 +129,8 @@ class _Response:
 
     def over_two_inputs(self) -> Figure:
         axes, grids, mean = self._map()
+        if self.classes:
+            return self._regions(axes, grids, mean)
         limits = min(mean.min(), self.y.min()), max(mean.max(), self.y.max())
         colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": limits[0], "vmax": limits[1]}
         filled = axes.contourf(*grids, mean, np.linspace(*limits, 21), **colours)
@@ -131,8 +139,7 @@ class _Response:
         axes.figure.colorbar(filled, label=self.name)
         return axes.figure
 
-    def classes_over_two_inputs(self) -> Figure:
-        axes, grids, chances = self._map()
+    def _regions(self, axes: Any, grids: Sequence[np.ndarray], chances: np.ndarray) -> Figure:
         for code, name in enumerate(self.classes):
             lead = chances[..., code] - np.delete(chances, code, -1).max(-1)
             for least in (0, 0.4, 0.8):  # layers, so that a surer class is darker

@@ -42,7 +42,7 @@ def predict(
         new_args: the model's arguments, without the response. Options of the fit are kept, but
             one with a value for each row, such as `exposure`, must be given anew. For a GPLVM, one
             array of points in the frame of its `embedding`, which are decoded to rows of data.
-            For a model that takes `locations`, such as the Cox process, one array of those.
+            For a point pattern, one array of locations.
         joint: whether a draw is of the whole function, at a cost cubic in the number of points,
             or of each point apart. Pointwise summaries are the same. By default, draws are joint
             up to 500 points, and a warning says when they are not.
@@ -57,12 +57,12 @@ def predict(
             raise TypeError("for a GPLVM, predict takes one array of points in the latent space")
         places = points_in_frame(fit, new_args[0])
         new_args = (table_like_fitted(fit, len(places)),)
-    elif len(new_args) == 1 and "locations" in inspect.signature(require_model(fit)).parameters:
+    elif len(new_args) == 1 and _is_point_pattern(fit):
         options, new_args = {"locations": new_args[0], **options}, new_args[:0]
     machine.enable_float64()
     arguments = NewArguments(fit, new_args, options)
     layout = arguments.layout()
-    points = max((layout.shapes[name][0] for name in layout.latents), default=0)
+    points = max((layout.shapes[name][0] for name in layout.costly_to_join), default=0)
     whole = points <= MOST_JOINT_POINTS if joint is None else joint
     if joint is None and not whole:
         note(f"each of the {points} points is drawn apart: pass joint=True for whole functions")
@@ -79,3 +79,8 @@ def predict(
         Replay(fit, None, draws_from_mode=1000), layout, given, bool(whole), seed, activity
     )
     return drawn.assign_attrs(joint=int(whole))
+
+
+def _is_point_pattern(fit: Fit) -> bool:
+    takes = inspect.signature(require_model(fit)).parameters
+    return "pattern" in fit.constants and "locations" in takes

@@ -1,5 +1,6 @@
 """Reads tables as people save them. A file gives the clean result, or an error that says where."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
@@ -60,6 +61,15 @@ class Table:
             if (sums := column.str.fullmatch(_SUMMARY))[-_SUMMARY_ROWS:].any() and sums.sum() <= 2:
                 table.reject(sums, str(name), "looks like the label of a summary: remove that row")
         return table
+
+    def require_no_empty_line(self) -> None:
+        """In a series with one column, skipping one would move every later row in time."""
+        skipped = [a + 1 for a, b in itertools.pairwise(self.lines) if b > a + 1]
+        if skipped and len(self.cells.columns) == 1:
+            raise ValueError(
+                f"{self.path}, line {skipped[0]} is empty: write NA there if a value is missing, "
+                "or else remove the line"
+            )
 
     def has(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.cells.columns)

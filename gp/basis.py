@@ -68,6 +68,7 @@ class BasisPrior(AtFixedPoints):
     x: np.ndarray
     box: Box
     jitter: ArrayLike | None = None
+    predicts_jointly = True
 
     @property
     def waves(self) -> Waves:

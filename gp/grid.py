@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 from scipy.fft import dct
 
 from .cholesky import factor_and_inverse, upper_factor
+from .dense import row_limit
 from .kernels import Kernel
 from .prior import AtFixedPoints, Prior, Whitening, standard_normal_log_density
 from .sites import Sites, half_log_det, solve_lower
@@ -87,6 +88,11 @@ class GridPrior(AtFixedPoints):
             raise ValueError(
                 f'structure="grid" needs every combination of the inputs\' values, but there are '
                 f"{self.rows:,} distinct rows for a grid of {sides}"
+            )
+        if (side := max(map(len, axes))) > row_limit():
+            raise ValueError(
+                f"a grid with a side of {side:,} does not fit in this machine's memory, where the "
+                f"limit is {row_limit():,}: use a coarser grid, or basis functions"
             )
         return axes
 

@@ -52,6 +52,7 @@ class MarkovPrior(AtFixedPoints):
     kernel: Kernel
     x: np.ndarray
     jitter: None = None
+    predicts_jointly = True
 
     def _variance(self) -> Array:
         return self.kernel.evaluate(jnp.zeros(1), jnp.zeros(1))
@@ -78,7 +79,7 @@ class MarkovPrior(AtFixedPoints):
         return standard_normal_log_density(chain.whiten(field)) - volume
 
     def condition(self, sites: Sites) -> Chain:
-        slope, _, sd, _ = self._chain()
+        slope, _, sd, _ = prior = self._chain()
         own = jnp.broadcast_to(sites.precision, sites.target.shape)
 
         def pass_back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -90,7 +91,10 @@ class MarkovPrior(AtFixedPoints):
         kept = 1 / (1 + sd**2 * precision)
         pull = _accumulate(jnp.roll(slope * kept, -1, 0), own * sites.target, reverse=True)
         shift = sd**2 * kept * pull
-        evidence = jnp.sum(jnp.log(kept) + shift * pull - own * sites.target**2) / 2
+        mean = _accumulate(slope * kept, shift)
+        # From residuals, because the usual difference of squares cancels under precise sites.
+        misfit = own * (sites.target - mean) ** 2 + prior.whiten(mean) ** 2
+        evidence = jnp.sum(jnp.log(kept) - misfit) / 2
         return Chain(slope * kept, shift, sd * jnp.sqrt(kept), evidence)
 
     def whitening(self, sites: Sites) -> Whitening:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import jax
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
@@ -24,6 +25,24 @@ def given_latents(trace: Mapping[str, Site]) -> dict[str, Array]:
                 law = law.base_dist
             terms[name] = law.log_prob(site["value"])
     return terms
+
+
+def unmasked(site: Site) -> np.ndarray:
+    law = site["fn"]
+    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
+        law = law.base_dist
+    mask = law._mask if isinstance(law, dist.MaskedDistribution) else True
+    if isinstance(mask, jax.core.Tracer):
+        return np.array(True)
+    return np.asarray(mask, bool)[(..., *[None] * law.event_dim)]
+
+
+def without_gaps(trace: Mapping[str, Site], terms: Mapping[str, Array]) -> dict[str, Array]:
+    """ArviZ would count a filler as an observation, and find its Pareto k infinite."""
+    return {
+        name: each[unmasked(trace[name])] if trace[name]["infer"].get("gaps") else each
+        for name, each in terms.items()
+    }
 
 
 def _marginals(prior: Prior, sites: Sites) -> tuple[Array, Array]:

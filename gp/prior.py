@@ -45,6 +45,11 @@ class Factorised(Protocol):
 
 class Prior(Protocol):
     @property
+    def predicts_jointly(self) -> bool:
+        """Whether whole functions cost no more to predict than points drawn apart."""
+        ...
+
+    @property
     def kernel(self) -> Kernel: ...
 
     @property
@@ -123,6 +128,7 @@ class AtPoints:
     kernel: Kernel
     x: Any
     jitter: ArrayLike | None
+    predicts_jointly = False
 
     @property
     def rows(self) -> int:

@@ -12,6 +12,7 @@ from numpyro import handlers
 from latentzoo.gp.joint import Site, is_response, starting_trace, supplying
 from latentzoo.gp.mark import Mark
 from latentzoo.gp.messages import Listener
+from latentzoo.gp.pointwise import unmasked
 
 
 class Layout:
@@ -25,6 +26,7 @@ class Layout:
         self._with_gaps: list[str] = []  # the responses whose hidden entries are only fillers
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.latents: list[str] = []
+        self.costly_to_join: list[str] = []  # the latents whose joint prediction is cubic
         self.factors: list[str] = []
         jax.eval_shape(lambda: self._read(responses))
 
@@ -47,7 +49,7 @@ class Layout:
                 concrete = not isinstance(site["value"], jax.core.Tracer)
                 self.observed[name] = np.asarray(site["value"]) if concrete else None
                 _check_response(site, self.observed[name])
-                self.seen[name] = _unmasked(site)
+                self.seen[name] = unmasked(site)
                 self._with_gaps += [name] * site["infer"].get("gaps", False)
             elif site.get("is_observed"):
                 self.factors.append(name)
@@ -70,6 +72,7 @@ class Layout:
         for name in (mark.white_name, f"{mark.name}_distinct"):
             self.dims[name] = [*merged, *dims[len(merged) :]]
         self.latents.append(mark.name)
+        self.costly_to_join += [mark.name] * (not mark.prior.predicts_jointly)
 
     def observed_data(self) -> xr.Dataset:
         values = self.observed
@@ -79,6 +82,15 @@ class Layout:
             )()
         hidden = {name: np.where(self.seen[name], values[name], np.nan) for name in self._with_gaps}
         return self.dataset(values | hidden, leading=()).assign_coords(self.loose_coords())
+
+    def log_likelihoods(self, terms: Mapping[str, Any]) -> xr.Dataset:
+        """A response with gaps has terms only for what was seen, labelled by their flat places."""
+        whole = self.dataset({n: each for n, each in terms.items() if n not in self._with_gaps})
+        for name in terms.keys() & self._with_gaps:
+            places = {f"{name}_seen": np.flatnonzero(self.seen[name])}
+            seen = xr.DataArray(terms[name], places, ["chain", "draw", *places])
+            whole[name] = seen.assign_coords({d: range(seen.sizes[d]) for d in ("chain", "draw")})
+        return whole
 
     def loose_coords(self) -> dict[str, list[Any]]:
         """Labels that belong to no site's dimension, such as the names of two classes."""
@@ -107,16 +119,6 @@ def _plate_dims(site: Site) -> list[str | None]:
             if axis >= 0 and np.shape(site["value"])[axis] == plate.size:
                 dims[axis] = plate.name
     return dims
-
-
-def _unmasked(site: Site) -> np.ndarray:
-    law = site["fn"]
-    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
-        law = law.base_dist
-    mask = law._mask if isinstance(law, dist.MaskedDistribution) else True
-    if isinstance(mask, jax.core.Tracer):
-        return np.array(True)
-    return np.asarray(mask, bool)[(..., *[None] * law.event_dim)]
 
 
 def _check_response(site: Site, value: np.ndarray | None) -> None:

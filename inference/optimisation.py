@@ -15,7 +15,7 @@ import xarray as xr
 from jax import Array
 from threadpoolctl import threadpool_limits
 
-from latentzoo.gp.approximation import inducing_constant
+from latentzoo.gp.approximation import basis_constant, inducing_constant
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
@@ -107,6 +107,11 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
         if barrier or not structure.gaussian:
             cause = barrier or why_not_gaussian(joint)
             raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
+        if any(problem.constants.get(basis_constant(n)) for n in joint.field_shapes):
+            raise ValueError(
+                "the variational bound is through inducing points, not basis functions: pass "
+                'inducing=50, or use "map"'
+            )
         bound = Variational(joint, weights, joint.latent_inputs)
         over = f" and {joint.latent_inputs}" * bool(joint.latent_inputs)
         how = "in closed form" if bound.closed_form else "with approximate expectations"

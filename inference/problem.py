@@ -19,7 +19,7 @@ from latentzoo.gp.approximation import describe
 from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
 from latentzoo.gp.marginal import draw_fields
 from latentzoo.gp.messages import Model, remember
-from latentzoo.gp.pointwise import given_latents, leave_one_out
+from latentzoo.gp.pointwise import given_latents, leave_one_out, without_gaps
 from latentzoo.gp.structure import analyse
 from latentzoo.gp.variants import unwrap
 
@@ -131,7 +131,7 @@ def record(
     terms = given_latents(trace)
     if integrable is not None:
         terms |= leave_one_out(integrable, integrable.flatten(trace))
-    return Draws(sites, terms, {})
+    return Draws(sites, without_gaps(trace, terms), {})
 
 
 class Problem:
@@ -171,7 +171,9 @@ class Problem:
         roles |= dict.fromkeys(self.joint.shapes, "parameter")
         roles |= dict.fromkeys(self.layout.latents, "latent")
         roles[self.joint.latent_inputs or ""] = "embedding"
-        groups = {name: self.layout.dataset(values) for name, values in draws._asdict().items()}
+        groups = {"posterior": self.layout.dataset(draws.posterior)}
+        groups["log_likelihood"] = self.layout.log_likelihoods(draws.log_likelihood)
+        groups["sample_stats"] = self.layout.dataset(draws.sample_stats)
         groups["observed_data"] = self.layout.observed_data()
         groups["posterior"].attrs.update(attrs)
         for name, site in groups["posterior"].items():

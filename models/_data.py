@@ -146,6 +146,8 @@ def coordinates(
 ) -> tuple[np.ndarray, list[str] | None]:
     """Points and the names of their columns, if named. Those are matched to the `fitted` names."""
     table = _table(argument, data)
+    if any(map(pd.api.types.is_datetime64_any_dtype, table.dtypes)):
+        raise ValueError(f"{argument} holds dates: give them, and the window, as numbers of days")
     names = list(table) if all(isinstance(name, str) for name in table) else None
     if names and fitted:
         if absent := [name for name in fitted if name not in names]:

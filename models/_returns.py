@@ -10,7 +10,7 @@ from latentzoo.gp.messages import from_data, note
 
 from . import _data
 
-_ENOUGH_TO_JUDGE = 20
+_ENOUGH_SIGNS, _ENOUGH_TO_CORRELATE = 12, 20
 _MOST_AUTOCORRELATION = 0.85  # of returns; prices have nearly 1
 
 
@@ -63,11 +63,12 @@ def _describe(values: np.ndarray | None, horizon: int | None) -> dict[str, Any]:
 
 
 def _refuse_prices(moves: np.ndarray) -> None:
-    if len(moves) < _ENOUGH_TO_JUDGE:
+    if len(moves) < _ENOUGH_SIGNS:
         return
     centred = moves - moves.mean()
     correlation = centred[1:] @ centred[:-1] / (centred @ centred)
-    if (moves > 0).all() or correlation > _MOST_AUTOCORRELATION:
+    wanders = len(moves) >= _ENOUGH_TO_CORRELATE and correlation > _MOST_AUTOCORRELATION
+    if (moves > 0).all() or wanders:
         sign = "they are all positive" if (moves > 0).all() else "each is close to the last"
         raise ValueError(
             f"these look like prices, not returns, because {sign}: pass np.diff(np.log(prices))"

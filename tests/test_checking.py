@@ -36,7 +36,7 @@ OTHERS = [
 )
 def test_the_zoo_keeps_the_contract(name, options):
     found = lz.check_model(ZOO[name], *DATA[name], **options)
-    assert found.ok and len(found.passed) == 6, found
+    assert found.ok and len(found.passed) == 7, found
     assert all(found.samplers.values()), found
 
 
@@ -71,6 +71,26 @@ def test_a_broken_model_is_told_why(change, check, words):
     found = lz.check_model(with_mean(change), Y)
     assert not found.ok and words in found.problems[check], found
     assert f"FAILED  {check}" in str(found)
+
+
+def test_a_model_that_needs_its_response_cannot_predict():
+    def model(y=None):
+        with numpyro.plate("rows", len(y)):
+            numpyro.sample("y", dist.Normal(), obs=y)
+
+    assert "fails with y=None" in lz.check_model(model, Y).problems["prediction"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", ["nuts", "hmc", "mala", "smmala", "mmala", "rmhmc"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("gp_classification", {}), ("log_gaussian_cox", {"grid": 3}), *OTHERS],
+)
+def test_every_sampler_moves_on_every_model(name, options, sampler):
+    settings = {"chains": 1, "warmup": 40, "draws": 20, "progress": False}
+    f = lz.sample(ZOO[name], *DATA[name], sampler=sampler, **settings, **options).idata.posterior.f
+    assert np.isfinite(f).all() and (f.std("draw") > 0).all()
 
 
 class Unheard(dist.Laplace):

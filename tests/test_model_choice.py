@@ -1,6 +1,7 @@
 """Leave-one-out against refits, and data simulated from prior and posterior."""
 
 import arviz as az
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -10,6 +11,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import latentzoo as lz
+from latentzoo.gp import pointwise
+from latentzoo.gp.joint import Joint
 from latentzoo.inference.arviz_compat import groups_of, leave_one_out
 from latentzoo.inference.fit import group
 
@@ -79,3 +82,16 @@ def test_posterior_predictive_data_scatters_about_each_draw(fit):
     residuals = (groups["posterior_predictive"]["y"] - draws["f"]) / draws["noise"]
     assert_mean(residuals, 0)
     assert_mean(residuals**2, 1)
+
+
+@pytest.mark.parametrize("noise", [0.3, 1e-4])
+def test_a_markov_priors_closed_form_holds_under_little_noise(noise):
+    def model():
+        f = lz.latent_gp("f", lz.kernels.Matern12(1.0, 1.0), X, structure="markov")
+        numpyro.sample("y", dist.Normal(f, noise), obs=Y + 3)
+
+    precision = np.linalg.inv(np.exp(-abs(X[:, None] - X)) + noise**2 * np.eye(15))
+    own = np.diag(precision)
+    exact = stats.norm.logpdf(precision @ (Y + 3) / own, 0, own**-0.5)
+    found = jax.jit(lambda: pointwise.leave_one_out(Joint(model), np.zeros(0))["y"])()
+    assert np.allclose(found, exact, atol=1e-3)

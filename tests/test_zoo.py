@@ -1,6 +1,7 @@
 """Volatility, point patterns, robust regression and several classes, as a user fits them."""
 
 import runpy
+from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
@@ -16,6 +17,13 @@ WINDOW = [(0, 10), (0, 5)]
 POINTS = pd.DataFrame(
     np.random.default_rng(0).normal([3, 2.5], [1, 0.7], (90, 2)).clip(0, 5), columns=["x", "y"]
 )
+OWN_CLASSIFIER = """
+import numpyro, latentzoo as lz
+def model(x, y=None, locations=None):
+    f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), x, outputs=3)
+    codes = None if y is None else y.astype(int)
+    numpyro.sample("y", numpyro.distributions.Categorical(logits=f), obs=codes)
+"""
 QUIETLY = {"progress": False, "chains": 2}
 
 
@@ -60,7 +68,8 @@ def test_fractions_and_per_cent_give_one_volatility_despite_zeros(command, tmp_p
     cent, part = (lz.load(f"{name}.nc") for name in ("cent", "part"))
     part.idata.posterior["f"].values[:] += 2 * np.log(100)
     assert_same_posterior(cent, part, ["f", "volatility"])
-    assert "90% intervals cover" in command("predict cent.nc r.csv --out next.csv")
+    assert "of the 150 returns" in command("predict cent.nc r.csv --out next.csv")
+    assert group(cent, "log_likelihood")["y"].shape[2] == 135
     command("predict cent.nc --horizon 4 --out ahead.csv")
     ahead = pd.read_csv("ahead.csv")
     assert list(ahead["step"]) == [1, 2, 3, 4] and ahead["sd"].between(0.2, 2).all()
@@ -92,10 +101,12 @@ def test_the_intensity_follows_the_points_and_sums_to_their_number(command):
         ("log_gaussian_cox p.csv --window -1,0,1", "--window needs"),
         ("stochastic_volatility p.csv --target x", "look like prices, not returns"),
         ("stochastic_volatility p.csv", "needs --target COL"),
+        ("stochastic_volatility gap.csv", "line 3 is empty: write NA"),
     ],
 )
 def test_unsuitable_data_is_named(command, line, words):
     POINTS.to_csv("p.csv", index=False)
+    Path("gap.csv").write_text("r\n0.1\n\n-0.2\n0.3\n")
     assert words in command(f"fit {line} --out p.nc", status=2)
 
 
@@ -110,6 +121,22 @@ def test_three_classes_from_the_command_line(command):
     assert np.allclose(found[["p_=a", "p_b", "p_c"]].sum(axis=1), 1)
     assert list(found["class"][[1, 9, 16]]) == ["'=a", "b", "c"]
     assert len(lz.plot_fit(lz.load("c.nc")).legends[0].texts) == 3
+
+
+def test_your_own_classifier_is_predicted_and_plotted(command):
+    Path("own.py").write_text(OWN_CLASSIFIER)
+    POINTS[:9].assign(k=np.arange(9) % 3).to_csv("t.csv", index=False)
+    command("fit own.py:model t.csv --target k --sampler mala --chains 1 --draws 20 --out k.nc")
+    assert "log loss" in command("predict k.nc t.csv --model own.py:model --out k.csv")
+    fit = lz.load("k.nc", runpy.run_path("own.py")["model"])
+    assert len(lz.plot_fit(fit).axes[0].get_legend().texts) == 3
+
+
+def test_five_thousand_points_are_drawn_apart_with_progress(classifier, capsys):
+    points = np.random.default_rng(0).uniform(-1, 1, (5000, 2))
+    with pytest.warns(lz.LatentzooWarning, match="each of the 5000 points is drawn apart"):
+        drawn = lz.predict(classifier.select_chains(0), points)
+    assert drawn["mean"].shape == (1, 1000, 5000) and "predicting" in capsys.readouterr().err
 
 
 def test_basis_functions_predict_each_point_alone_and_warn_past_their_range():

@@ -32,8 +32,10 @@ def model_call(
     table = Table.read(path, reading)
     columns = columns.found_in(table)
     names = columns.inputs or []
-    if takes == "returns" and len(names) != 1:
-        raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
+    if takes == "returns":
+        if len(names) != 1:
+            raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
+        table.require_no_empty_line()
     x, by_row = columns.arguments(table, model)
     data, options = [x], by_row | options
     if takes == "points":

@@ -75,7 +75,10 @@ def _predicted(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any
     say(columns.describe(table))
     classes = fit.constants.get("classes")
     truth = None if columns.target is None else _truth(table, columns.target, classes)
-    summary = _summarise(predict(fit, x, joint=False, **settings, **by_row), classes)
+    prediction = predict(fit, x, joint=False, **settings, **by_row)
+    if classes is None and "class" in prediction.dims:
+        classes = prediction["class"].values.tolist()
+    summary = _summarise(prediction, classes)
     if fit.model is ZOO["log_gaussian_cox"]:
         say("The mean is the intensity: the expected number of points per unit area.")
         summary = summary.drop(columns=["y_lower", "y_upper"])
@@ -88,16 +91,21 @@ def _forecast(
     fit: Fit, table: Table | None, horizon: int | None, flags: Columns, settings: dict[str, Any]
 ) -> pd.DataFrame:
     """The sd of each coming return. A table's rows are those returns, and they are scored."""
+    if table is not None:
+        table.require_no_empty_line()
     steps = horizon if table is None else len(table.cells)
-    drawn = predict(fit, horizon=steps, joint=True, **settings)
+    drawn = predict(fit, horizon=steps, **settings)
     sd = xr.ufuncs.exp(drawn["f"] / 2)
     summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(_OVER)})
     summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, _OVER)
     summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, _OVER)
     target = flags.target or next(iter(flags.inputs or Columns.of(fit).inputs or []), None)
-    if table is not None and target is not None and (flags.target or table.has(target)):
+    if table is not None:
+        if target is None:
+            raise ValueError("pass --target COL, to name the returns in the table")
         truth = _truth(table, table.find(target), None)
-        say(f"Scores for {target}: {_scores(summary.assign(mean=0.0), truth, None)}")
+        covered = summary["y_lower"].le(truth) & summary["y_upper"].ge(truth)
+        say(f"90% intervals cover {covered.sum()} of the {np.isfinite(truth).sum()} returns")
     return summary
 
 
@@ -132,7 +140,7 @@ def _truth(table: Table, target: str, classes: list[Any] | None) -> np.ndarray:
 def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFrame:
     if "y" not in prediction or prediction["y"].ndim != 3:
         raise ValueError("the command line predicts one response for each row: use lz.predict")
-    if classes is not None and len(classes) > 2:
+    if classes is not None and "class" in prediction["mean"].dims:
         chances = prediction["mean"].mean(_OVER).values
         summary = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
         return summary.assign(**{"class": [classes[code] for code in chances.argmax(1)]})
@@ -157,7 +165,7 @@ def _scores(summary: pd.DataFrame, truth: np.ndarray, classes: list[Any] | None)
         covered = np.mean((summary["y_lower"] <= truth) & (truth <= summary["y_upper"]))
         return f"RMSE {error:.4g}, 90% intervals cover {covered:.1%}, over {len(truth)} rows"
     chances = summary.iloc[:, : len(classes)].to_numpy()
-    if len(classes) == 2:
+    if "mean" in summary:
         chances = np.column_stack([1 - summary["mean"], summary["mean"]])
     loss = -np.mean(np.log(chances[np.arange(len(truth)), truth.astype(int)]))
     wrong = np.mean(chances.argmax(1) != truth)
