@@ -30,10 +30,10 @@ _MOST_LATENTS = 5000  # past this, evenly spaced ones are measured
 Result = tuple[xr.Dataset, dict[str, Any]]
 
 
-def cell(problem: str, library: str, seed: int, **settings: int) -> dict[str, Any]:
+def cell(problem: str, library: str, seed: int, **settings: Any) -> dict[str, Any]:
     """Run this script in a fresh process, unless its result is already kept in build/cells."""
     words = [problem, library, str(seed)]
-    path = CELLS / ("_".join([*words, *map(str, settings.values())]) + ".json")
+    path = CELLS / ("_".join([*words, *settings]) + ".json")
     if not path.exists():
         CELLS.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, __file__, *words, json.dumps(settings)]
@@ -41,7 +41,7 @@ def cell(problem: str, library: str, seed: int, **settings: int) -> dict[str, An
     return json.loads(path.read_text())
 
 
-def run_latentzoo(name: str, seed: int, **settings: int) -> Result:
+def run_latentzoo(name: str, seed: int, **settings: Any) -> Result:
     problem, began = problems.load(name), time.perf_counter()
     fit = lz.sample(problem.ours, seed=seed, progress=False, **settings)
     found = {"seconds": fit.seconds, "passes_diagnose": lz.diagnose(fit).ok}

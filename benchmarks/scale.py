@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from cell import cell
 
-SHORT = {"chains": 2, "draws": 300}
+SHORT = {"chains": 2, "draws": 300, "sampler_options": {"sweeps": 2}}
 RUNS = {f"volatility-{rows}": SHORT for rows in (1000, 10_000, 100_000)}
 RUNS["classification-20000"] = {}
 

@@ -38,6 +38,7 @@ from .runner import Position
 from .starts import Starts
 
 _SITE_DRAWS = 128
+_FEW_ROWS, _SMALL_FACTORS = 150, 10_000
 _SETTLED = 1.0  # a gain in log density too small to refit the first sites for
 
 
@@ -254,8 +255,10 @@ class BlockSampler:
             points = [jax.tree.map(lambda rows, i=i: rows[i], tuple(recent)) for i in picks]
             changes = {"expansion": self.laplace.around(points), "stale": np.True_}
         rows = max(shape[0] for shape in self.joint.field_shapes.values())
+        factors = sum(leaf.size for leaf in jax.tree.leaves(states[0].point.conditioned))
+        cheap = rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
         tuners = jax.device_get([state.tuner for state in states])
         changes["proposal"], changes["tuner"] = tuning.retune(
-            recent.theta, np.asarray(states[0].curvature), tuners, rows, self.sweeps, last
+            recent.theta, np.asarray(states[0].curvature), tuners, cheap, self.sweeps, last
         )
         return [state._replace(**changes) for state in states]

@@ -17,7 +17,6 @@ _FEW_PARAMETERS = 10
 _WALKABLE_PARAMETERS = 5
 _USEFUL_GRADIENT_STEP = 0.05
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
-_FEW_ROWS = 150  # up to here a sweep costs little beside compiling, so more are made
 _MOST_SWEEPS = 16
 _SHORTEST_WINDOW = 8
 
@@ -91,14 +90,15 @@ def retune(
     draws: np.ndarray,
     laplace: np.ndarray,
     tuners: Sequence[Tuner],
-    rows: int,
+    cheap: bool,
     sweeps: int | None,
     last: bool,
 ) -> tuple[Proposal, Tuner]:
     """One proposal and one tuner for all chains.
 
     Independent proposals are cheap but grow rarer to accept as θ grows. While they pay, more
-    sweeps make up for the rejections; after that, gradient moves take over.
+    sweeps make up for the rejections; after that, gradient moves take over. A `cheap` sweep costs
+    little beside compiling, so twice as many are made.
     """
     count, size = draws.shape
     centre = draws.mean(0)
@@ -110,7 +110,7 @@ def retune(
     steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
     walk, gradient = shares(rate, size, steps[GRADIENT])
     fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
-    wanted = min(round((2 if rows <= _FEW_ROWS else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
+    wanted = min(round((2 if cheap else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
     return (
         Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
