@@ -26,6 +26,7 @@ import latentzoo as lz
 CELLS = Path(__file__).parents[1] / "build" / "cells"
 # Warm-up and draws for the peer. Its warm-up counts against it, so short runs favour it.
 PEER_LENGTHS = {"pima": (200, 400), "logistic-400": (150, 200), "poisson-400": (150, 120)}
+PEER_LENGTHS["pines"] = 500, 3000  # any shorter, and its ESS is too small to estimate
 _MOST_LATENTS = 5000  # past this, evenly spaced ones are measured
 Result = tuple[xr.Dataset, dict[str, Any]]
 

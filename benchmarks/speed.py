@@ -22,7 +22,7 @@ SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
 
 
 def measure(problem: str) -> list[dict[str, Any]]:
-    ours = [cell(problem, "latentzoo", seed) for seed in range(3)]
+    ours = [cell(problem, "latentzoo", seed) for seed in range(1 if problem == "pines" else 3)]
     peers = [cell(problem, "numpyro", seed) for seed in range(1 if problem in SLOW_PEERS else 3)]
     rows = []
     for library, runs, others in (("latentzoo", ours, peers), ("numpyro", peers, ours)):
