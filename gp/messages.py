@@ -6,6 +6,7 @@ These messages have no "name" key, so NumPyro's own handlers and traces pass ove
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from inspect import currentframe
 from itertools import takewhile
 from traceback import walk_stack
@@ -16,6 +17,7 @@ from numpyro.primitives import Messenger, apply_stack
 Model = Callable[..., Any]
 T = TypeVar("T")
 _LIBRARIES = ("latentzoo", "numpyro", "jax", "contextlib")
+_notes_for_caller: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 class LatentzooWarning(UserWarning):
@@ -24,6 +26,9 @@ class LatentzooWarning(UserWarning):
 
 def note(text: str) -> None:
     """Warn, at the user's own line."""
+    if (waiting := _notes_for_caller.get()) is not None:
+        waiting.append(text)
+        return
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
     inside = takewhile(lambda name: name.partition(".")[0] in _LIBRARIES, modules)
     warnings.warn(text, LatentzooWarning, stacklevel=1 + len(list(inside)))
@@ -82,8 +87,13 @@ class remember(Messenger):
 
 def outside_traces(compute: Callable[[], T]) -> T:
     """Evaluate now, even while JAX is tracing the caller: tracing is local to a thread."""
+    notes: list[str] = []  # that thread's stack does not reach the user's line
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(compute).result()
+        thread.submit(_notes_for_caller.set, notes)
+        result = thread.submit(compute).result()
+    for text in notes:
+        note(text)
+    return result
 
 
 def name_axes(dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[Any]]) -> None:

@@ -151,6 +151,13 @@ def test_basis_functions_predict_each_point_alone_and_warn_past_their_range():
     assert abs(alone.mean() - np.sin(5)) < 0.15
 
 
+def test_a_default_approximation_is_announced_at_the_users_line():
+    x = np.arange(1001.0)
+    with pytest.warns(lz.LatentzooWarning, match="through 128 basis functions") as heard:
+        lz.prior_predictive(lz.models.gp_regression, x, np.sin(x), draws=1)
+    assert [warning.filename for warning in heard] == [__file__]
+
+
 def test_lengthscales_that_outrun_the_basis_are_reported():
     x = np.linspace(0, 10, 60)
     with pytest.warns(lz.LatentzooWarning, match="too short for its basis functions"):
