@@ -54,6 +54,10 @@ class _Local(NamedTuple):
     floor: Fields
 
 
+def _centred(sites: dict[str, Sites]) -> dict[str, Sites]:
+    return {name: Sites(site.precision, 0 * site.target) for name, site in sites.items()}
+
+
 def log_near_anchor(joint: Joint, theta: Array, expansion: Expansion) -> Array:
     """The likelihood and θ's prior, averaged to either side of the anchor.
 
@@ -136,8 +140,7 @@ class Laplace:
     def _deviation(self, theta: Array, sites: dict[str, Sites], fields: Fields) -> Fields:
         """One draw's distance from the mean, which serves because the likelihood sums over rows."""
         marks, key = self.joint.run(theta, fields).marks, jax.random.PRNGKey(0)
-        centred = {name: Sites(site.precision, 0 * site.target) for name, site in sites.items()}
-        return {name: marks[name].prior.draw_given(site, key) for name, site in centred.items()}
+        return {n: marks[n].prior.draw_given(site, key) for n, site in _centred(sites).items()}
 
     def _with_scatter(self, mode: Expansion) -> Expansion:
         if not any(drift.any() for drift in mode.drift.values()):
@@ -192,12 +195,15 @@ class Laplace:
 
     def height(self, expansion: Expansion) -> float:
         """log p(y, θ) at the expansion's own θ, judged by the likelihood where the sites lead."""
-        theta, sites = expansion.theta, expansion.sites
-        mean = jax.device_get(self._mean(theta, sites, expansion.anchor)[0])
+        theta, sites, scatter = expansion.theta, expansion.sites, expansion.scatter
+        mean, weights = jax.device_get(self._mean(theta, sites, expansion.anchor))
+        # Targets lie far off where the likelihood is convex, and their terms would not cancel.
+        centred = expansion._replace(anchor=mean, sites=_centred(sites))
+        height = float(self.surrogate(theta, centred)[0])
         with np.errstate(all="ignore"):
-            gaps = {n: (mean[n] - sites[n].target) ** 2 + expansion.scatter[n] ** 2 for n in sites}
-            misfit = sum(np.vdot(sites[name].precision, gap) for name, gap in gaps.items()) / 2
-        height = float(self.surrogate(theta, expansion._replace(anchor=mean))[0]) + float(misfit)
+            for name, site in sites.items():
+                penalty = abs(np.vdot(mean[name], weights[name]))
+                height += float(np.vdot(site.precision, scatter[name] ** 2) - penalty) / 2
         return height if np.isfinite(height) else -np.inf
 
     def fit(

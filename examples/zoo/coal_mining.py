@@ -10,5 +10,5 @@ fits = {
     for likelihood in ("poisson", "negative_binomial")
 }
 print(fits["negative_binomial"])
-print(lz.loo(fits).round(2))
+print(lz.loo(fits).round(2).to_string())
 lz.plot_fit(fits["negative_binomial"]).savefig("coal_mining.png", dpi=80)

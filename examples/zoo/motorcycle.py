@@ -10,6 +10,6 @@ fits = {
     for likelihood in ("gaussian", "student_t", "heteroscedastic")
 }
 ranking = lz.loo(fits)
-print(ranking.round(2))
+print(ranking.round(2).to_string())
 print(best := fits[ranking.index[0]])
 lz.plot_fit(best).savefig("motorcycle.png", dpi=80)
