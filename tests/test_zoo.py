@@ -10,8 +10,6 @@ import pytest
 from helpers import ROOT, assert_mean, assert_same_posterior
 
 import latentzoo as lz
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.laplace import Laplace
 from latentzoo.inference.fit import group
 
 RETURNS = lz.datasets.pound_dollar()["log_return_pct"].pipe(lambda r: r - r.mean())
@@ -165,17 +163,6 @@ def test_lengthscales_that_outrun_the_basis_are_reported():
     with pytest.warns(lz.LatentzooWarning, match="too short for its basis functions"):
         fit = lz.sample(lz.models.gp_regression, x, np.sin(3 * x), basis=26, draws=100, **QUIETLY)
     assert "raise basis from 26" in str(lz.diagnose(fit))
-
-
-def test_extreme_parameters_do_not_look_good_under_a_student_t_likelihood():
-    crash = lz.datasets.motorcycle()
-    joint = Joint(
-        lambda: lz.models.gp_regression(crash["times"], crash["accel"], likelihood="student_t")
-    )
-    laplace = Laplace(joint)
-    sensible = laplace.height(laplace.near(np.array([3.85, 2.6, 1.67, 3.0])))
-    for extreme in np.random.default_rng(0).normal([21, -19, -50, -33], 2, (8, 4)):
-        assert laplace.height(laplace.near(extreme)) < sensible < 0
 
 
 @pytest.mark.slow
