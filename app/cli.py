@@ -1,5 +1,6 @@
 """The command line's arguments. The work is in `commands`, which is imported only when needed."""
 
+import os
 import sys
 import traceback
 import warnings
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from platformdirs import user_cache_dir
 from typer import Argument, Option
 
 app = typer.Typer(
@@ -172,8 +174,17 @@ def study(
         raise typer.Exit(1)
 
 
+def _keep_compiled_programs() -> None:
+    """Through the environment, which a study's processes inherit. The user's own cache wins."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = user_cache_dir("latentzoo")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(200 * 10**6))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
 def main() -> None:
     """Run a command. Bad input ends it with a plain message and status 2."""
+    _keep_compiled_programs()
     from .commands.output import warn
 
     warnings.showwarning = lambda message, *_, **__: warn(f"Warning: {message}")  # type: ignore[assignment]

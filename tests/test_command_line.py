@@ -1,5 +1,6 @@
 """The commands, as a user types them."""
 
+import os
 import re
 import subprocess
 import sys
@@ -24,6 +25,21 @@ def test_help_imports_nothing_heavy():
     )
     assert "predict" in done.stdout
     assert not re.search(r"\| +(jax|numpy|pandas)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the cache folder through XDG")
+def test_a_repeated_fit_reuses_its_compiled_programs(tmp_path):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    words = f"-m latentzoo fit gp_counts --target disasters {SHORT}".split()
+    kept, draws = [], []
+    for run in (tmp_path / "first.nc", tmp_path / "second.nc"):
+        line = [sys.executable, *words, DATA / "coal_mining.csv", "--out", run]
+        subprocess.run(line, env=plain | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+        kept.append({path: path.stat().st_mtime for path in tmp_path.glob("latentzoo/*-cache")})
+        draws.append(lz.load(run).idata.posterior["f"])
+    assert kept[0] and kept[0] == kept[1]
+    np.testing.assert_array_equal(*draws)
 
 
 def test_list_shows_every_model(command):

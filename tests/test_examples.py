@@ -68,6 +68,18 @@ def test_the_readme():
 
 
 @pytest.mark.slow
+def test_getting_started(command):
+    names = run_page("docs/getting-started.md")
+    assert names["verdict"].ok and names["error_rate"] < 0.2
+    command("report ripley.nc --out ripley.html")
+
+
+def test_the_api_page_has_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
+    assert {*lz.__all__, *lz.models.__all__, *lz.kernels.__all__, *lz.datasets.__all__} <= listed
+
+
+@pytest.mark.slow
 def test_the_tutorial():
     names = run_page("docs/adding-a-model.md")
     assert names["check"].ok and lz.diagnose(names["fit"]).ok
