@@ -11,6 +11,7 @@ u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -112,7 +113,10 @@ class BlockSampler:
             normal,
             uniform[:2],
         )
-        new = self._evaluate(jnp.where(state.stale, old.theta, theta), old.white, state.expansion)
+        theta = jnp.where(state.stale, old.theta, theta)
+        evaluate = partial(self._evaluate, theta, old.white, state.expansion)
+        # With no parameters to move, only new sites call for a new factorisation.
+        new = evaluate() if self.joint.size else jax.lax.cond(state.stale, evaluate, lambda: old)
         log_ratio += new.evidence + new.correction - old.evidence - old.correction
         chance = jnp.where(state.stale, 1, acceptance(log_ratio))
         tuner = choose(state.stale, state.tuner, state.tuner.learn(kind, chance))

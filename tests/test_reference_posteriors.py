@@ -1,8 +1,13 @@
 """Samplers against answers that they had no part in."""
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from helpers import POSTERIORDB_MODELS, assert_matches_stan, assert_mean
+from jax import numpy as jnp
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
@@ -42,6 +47,22 @@ def test_each_move_of_the_block_sampler_is_exact_alone(shares, monkeypatch):
     monkeypatch.setattr(block_tuning, "shares", lambda *_: np.array(shares))
     fit = lz.sample(*POSTERIORDB_MODELS["gp_pois_regr"], draws=4000, progress=False)
     assert_matches_stan(fit.idata.posterior, "gp_pois_regr")
+
+
+def test_counts_with_no_hyperparameters_match_quadrature():
+    x, y = np.array([0.0, 1.0]), np.array([0, 4])
+
+    def model():
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 2.0), x)
+        numpyro.sample("y", dist.Poisson(jnp.exp(f)), obs=y)
+
+    fit = lz.sample(model, progress=False)
+    assert fit.sampler == "block"
+    grid = np.mgrid[-10:5:0.05, -10:5:0.05].reshape(2, -1).T
+    prior = multivariate_normal(cov=4 * RBF(1.0)(x[:, None]))
+    weights = softmax(prior.logpdf(grid) + grid @ y - np.exp(grid).sum(1))
+    for power in (1, 2):
+        assert_mean(fit.idata.posterior["f"] ** power, weights @ grid**power)
 
 
 def test_gaussian_regression_and_its_predictions_match_the_closed_form():
