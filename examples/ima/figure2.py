@@ -52,7 +52,7 @@ left.plot(dimensions, [lz.expected_c_ima(d, d) for d in dimensions], "k", label=
 for column in ("prior", "posterior"):
     median_and_range(left, column, label=column)
 left.set(xlabel="d = D", ylabel="c_IMA of drawn Jacobians", yscale="log", xticks=dimensions)
-left.legend(loc="center right", ncols=2, bbox_to_anchor=(1, 0.56))
+figure.legend(loc="outside upper left", ncols=4, frameon=False)
 median_and_range(right, "mcc", color="C1")
 right.set(xlabel="d = D", ylabel="MCC", ylim=(0, 1), xticks=dimensions)
 save(figure, options.out / "figure2.png")
