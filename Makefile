@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-arviz lint
+.PHONY: demo test test-slow test-arviz lint benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -20,6 +20,10 @@ test-slow: $(VENV)/installed
 
 test-arviz: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "arviz and not slow"
+
+benchmark: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable ".[benchmark]"
+	$(BIN)/python benchmarks/speed.py $(PROBLEMS)
 
 # mypy cannot follow the editable install's folder mapping, so it reads a built copy.
 lint: $(VENV)/installed

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 import pandas as pd
 import problems
+import with_latentzoo
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import potential_energy
@@ -60,7 +61,7 @@ def transitions(potential: Callable[[Array], Array], metric: Any, unravel: Any) 
 
 
 def measure(name: str) -> list[dict[str, Any]]:
-    model = problems.load(name).ours
+    model = with_latentzoo.model(problems.load(name))
     posterior = lz.sample(
         model, sampler="nuts", chains=1, warmup=100, draws=60, progress=False
     ).idata.posterior

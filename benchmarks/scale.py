@@ -1,20 +1,29 @@
-"""Time and memory on long series and large tables.
+"""Time and memory as tables and series grow.
 
-Usage: python benchmarks/scale.py
+Usage: python benchmarks/scale.py [PROBLEM ...]
+
+Only the named problems' rows of the results file are replaced.
 """
 
+import sys
 from pathlib import Path
 
 import pandas as pd
 from cell import cell
 
+RESULTS = Path(__file__).parent / "results" / "scale.csv"
 SHORT = {"chains": 2, "draws": 300, "sampler_options": {"sweeps": 2}}
-RUNS = {f"volatility-{rows}": SHORT for rows in (1000, 10_000, 100_000)}
-RUNS["classification-20000"] = {}
+RUNS = {f"logistic-{rows}": SHORT for rows in (100, 200, 400, 800, 1600)}
+RUNS |= {f"volatility-{rows}": SHORT for rows in (1000, 10_000, 100_000)}
+RUNS |= {"classification-20000": {}, "wide-300": {}}
 
 if __name__ == "__main__":
-    found = {name: cell(name, "latentzoo", 0, **settings) for name, settings in RUNS.items()}
-    rows = [{"problem": name} | run.pop("seconds") | run for name, run in found.items()]
-    results = pd.DataFrame(rows).drop(columns=["mean", "mcse"]).round(3)
-    results.to_csv(Path(__file__).parent / "results" / "scale.csv", index=False)
+    if set(sys.argv[1:]) - RUNS.keys():
+        sys.exit(f"{__doc__}\nThe problems are {', '.join(RUNS)}.")
+    for name in sys.argv[1:] or RUNS:
+        run = cell(name, "latentzoo", 0, **RUNS[name])
+        row = pd.DataFrame([{"problem": name} | run.pop("seconds") | run])
+        others = pd.read_csv(RESULTS).query("problem != @name")
+        results = pd.concat([others, row.drop(columns=["mean", "mcse"])]).round(3)
+        results.to_csv(RESULTS, index=False)
     print(results.to_string(index=False))

@@ -1,72 +1,78 @@
-"""Seconds to 1,000 effective draws: the default route beside stock NumPyro NUTS.
+"""Seconds to 1,000 effective draws: the default route beside other libraries.
 
-Usage: python benchmarks/speed.py [PROBLEM ...]
+Usage: python benchmarks/speed.py [PROBLEM ...]    (needs the `benchmark` extra)
 
 Each cell runs alone in a fresh process, and is kept in build/cells/ as it finishes. So an
 interrupted benchmark continues where it stopped: delete that folder to time everything anew.
 Only the named problems' rows of the results file are replaced.
 """
 
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import speed_summary
 from cell import cell
 from problems import PINES
 
 RESULTS = Path(__file__).parent / "results" / "speed.csv"
-PROBLEMS = ["logistic-400", "poisson-400", "pima", "volatility", "pines"]
+# Each peer's warm-up and draws. Its warm-up counts against it, so short runs favour it.
+_FIXED = dict.fromkeys(["nuts", "mgrad", "elliptical_slice"], (200, 1000))
+PEERS = {
+    "poisson-100": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 300)},
+    "logistic-400": {"nuts": (150, 200), "nutpie": (150, 200), "laplace_hmc": (50, 100)},
+    "poisson-400": {"nuts": (150, 120), "nutpie": (150, 120), "laplace_hmc": (50, 100)},
+    "pima": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 200)},
+    "volatility": {"nuts": (500, 500), "nutpie": (300, 1000)},
+    "pines": {"nuts": (500, 3000), "nutpie": (500, 3000)},  # any shorter, and ESS is a guess
+    "logistic-400-fixed": _FIXED,
+    "poisson-400-fixed": _FIXED,
+}
 SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
 
 
-def measure(problem: str) -> list[dict[str, Any]]:
-    ours = [cell(problem, "latentzoo", seed) for seed in range(1 if problem == "pines" else 3)]
-    peers = [cell(problem, "numpyro", seed) for seed in range(1 if problem in SLOW_PEERS else 3)]
-    rows = []
-    for library, runs, others in (("latentzoo", ours, peers), ("numpyro", peers, ours)):
-        for seed, run in enumerate(runs):
-            other, seconds = others[seed % len(others)], run["seconds"]
-            gaps = np.subtract(run["mean"], other["mean"]) / np.hypot(run["mcse"], other["mcse"])
-            sampling = 1000 * seconds["sampling"] / run["smallest_ess"]
-            rows.append(
-                {"problem": problem, "library": library, "seed": seed}
-                | {"seconds_to_1000": seconds["compile"] + seconds["warmup"] + sampling}
-                | seconds
-                | {name: value for name, value in run.items() if np.isscalar(value)}
-                | {"largest_z": np.abs(gaps).max()}
-            )
-    return rows
+def row(run: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    seconds = run["seconds"]
+    sampling = 1000 * seconds["sampling"] / run["smallest_ess"]
+    gaps = np.subtract(run["mean"], other["mean"]) / np.hypot(run["mcse"], other["mcse"])
+    return (
+        {"seconds_to_1000": seconds["compile"] + seconds["warmup"] + sampling}
+        | seconds
+        | {name: value for name, value in run.items() if np.isscalar(value)}
+        | {"largest_z": np.abs(gaps).max()}
+    )
 
 
-def table(results: pd.DataFrame) -> str:
-    def spread(seconds: pd.Series) -> str:
-        extent = f"{seconds.min():,.1f} to {seconds.max():,.1f}" if len(seconds) > 1 else "one seed"
-        return f"{seconds.median():,.1f} ({extent})"
-
-    lines = ["| Problem | latentzoo, s | NumPyro NUTS, s | Ratio | In sampling alone |"]
-    lines = [lines[0] + " Peak memory, MB | Largest z |", "| --- " * 7 + "|"]
-    for problem, runs in results.groupby("problem", sort=False):
-        ours, peer = (runs[runs["library"] == name] for name in ("latentzoo", "numpyro"))
-        ratio = peer["seconds_to_1000"].median() / ours["seconds_to_1000"].median()
-        cost = [(each["sampling"] / each["smallest_ess"]).median() for each in (peer, ours)]
-        counts = not runs["stuck"].any() and runs["largest_z"].max() < 4.5
-        lines.append(
-            f"| {problem} | {spread(ours['seconds_to_1000'])} | {spread(peer['seconds_to_1000'])} "
-            f"| {f'{ratio:.1f}' if counts else 'void: stuck, or the means differ'} "
-            f"| {cost[0] / cost[1]:.1f} | {ours['peak_megabytes'].max():.0f} "
-            f"| {runs['largest_z'].max():.1f} |"
-        )
-    return "\n".join(lines)
+def measure(problem: str) -> Iterator[dict[str, Any]]:
+    """Each peer's means are checked against ours, and ours against NumPyro's."""
+    chains = len(os.sched_getaffinity(0))
+    seeds = range(1 if problem in SLOW_PEERS else 3)
+    runs = {"latentzoo": [cell(problem, "latentzoo", seed) for seed in range(3)]}
+    for peer, (warmup, draws) in PEERS[problem].items():
+        lengths = {"chains": chains, "warmup": warmup, "draws": draws}
+        runs[peer] = [cell(problem, peer, seed, **lengths) for seed in seeds]
+    for sampler, own in runs.items():
+        others = runs["nuts" if sampler == "latentzoo" else "latentzoo"]
+        for seed, run in enumerate(own):
+            labels = {"problem": problem, "sampler": sampler, "seed": seed}
+            yield labels | row(run, others[seed % len(others)])
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or PROBLEMS
+    chosen = sys.argv[1:] or list(PEERS)
+    if set(chosen) - PEERS.keys():
+        sys.exit(f"{__doc__}\nThe problems are {', '.join(PEERS)}.")
     if "pines" in chosen and not PINES.exists():
         print(f"Skipping pines, whose data is not bundled: it is read from {PINES}")
         chosen.remove("pines")
-    rows = pd.DataFrame([row for problem in chosen for row in measure(problem)])
-    results = pd.concat([pd.read_csv(RESULTS).query("problem not in @chosen"), rows])
-    results.round(3).to_csv(RESULTS, index=False)
-    print(table(results))
+    for problem in chosen:
+        rows = pd.DataFrame(measure(problem))
+        results = pd.concat([pd.read_csv(RESULTS).query("problem != @problem"), rows])
+        results.round(3).to_csv(RESULTS, index=False)
+    results = pd.read_csv(RESULTS).sort_values("problem", key=lambda p: p.map(list(PEERS).index))
+    print(speed_summary.table(results))
+    speed_summary.plot(results).savefig(RESULTS.parents[2] / "docs/images/speed.png", dpi=90)

@@ -1,0 +1,52 @@
+"""The table and the plot of speed.py's results."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+NAMES = {
+    "latentzoo": "latentzoo",
+    "nuts": "NumPyro NUTS",
+    "nutpie": "PyMC with nutpie",
+    "laplace_hmc": "BlackJAX Laplace HMC (approximate)",
+    "mgrad": "BlackJAX mGrad",
+    "elliptical_slice": "BlackJAX elliptical slice",
+}
+APPROXIMATE = "laplace_hmc"
+LARGEST_Z = 4.5
+
+
+def table(results: pd.DataFrame) -> str:
+    lines = ["| Problem | Sampler | Seconds | Over ours | In sampling alone | MB | Largest z |"]
+    lines.append("| --- " * 7 + "|")
+    results = results.assign(cost=results["sampling"] / results["smallest_ess"])
+    for problem, runs in results.groupby("problem", sort=False):
+        medians = runs.groupby("sampler")[["seconds_to_1000", "cost"]].median()
+        for sampler in filter(medians.index.__contains__, NAMES):
+            own, ours = runs[runs["sampler"] == sampler], sampler == "latentzoo"
+            seconds, z = own["seconds_to_1000"], own["largest_z"].max()
+            extent = f"{seconds.min():,.1f} to {seconds.max():,.1f}" if len(own) > 1 else "one seed"
+            ratios = [f"{ratio:.2f}" for ratio in medians.loc[sampler] / medians.loc["latentzoo"]]
+            if own["stuck"].any() or (z >= LARGEST_Z and sampler != APPROXIMATE):
+                ratios = ["void: stuck, or the means differ", ""]
+            elif ours:
+                ratios = ["", ""]
+            cells = [f"**{problem}**" * ours, NAMES[sampler], f"{seconds.median():,.1f} ({extent})"]
+            cells += [*ratios, f"{own['peak_megabytes'].max():,.0f}", f"{z:.1f}"]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def plot(results: pd.DataFrame) -> Figure:
+    problems = list(results["problem"].unique())
+    figure = Figure((8, 1.6 + 0.35 * len(problems)), layout="constrained")
+    axes = figure.subplots()
+    for (sampler, name), marker in zip(NAMES.items(), "osDx^v", strict=True):
+        runs = results[results["sampler"] == sampler].groupby("problem")["seconds_to_1000"]
+        medians = runs.median()
+        axes.plot(medians, medians.index.map(problems.index), marker, label=name)
+    axes.set(xscale="log", xlabel="Seconds to 1,000 effective draws, from a cold start")
+    axes.set_yticks(range(len(problems)), problems)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
