@@ -4,7 +4,7 @@ import latentzoo as lz
 
 inputs = ["x7", "x10"]
 train, test = lz.datasets.oil_flow()[:80], lz.datasets.oil_flow("test")[:300]
-fit = lz.sample(lz.models.gp_classification, train[inputs], train["label"], draws=1500)
+fit = lz.sample(lz.models.gp_classification, train[inputs], train["label"], until_ess=500)
 print(fit)
 
 chances = lz.predict(fit, test[inputs], joint=False)["mean"].mean(["chain", "draw"])
