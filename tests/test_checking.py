@@ -88,9 +88,10 @@ def test_a_model_that_needs_its_response_cannot_predict():
     [("gp_classification", {}), ("log_gaussian_cox", {"grid": 3}), *OTHERS],
 )
 def test_every_sampler_moves_on_every_model(name, options, sampler):
-    settings = {"chains": 1, "warmup": 40, "draws": 20, "progress": False}
+    warmup = None if sampler == "mala" else 40  # MALA's step needs longer to settle
+    settings = {"chains": 1, "warmup": warmup, "draws": 20, "progress": False}
     f = lz.sample(ZOO[name], *DATA[name], sampler=sampler, **settings, **options).idata.posterior.f
-    assert np.isfinite(f).all() and (f.std("draw") > 0).all()
+    assert np.isfinite(f).all() and (f.max("draw") > f.min("draw")).all()
 
 
 class Unheard(dist.Laplace):
