@@ -1,12 +1,12 @@
 """Simulation-based calibration of every model on its default route, and of every sampler.
 
-Usage: python benchmarks/calibration.py [CASE ...]
+Usage: python benchmarks/calibration.py [CASE ...] [--replicates N] [--draws N]
 
-Each case's rows of results/calibration.csv are replaced as it finishes, and its plot of ranks
-goes to build/calibration/.
+A case's rows of results/calibration.csv are replaced as it finishes, and its plot of ranks goes to
+build/calibration/. A run with either option is kept beside the plain one.
 """
 
-import sys
+import argparse
 import time
 from pathlib import Path
 from typing import Any
@@ -42,9 +42,10 @@ CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
 }
 
 
-def measure(case: str) -> pd.DataFrame:
+def measure(case: str, changes: dict[str, int]) -> pd.DataFrame:
     (model, data, options), began = CASES[case], time.process_time()
-    found = lz.calibrate(getattr(lz.models, model), *data, progress=False, **options)
+    found = lz.calibrate(getattr(lz.models, model), *data, progress=False, **options | changes)
+    case += "".join(f"-{value}-{name}" for name, value in changes.items())
     PLOTS.mkdir(parents=True, exist_ok=True)
     found.plot().savefig(PLOTS / f"{case}.png", dpi=80)
     print(found, flush=True)
@@ -54,7 +55,15 @@ def measure(case: str) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or CASES:
-        rows = measure(case)
-        others = [pd.read_csv(RESULTS).query("case != @case")] if RESULTS.exists() else []
+    parser = argparse.ArgumentParser(usage=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--replicates", type=int)
+    parser.add_argument("--draws", type=int)
+    changes = vars(parser.parse_args())
+    cases = changes.pop("cases")
+    if set(cases) - CASES.keys():
+        parser.error(f"the cases are {', '.join(CASES)}")
+    for case in cases:
+        rows = measure(case, changes)
+        others = [pd.read_csv(RESULTS).query("case not in @rows.case")] if RESULTS.exists() else []
         pd.concat([*others, rows]).to_csv(RESULTS, index=False, float_format="%.4g")
