@@ -4,6 +4,7 @@ import os
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -177,8 +178,11 @@ def study(
 def _keep_compiled_programs() -> None:
     """Through the environment, which a study's processes inherit. The user's own cache wins."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = user_cache_dir("latentzoo")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(200 * 10**6))
+        folder = user_cache_dir("latentzoo")
+        with suppress(OSError):  # JAX warns of a folder that it cannot use
+            os.makedirs(folder, 0o700, exist_ok=True)  # programs can hold the user's data
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(50 * 10**6))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 

@@ -8,6 +8,7 @@ import os
 import resource
 import subprocess
 import sys
+import zlib
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,7 @@ _MOST_LATENTS = 5000  # past this, evenly spaced ones are measured
 def cell(problem: str, sampler: str, seed: int, **settings: Any) -> dict[str, Any]:
     """Run this script in a fresh process, unless its result is already kept in build/cells."""
     words = [problem, sampler, str(seed)]
-    path = CELLS / ("_".join([*words, *settings]) + ".json")
+    path = CELLS / ("_".join([*words, f"{zlib.crc32(json.dumps(settings).encode()):x}"]) + ".json")
     if not path.exists():
         CELLS.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, __file__, *words, json.dumps(settings)]

@@ -27,7 +27,7 @@ PEERS = {
     "logistic-400": {"nuts": (150, 200), "nutpie": (150, 200), "laplace_hmc": (50, 100)},
     "poisson-400": {"nuts": (150, 120), "nutpie": (150, 120), "laplace_hmc": (50, 100)},
     "pima": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 200)},
-    "volatility": {"nuts": (500, 500), "nutpie": (300, 1000)},
+    "volatility": {"nuts": (500, 2000), "nutpie": (300, 2000)},
     "pines": {"nuts": (500, 3000), "nutpie": (500, 3000)},  # any shorter, and ESS is a guess
     "logistic-400-fixed": _FIXED,
     "poisson-400-fixed": _FIXED,

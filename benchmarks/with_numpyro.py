@@ -68,12 +68,20 @@ def pines(problem: Pattern) -> None:
     numpyro.sample("y", dist.Poisson(100 / problem.side**2 * jnp.exp(f)), obs=problem.counts())
 
 
+def _covered(spans: list[tuple[float, float]]) -> float:
+    """The length of their union, since one trace may lie within another."""
+    total, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
+    return total
+
+
 def nuts(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -> dict[str, Any]:
     numpyro.set_host_device_count(chains)
     numpyro.enable_x64()
-    compiling: list[float] = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.append(seconds * ("backend_compile" in event))
+    compiling: list[tuple[float, float]] = []  # tracing, lowering and compiling
+    jax.monitoring.register_event_time_span_listener(
+        lambda event, start, end, **_: "/compile/" in event and compiling.append((start, end))
     )
     model = {Dense: dense, Fixed: fixed, Returns: volatility, Pattern: pines}[type(problem)]
     kernel = NUTS(partial(model, problem), init_strategy=init_to_median)
@@ -81,13 +89,13 @@ def nuts(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -> d
     began = time.perf_counter()
     mcmc.warmup(jax.random.key(seed))
     jax.block_until_ready(mcmc.post_warmup_state)
-    warmed, first_compile = time.perf_counter(), sum(compiling)
+    warmed, first_compile = time.perf_counter(), _covered(compiling)
     mcmc.run(mcmc.post_warmup_state.rng_key)
     samples = jax.device_get(mcmc.get_samples(group_by_chain=True))
     # Timing the phases apart compiles twice; the peer is charged for the first time only.
     seconds = {
         "compile": first_compile,
         "warmup": warmed - began - first_compile,
-        "sampling": time.perf_counter() - warmed - (sum(compiling) - first_compile),
+        "sampling": time.perf_counter() - warmed - (_covered(compiling) - first_compile),
     }
     return {"draws": samples, "seconds": seconds}
