@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 import latentzoo as lz
@@ -20,11 +21,13 @@ RESULTS = Path(__file__).parent / "results" / "calibration.csv"
 PLOTS = Path(__file__).parents[1] / "build" / "calibration"
 RNG = np.random.default_rng(0)
 X, Y, COUNTS = RNG.uniform(0, 5, 10), RNG.normal(size=10), RNG.poisson(3, 10)
+MILD = {"noise": dist.LogNormal(-0.5, 0.3), "noise_amplitude": dist.LogNormal(-0.7, 0.3)}
 TWO_CLASSES = "gp_classification", (X[:6], np.arange(6) % 2)
 CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
     "regression": ("gp_regression", (X, Y), {}),
     "student_t": ("gp_regression", (X, Y), {"likelihood": "student_t"}),
     "heteroscedastic": ("gp_regression", (X, Y), {"likelihood": "heteroscedastic"}),
+    "mild_noise": ("gp_regression", (X, Y), {"likelihood": "heteroscedastic", "priors": MILD}),
     "classification": ("gp_classification", (X, np.arange(10) % 2), {}),
     "softmax": ("gp_classification", (X, np.arange(10) % 3), {}),
     "counts": ("gp_counts", (X, COUNTS), {}),

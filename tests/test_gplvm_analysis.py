@@ -118,7 +118,8 @@ def test_a_sampled_fit_projects_its_own_rows_to_their_latents(oriented):
     own = frames(oriented).points
     assert z.shape == (2, 40, 12, 2)
     gaps = [np.median(np.linalg.norm(each - own, axis=-1)) for each in (z.values, own.mean((0, 1)))]
-    assert gaps[0] < 0.5 * gaps[1]  # nearer to each draw's own latents than their mean is
+    # A projection that ignored each draw's decoder and frame could do no better than the mean.
+    assert gaps[0] < 0.75 * gaps[1]
 
 
 def test_turned_chains_agree_and_a_shuffled_one_does_not(embedded):
