@@ -9,11 +9,11 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import records
 from scipy.spatial import KDTree
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
@@ -92,5 +92,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     for name in sys.argv[1:]:
         results = pd.DataFrame(parts[name]()).round(4)
-        results.to_csv(Path(__file__).parent / "results" / f"gplvm_{name}.csv", index=False)
+        records.write(f"gplvm_{name}", results)
         print(results.to_string())

@@ -8,7 +8,6 @@ different modes, which pins a pooled ESS near the number of chains, so it is als
 
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import arviz as az
@@ -17,6 +16,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import records
 import xarray as xr
 from jax import numpy as jnp
 from numpyro.infer import MCMC, NUTS, init_to_value
@@ -24,7 +24,6 @@ from scipy.spatial.distance import pdist
 
 import latentzoo as lz
 
-RESULTS = Path(__file__).parent / "results" / "gplvm_speed.csv"
 OIL = lz.datasets.oil_flow()[:100].drop(columns="label")
 Y = ((OIL - OIL.mean()) / OIL.std(ddof=0)).to_numpy()
 SITES = ("z", "lengthscale", "amplitude", "noise")
@@ -117,13 +116,8 @@ if __name__ == "__main__":
     numpyro.enable_x64()
     runs = {"stock": stock, "tuned": lambda: tuned(1000), "tuned-300": lambda: tuned(300)}
     for name in sys.argv[1:] or runs:
-        row = pd.DataFrame(measure(*runs[name]()), [name])
-        others = (
-            [pd.read_csv(RESULTS, index_col=0).drop(name, errors="ignore")]
-            if RESULTS.exists()
-            else []
-        )
-        pd.concat([*others, row.round(3)]).to_csv(RESULTS, index_label="sampler")
-    results = pd.read_csv(RESULTS, index_col=0)
+        row = pd.DataFrame([{"sampler": name} | measure(*runs[name]())])
+        records.write("gplvm_speed", row, replacing="sampler")
+    results = records.read("gplvm_speed").set_index("sampler")
     rates = results.filter(regex="^(hyper|f)_").div(results["cpu_seconds"], axis=0)
     print(results.T, "\nESS per CPU second of sampling", rates.T, sep="\n")

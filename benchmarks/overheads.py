@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pandas as pd
 import problems
+import records
 
 
 def measure(draws: int, folder: Path) -> dict[str, float]:
@@ -49,5 +50,5 @@ if __name__ == "__main__" and sys.argv[1:]:
     print(json.dumps(measure(int(sys.argv[1]), Path(sys.argv[2]))))
 elif __name__ == "__main__":
     results = pd.DataFrame([case(draws) for draws in (10_000, 50_000)]).round(2)
-    results.to_csv(Path(__file__).parent / "results" / "overheads.csv", index=False)
+    records.write("overheads", results)
     print(results.to_string(index=False))

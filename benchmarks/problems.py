@@ -35,6 +35,10 @@ class Dense(NamedTuple):
     median_lengthscale: float = 1
     sites: tuple[str, ...] = ("lengthscale", "amplitude", "f")
 
+    def log_lengthscale(self) -> np.ndarray:
+        """The prior's mean for each input. Every logarithm's prior has an sd of 1."""
+        return np.full(self.x.shape[1], np.log(self.median_lengthscale))
+
 
 class Fixed(NamedTuple):
     """The same with the hyperparameters known."""
@@ -55,7 +59,7 @@ class Returns(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """Points in a window of 10 by 10. The peers take the zoo's default priors."""
+    """Points in a square window. The peers take the zoo's default priors."""
 
     points: np.ndarray
     window: list[tuple[int, int]]
@@ -65,8 +69,20 @@ class Pattern(NamedTuple):
     def counts(self) -> np.ndarray:
         return np.histogramdd(self.points, self.side, self.window)[0].ravel()
 
+    def width(self) -> float:
+        return np.ptp(self.window[0])
+
     def centres(self) -> np.ndarray:
-        return np.arange(self.side)[:, None] * 10 / self.side
+        return np.arange(self.side)[:, None] * self.width() / self.side
+
+    def cell_area(self) -> float:
+        return (self.width() / self.side) ** 2
+
+    def intercept_prior(self) -> tuple[float, float]:
+        return np.log(len(self.points) / self.width() ** 2), 2
+
+    def lengthscale_prior(self) -> tuple[float, float]:
+        return np.log(self.width() / 8), 1
 
 
 class Classes(NamedTuple):
@@ -87,9 +103,9 @@ def simulate(family: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
         phases = x / LENGTHSCALE @ rng.normal(size=(2, 200)) + rng.uniform(0, 2 * np.pi, 200)
         return x, rng.binomial(1, expit(np.cos(phases).sum(1) / 5))
     f = AMPLITUDE[family] * np.linalg.cholesky(correlation(x)) @ rng.normal(size=rows)
-    return x, rng.poisson(np.exp(f + LOG_RATE)) if family == "poisson" else rng.binomial(
-        1, expit(f)
-    )
+    if family == "poisson":
+        return x, rng.poisson(np.exp(f + LOG_RATE))
+    return x, rng.binomial(1, expit(f))
 
 
 def load(name: str) -> Problem:

@@ -6,11 +6,11 @@ Every method sees the same 500 rows, and is scored by MCC. See embed.py for how 
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import records
 from embed import embed
 
 import latentzoo as lz
@@ -72,5 +72,5 @@ def tables(results: pd.DataFrame) -> str:
 
 if __name__ == "__main__":
     results = pd.DataFrame([row for label in METHODS for row in measure(label)])
-    results.round(4).to_csv(Path(__file__).parent / "results" / "recovery.csv", index=False)
+    records.write("recovery", results.round(4))
     print(tables(results))

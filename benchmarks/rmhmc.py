@@ -11,7 +11,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import blackjax
@@ -19,6 +18,7 @@ import jax
 import numpy as np
 import pandas as pd
 import problems
+import records
 import with_latentzoo
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -111,5 +111,5 @@ if __name__ == "__main__":
         warnings.filterwarnings("ignore", "this run has not converged")  # it only supplies starts
         names = sys.argv[1:] or ["logistic-100"]
         results = pd.DataFrame([row for name in names for row in measure(name)])
-    results.round(3).to_csv(Path(__file__).parent / "results" / "rmhmc.csv", index=False)
+    records.write("rmhmc", results.round(3))
     print(table(results))

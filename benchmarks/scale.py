@@ -6,12 +6,11 @@ Only the named problems' rows of the results file are replaced.
 """
 
 import sys
-from pathlib import Path
 
 import pandas as pd
+import records
 from cell import cell
 
-RESULTS = Path(__file__).parent / "results" / "scale.csv"
 SHORT = {"chains": 2, "draws": 300, "sampler_options": {"sweeps": 2}}
 RUNS = {f"logistic-{rows}": SHORT for rows in (100, 200, 400, 800, 1600)}
 RUNS |= {f"volatility-{rows}": SHORT for rows in (1000, 10_000, 100_000)}
@@ -23,7 +22,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or RUNS:
         run = cell(name, "latentzoo", 0, **RUNS[name])
         row = pd.DataFrame([{"problem": name} | run.pop("seconds") | run])
-        others = pd.read_csv(RESULTS).query("problem != @name")
-        results = pd.concat([others, row.drop(columns=["mean", "mcse"])]).round(3)
-        results.to_csv(RESULTS, index=False)
+        results = records.write("scale", row.drop(columns=["mean", "mcse"]), replacing="problem")
     print(results.to_string(index=False))

@@ -15,17 +15,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import records
 import speed_summary
 from cell import cell
 from problems import PINES
 
-RESULTS = Path(__file__).parent / "results" / "speed.csv"
+PLOT = Path(__file__).parents[1] / "docs/images/speed.png"
 # Each peer's warm-up and draws. Its warm-up counts against it, so short runs favour it.
-_FIXED = dict.fromkeys(["nuts", "mgrad", "elliptical_slice"], (200, 1000))
+_FIXED = dict.fromkeys(["nuts", "nutpie", "mgrad", "elliptical_slice"], (200, 1000))
 PEERS = {
     "poisson-100": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 300)},
-    "logistic-400": {"nuts": (150, 200), "nutpie": (150, 200), "laplace_hmc": (50, 100)},
-    "poisson-400": {"nuts": (150, 120), "nutpie": (150, 120), "laplace_hmc": (50, 100)},
+    "logistic-400": {"nuts": (120, 200), "nutpie": (120, 200), "laplace_hmc": (50, 100)},
+    "poisson-400": {"nuts": (100, 100), "nutpie": (100, 100), "laplace_hmc": (50, 100)},
     "pima": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 200)},
     "volatility": {"nuts": (500, 2000), "nutpie": (300, 2000)},
     "pines": {"nuts": (500, 3000), "nutpie": (500, 3000)},  # any shorter, and ESS is a guess
@@ -70,9 +71,7 @@ if __name__ == "__main__":
         print(f"Skipping pines, whose data is not bundled: it is read from {PINES}")
         chosen.remove("pines")
     for problem in chosen:
-        rows = pd.DataFrame(measure(problem))
-        results = pd.concat([pd.read_csv(RESULTS).query("problem != @problem"), rows])
-        results.round(3).to_csv(RESULTS, index=False)
-    results = pd.read_csv(RESULTS).sort_values("problem", key=lambda p: p.map(list(PEERS).index))
+        records.write("speed", pd.DataFrame(measure(problem)), replacing="problem")
+    results = records.read("speed").sort_values("problem", key=lambda p: p.map(list(PEERS).index))
     print(speed_summary.table(results))
-    speed_summary.plot(results).savefig(RESULTS.parents[2] / "docs/images/speed.png", dpi=90)
+    speed_summary.plot(results).savefig(PLOT, dpi=90)

@@ -4,11 +4,11 @@ Usage: python benchmarks/sweep.py
 """
 
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import problems
+import records
 import with_latentzoo
 from scipy.linalg import cholesky
 from threadpoolctl import threadpool_limits
@@ -37,5 +37,5 @@ def measure(name: str, seed: int) -> dict[str, float | str]:
 if __name__ == "__main__":
     names = "logistic-400", "poisson-400"
     results = pd.DataFrame(measure(name, seed) for name in names for seed in range(3)).round(3)
-    results.to_csv(Path(__file__).parent / "results" / "sweep.csv", index=False)
+    records.write("sweep", results)
     print(results.to_string(index=False))

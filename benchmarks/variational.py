@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import records
 from embed import embed
 from scipy.spatial import KDTree
 
@@ -70,5 +71,5 @@ def table(results: pd.DataFrame) -> str:
 
 if __name__ == "__main__":
     results = pd.DataFrame([*(row for each in LIBRARIES for row in quality(each)), *growth()])
-    results.round(3).to_csv(HERE / "results" / "variational.csv", index=False)
+    records.write("variational", results.round(3))
     print(table(results))

@@ -53,8 +53,7 @@ def laplace_hmc(
     problem: Dense, seed: int, chains: int, warmup: int, draws: int, steps: int = 3
 ) -> dict[str, Any]:
     """Approximate: HMC on Laplace's marginal, with f drawn from Laplace's Gaussian."""
-    rows, inputs = problem.x.shape
-    centre = np.log([problem.median_lengthscale] * inputs + [1])
+    centre = np.append(problem.log_lengthscale(), 0)
 
     def latent(white: Array, logs: Array) -> Array:
         return jnp.exp(logs[-1]) * (factor(problem.x, jnp.exp(logs[:-1])) @ white)
@@ -63,7 +62,7 @@ def laplace_hmc(
         prior = -(white @ white + jnp.sum((logs - centre) ** 2)) / 2
         return prior + _log_likelihood(problem)(latent(white, logs))
 
-    inner = {"theta_init": jnp.zeros(rows), "maxiter": 100}
+    inner = {"theta_init": jnp.zeros(len(problem.x)), "maxiter": 100}
     laplace = laplace_marginal_factory(log_joint, **inner)
 
     def warm(key: Array) -> Any:

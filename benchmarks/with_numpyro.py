@@ -24,7 +24,7 @@ def factor(x: np.ndarray, lengthscale: Array, jitter: float = JITTER) -> Array:
 
 
 def hyperparameters(problem: Dense) -> tuple[Array, Array]:
-    per_input = dist.LogNormal(np.log(problem.median_lengthscale), 1).expand(problem.x.shape[1:])
+    per_input = dist.LogNormal(problem.log_lengthscale(), 1)
     return (
         numpyro.sample("lengthscale", per_input.to_event(1)),
         numpyro.sample("amplitude", dist.LogNormal(0, 1)),
@@ -59,13 +59,14 @@ def volatility(problem: Returns) -> None:
 
 
 def pines(problem: Pattern) -> None:
-    intercept = numpyro.sample("intercept", dist.Normal(np.log(len(problem.points) / 100), 2))
-    lengthscale = numpyro.sample("lengthscale", dist.LogNormal(np.log(10 / 8), 1).expand([2]))
+    intercept = numpyro.sample("intercept", dist.Normal(*problem.intercept_prior()))
+    per_axis = dist.LogNormal(*problem.lengthscale_prior()).expand([2])
+    lengthscale = numpyro.sample("lengthscale", per_axis)
     amplitude = numpyro.sample("amplitude", dist.LogNormal(0, 1))
     left, right = (factor(problem.centres(), each[None], JITTER / 2) for each in lengthscale)
     field = amplitude * (left @ _white(problem.side, problem.side) @ right.T).ravel()
     f = numpyro.deterministic("f", intercept + field)
-    numpyro.sample("y", dist.Poisson(100 / problem.side**2 * jnp.exp(f)), obs=problem.counts())
+    numpyro.sample("y", dist.Poisson(problem.cell_area() * jnp.exp(f)), obs=problem.counts())
 
 
 def _covered(spans: list[tuple[float, float]]) -> float:

@@ -26,9 +26,8 @@ def _observe(problem: Dense | Fixed, f: Any) -> None:
 
 
 def dense(problem: Dense) -> None:
-    rows, inputs = problem.x.shape
-    lengthscale = pm.LogNormal("lengthscale", np.log(problem.median_lengthscale), 1, shape=inputs)
-    amplitude, white = pm.LogNormal("amplitude", 0, 1), pm.Normal("white", shape=rows)
+    lengthscale = pm.LogNormal("lengthscale", problem.log_lengthscale(), 1)
+    amplitude, white = pm.LogNormal("amplitude", 0, 1), pm.Normal("white", shape=len(problem.x))
     _observe(problem, amplitude * (_factor(problem.x, lengthscale) @ white))
 
 
@@ -55,22 +54,22 @@ def volatility(problem: Returns) -> None:
 
 
 def pines(problem: Pattern) -> None:
-    intercept = pm.Normal("intercept", np.log(len(problem.points) / 100), 2)
-    lengthscale = pm.LogNormal("lengthscale", np.log(10 / 8), 1, shape=2)
+    intercept = pm.Normal("intercept", *problem.intercept_prior())
+    lengthscale = pm.LogNormal("lengthscale", *problem.lengthscale_prior(), shape=2)
     left, right = (_factor(problem.centres(), lengthscale[i, None], JITTER / 2) for i in range(2))
     white = pm.Normal("white", shape=(problem.side, problem.side))
     field = pm.LogNormal("amplitude", 0, 1) * (left @ white @ right.T).ravel()
     f = pm.Deterministic("f", intercept + field)
-    pm.Poisson("y", 100 / problem.side**2 * pt.exp(f), observed=problem.counts())
+    pm.Poisson("y", problem.cell_area() * pt.exp(f), observed=problem.counts())
 
 
-def nutpie(
-    problem: Problem, seed: int, chains: int, warmup: int, draws: int, backend: str = "numba"
-) -> dict[str, Any]:
+def nutpie(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -> dict[str, Any]:
+    # JAX compiles several times sooner. Numba's quicker gradient repays that only on the pines.
+    backends = {"backend": "jax", "gradient_backend": "jax"} if type(problem) is not Pattern else {}
     began = time.perf_counter()
     with pm.Model() as model:
         {Dense: dense, Fixed: fixed, Returns: volatility, Pattern: pines}[type(problem)](problem)
-    program = sampler.compile_pymc_model(model, backend=backend, var_names=problem.sites)
+    program = sampler.compile_pymc_model(model, var_names=problem.sites, **backends)
     compiled = time.perf_counter()
     lengths = {"chains": chains, "tune": warmup, "draws": draws}
     trace = sampler.sample(program, **lengths, seed=seed, progress_bar=False)
