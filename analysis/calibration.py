@@ -14,20 +14,15 @@ import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.joint import Joint, Site, is_response
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import unwrap
 from latentzoo.inference import arviz_compat, machine, route
 from latentzoo.inference.convergence import as_draws, entries
+from latentzoo.inference.draws import Draws, record
 from latentzoo.inference.invariants import comparable
-from latentzoo.inference.problem import (
-    Draws,
-    Problem,
-    check_count,
-    name_of,
-    record,
-    refusing_shared_keywords,
-)
+from latentzoo.inference.problem import Problem, name_of, refusing_shared_keywords
 from latentzoo.inference.runner import Runner
 
 from .ranks import RANKS, Calibration

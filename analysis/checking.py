@@ -11,19 +11,14 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import VARIANTS
 from latentzoo.inference import route
 from latentzoo.inference.layout import Layout
-from latentzoo.inference.problem import (
-    Problem,
-    bind,
-    check_count,
-    name_of,
-    refusing_shared_keywords,
-)
+from latentzoo.inference.problem import Problem, bind, name_of, refusing_shared_keywords
 
 from .simulation import require_data, simulate
 

@@ -12,10 +12,10 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.special import digamma
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.ima import gram_contrast
 from latentzoo.gp.kernels import Kernel, as_points
 from latentzoo.inference import machine
-from latentzoo.inference.problem import check_count
 
 _AUDIT_POINTS = 256
 _ORTHOGONAL_BELOW = 1e-10  # a contrast, so a correlation of about 1e-5 between two derivatives

@@ -109,13 +109,13 @@ def _listed(values: pd.Series, style: str) -> str:
 
 
 def _other_route(fit: Fit) -> str:
-    if with_role(fit, "embedding") and fit.variant == "tuned":
+    if fit.variant == "tuned":
         return "another latent_dim, or a tighter prior on the lengthscale or noise"
     if not with_role(fit, "latent"):
         return "a non-centered form of any hierarchical prior"
-    if fit.sampler == "block" or fit.reason.startswith("not the block"):
-        return 'sampler="nuts" with variant="riemannian"'
-    return "the default route (leave out sampler and variant)"
+    if fit.reason == "as requested" or fit.reason.endswith("NUTS runs it"):
+        return "the default route (leave out sampler and variant)"
+    return 'sampler="nuts" with variant="riemannian"'
 
 
 def _problems(fit: Fit, found: Convergence) -> list[str]:

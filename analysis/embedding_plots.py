@@ -111,7 +111,7 @@ def plot_relevance(fit: Fit) -> Figure:
 @plain_text
 def plot_gplvm(fit: Fit, labels: Any = None) -> Figure:
     """The embedding, beside c_IMA along each chain or each restart."""
-    figure = Figure((10, 4.2), layout="constrained")
+    figure = NotebookFigure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     _draw_embedding(left, fit, labels)
     if "c_ima" not in group(fit, "posterior"):

@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
+from latentzoo.gp.checks import check_count
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, is_optimised, with_role
-from latentzoo.inference.problem import check_count
 
 from .new_arguments import NewArguments
 from .projection import Placer

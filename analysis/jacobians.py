@@ -6,10 +6,10 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.kernels import Kernel, as_points
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, with_role
-from latentzoo.inference.problem import check_count
 
 from .contrast import derivative_covariances
 from .replay import Draw, Replay
@@ -52,6 +52,8 @@ def posterior_jacobians(
     Args:
         fit: of a model with one `latent_gp`.
         points: of shape (n, d), in the frame of that latent's inputs. By default, its own inputs.
+            A GPLVM's are z. The other zoo models centre theirs unless the kernel is your own, so
+            subtract the fitted columns' centre, `fit.constants["x_columns"]["centre"]`.
         draws: how many to make for each chain. By default, one for each posterior draw, or 100
             for a MAP fit.
         seed: one seed gives one result.

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.inference.arviz_compat import assemble
-from latentzoo.inference.fit import Fit, draw_count, group, with_role
+from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
 
 from .embedding_plots import plot_gplvm
@@ -20,7 +20,6 @@ from .process_plots import plot_intensity, plot_volatility
 
 _DRAWS_PER_CHAIN = 200
 _LINE_POINTS, _MAP_SIDE, _MOST_PANELS = 80, 30, 6
-_OVER = ["chain", "draw"]
 
 
 def plot_fit(fit: Fit) -> Figure:
@@ -63,7 +62,7 @@ def plot_model(fit: Fit) -> tuple[Figure, str]:
 def _latent_at_rows(fit: Fit) -> Figure:
     name = with_role(fit, "latent")[0]
     draws = group(fit, "posterior")[name]
-    low, middle, high = draws.quantile([0.05, 0.5, 0.95], _OVER).values.reshape(
+    low, middle, high = draws.quantile([0.05, 0.5, 0.95], DRAW_DIMS).values.reshape(
         3, draws.shape[2], -1
     )
     first = np.asarray(fit.args[0] if fit.args else ())
@@ -86,6 +85,7 @@ class _Response:
         arguments = named_arguments(fit)
         x, y = arguments["x"], arguments.get("y")
         self.x = pd.DataFrame(x if isinstance(x, pd.DataFrame | pd.Series) else np.asarray(x))
+        self.row_shape = None if isinstance(x, pd.DataFrame) else np.shape(x)[1:]
         self.varying = [name for name in self.x if self.x[name].nunique() > 1]
         self.y = np.ravel(next(iter(group(fit, "observed_data").values()))).astype(float)
         self.name, self.options = str(getattr(y, "name", None) or "y"), dict[str, Any]()
@@ -110,7 +110,8 @@ class _Response:
 
     def _predict(self, points: pd.DataFrame) -> xr.Dataset:
         smooth = len(points) <= MOST_JOINT_POINTS
-        drawn = predict(self.fit, points, joint=smooth, progress=False, **self.options)
+        new = points if self.row_shape is None else points.to_numpy().reshape(-1, *self.row_shape)
+        drawn = predict(self.fit, new, joint=smooth, progress=False, **self.options)
         if "class" in drawn["mean"].dims:
             self.classes, self.shows_new_data = list(map(str, drawn["class"].values)), False
         return drawn
@@ -122,7 +123,7 @@ class _Response:
         """Labelled axes, a grid over the two inputs, and the mean response on it."""
         grids = np.meshgrid(*(self._range(name, _MAP_SIDE) for name in self.varying))
         points = self._points(dict(zip(self.varying, map(np.ravel, grids), strict=True)))
-        mean = self._predict(points)["mean"].mean(_OVER).values
+        mean = self._predict(points)["mean"].mean(DRAW_DIMS).values
         axes = NotebookFigure((6.4, 4.6), layout="constrained").subplots()
         axes.set(xlabel=self._label(self.varying[0]), ylabel=self._label(self.varying[1]))
         return axes, grids, mean.reshape(grids[0].shape + mean.shape[1:])
@@ -154,8 +155,10 @@ class _Response:
         ranges = [self._range(name, count) for name in self.varying]
         lines = [self._points({name: r}) for name, r in zip(self.varying, ranges, strict=True)]
         drawn = self._predict(pd.concat(lines, ignore_index=True))
-        low, high = drawn["mean"].quantile([0.05, 0.95], _OVER)
-        bands = np.stack([low, drawn["mean"].mean(_OVER), high]).reshape(3, len(ranges), count, -1)
+        low, high = drawn["mean"].quantile(INTERVAL, DRAW_DIMS)
+        bands = np.stack([low, drawn["mean"].mean(DRAW_DIMS), high]).reshape(
+            3, len(ranges), count, -1
+        )
         shown = np.argsort(-np.ptp(bands[1], axis=1).max(-1))[:_MOST_PANELS]
         across, down = min(len(shown), 2), (len(shown) + 1) // 2
         figure = NotebookFigure((6.4, 1.8 + 2 * down), layout="constrained")
@@ -164,7 +167,7 @@ class _Response:
             name = self.varying[index]
             self._show_data(axes, self.x[name])
             if self.shows_new_data:
-                new = drawn["y"].quantile([0.05, 0.95], _OVER)
+                new = drawn["y"].quantile(INTERVAL, DRAW_DIMS)
                 axes.fill_between(ranges[index], *new, color="C0", alpha=0.12, linewidth=0)
             for code, (low, middle, high) in enumerate(np.moveaxis(bands[:, index], -1, 0)):
                 axes.fill_between(ranges[index], low, high, color=f"C{code}", alpha=0.3, lw=0)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.ima import gram_contrast, require_jacobian
+from latentzoo.gp.ima import expected_gram, gram_contrast, require_jacobian
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble, groups_of
 from latentzoo.inference.fit import ORIENTATION, Fit, draw_count, group, is_optimised, with_role
@@ -79,7 +79,7 @@ def over_grams(
         require_jacobian(mark)
         where = None if points is None else origin + points @ axes
         mean, covariance = mark.prior.jacobian_moments(replay.sites.get(mark.name, field), where)
-        grams = mean.mT @ mean + field.shape[1] * covariance
+        grams = expected_gram(mean, covariance)
         return {"summary": summarise(axes @ grams @ axes.T)}
 
     return replay.over_draws(one_draw, 0, activity, large=True)["summary"]

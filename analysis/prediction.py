@@ -7,11 +7,11 @@ from typing import Any
 import xarray as xr
 from jax import Array
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import note
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, with_role
 from latentzoo.inference.frames import embedding_site
-from latentzoo.inference.problem import check_count
 
 from .latents import points_in_frame
 from .new_arguments import NewArguments, require_model, table_like_fitted

@@ -5,12 +5,10 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, group
 from latentzoo.inference.storage import named_arguments
 
 from .plots import NotebookFigure
-
-_OVER = ["chain", "draw"]
 
 
 def plot_intensity(fit: Fit) -> Figure:
@@ -21,10 +19,10 @@ def plot_intensity(fit: Fit) -> Figure:
     points = np.zeros((0, len(sides))) if given is None else pd.DataFrame(given).to_numpy(float)
     edges = [np.linspace(a, b, side + 1) for (a, b), side in zip(limits, sides, strict=True)]
     intensity, axes = xr.ufuncs.exp(group(fit, "posterior")["f"]), figure.subplots()
-    mean = intensity.mean(_OVER).values.reshape(sides)
+    mean = intensity.mean(DRAW_DIMS).values.reshape(sides)
     if len(sides) == 1:
         centres = (edges[0][1:] + edges[0][:-1]) / 2
-        axes.fill_between(centres, *intensity.quantile([0.05, 0.95], _OVER), alpha=0.3)
+        axes.fill_between(centres, *intensity.quantile(INTERVAL, DRAW_DIMS), alpha=0.3)
         axes.plot(centres, mean)
         axes.plot(points, np.zeros(len(points)), "|", color="0.3")
         axes.set(xlabel=names[0], ylabel="points per unit length")
@@ -45,8 +43,8 @@ def plot_volatility(fit: Fit) -> Figure:
     above, below = figure.subplots(2, sharex=True)
     for returns in group(fit, "observed_data").values():
         above.plot(returns.values, color="0.35", linewidth=0.5)
-    below.fill_between(range(sd.shape[-1]), *sd.quantile([0.05, 0.95], _OVER), alpha=0.3, lw=0)
-    below.plot(sd.mean(_OVER), linewidth=1)
+    below.fill_between(range(sd.shape[-1]), *sd.quantile(INTERVAL, DRAW_DIMS), alpha=0.3, lw=0)
+    below.plot(sd.mean(DRAW_DIMS), linewidth=1)
     above.set(ylabel="return")
     below.set(xlabel="step", ylabel="sd of the return", ylim=(0, None))
     return figure

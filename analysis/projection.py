@@ -5,21 +5,20 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
-from latentzoo.gp.ima import defer_ima
+from latentzoo.gp.checks import check_count
+from latentzoo.gp.ima import defer_ima, deferring_ima
 from latentzoo.gp.joint import Site, base_distribution, is_response, supplying
+from latentzoo.gp.pointwise import entry_terms
 from latentzoo.gp.structure import analyse
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, draw_count, group, is_optimised, with_role
 from latentzoo.inference.frames import embedding_site
-from latentzoo.inference.objectives import deferring_ima
-from latentzoo.inference.problem import check_count
 
 from .new_arguments import NewArguments, table_like_fitted
 from .placing import NewRows, draw_places
@@ -120,10 +119,7 @@ class Placer:
 
 
 def _by_row(site: Site, rows: int) -> Array:
-    law = site["fn"]
-    while isinstance(law, dist.Independent):
-        law = law.base_dist
-    terms = law.log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])
+    terms = entry_terms(site) * (1 if site["scale"] is None else site["scale"])
     if terms.shape[:1] != (rows,):
         raise ValueError(f"placing rows needs the rows of {site['name']!r} to be independent")
     return terms.reshape(rows, -1).sum(1)

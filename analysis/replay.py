@@ -8,13 +8,15 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
+from latentzoo.gp.checks import check_count
+from latentzoo.gp.ima import deferring_ima
+from latentzoo.gp.marginal import sites_around
 from latentzoo.gp.mark import Mark, realise
 from latentzoo.gp.sites import Sites
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, is_optimised, with_role
 from latentzoo.inference.frames import frames
-from latentzoo.inference.objectives import deferring_ima, sites_around
-from latentzoo.inference.problem import bind, check_count
+from latentzoo.inference.problem import bind
 
 from .new_arguments import require_model
 

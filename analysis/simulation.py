@@ -10,15 +10,16 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.messages import Model
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble
 from latentzoo.inference.fit import Fit, group
 from latentzoo.inference.layout import Layout
-from latentzoo.inference.problem import Problem, check_count, refusing_shared_keywords
+from latentzoo.inference.problem import Problem, refusing_shared_keywords
 
-from .replay import Replay
+from .replay import Draw, Fitted, Replay
 from .rerun import Unobserved, rerun
 
 
@@ -86,7 +87,11 @@ def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> A
     layout = Layout(replay.model, tuple(map(str, observed)))
     require_data(layout)
     activity = "simulating" if progress else None
-    drawn = rerun(replay, layout, lambda key, draw, fitted: draw, None, seed, activity)
+
+    def parameters(key: Array, draw: Draw, fitted: Fitted) -> Draw:
+        return {name: value for name, value in draw.items() if name not in fitted}
+
+    drawn = rerun(replay, layout, parameters, None, seed, activity)
     data = {name: drawn["y" if len(observed) == 1 else name] for name in observed}
     for name, site in observed.items():
         if site.isnull().any():

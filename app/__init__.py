@@ -28,14 +28,14 @@ if TYPE_CHECKING:
     from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
     from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
     from latentzoo.analysis.latents import embedding as embedding
-    from latentzoo.analysis.latents import mcc as mcc
-    from latentzoo.analysis.latents import to_unit_cube as to_unit_cube
     from latentzoo.analysis.model_plot import plot_fit as plot_fit
     from latentzoo.analysis.orientation import orient as orient
     from latentzoo.analysis.prediction import predict as predict
     from latentzoo.analysis.projection import project as project
     from latentzoo.analysis.simulation import posterior_predictive as posterior_predictive
     from latentzoo.analysis.simulation import prior_predictive as prior_predictive
+    from latentzoo.analysis.sources import mcc as mcc
+    from latentzoo.analysis.sources import to_unit_cube as to_unit_cube
     from latentzoo.gp.fisher import fisher_metric as fisher_metric
     from latentzoo.gp.ima import record_ima as record_ima
     from latentzoo.gp.mark import latent_gp as latent_gp
@@ -79,7 +79,7 @@ _HOMES = {
     "latent_gp": "gp.mark",
     "load": "zoo",
     "loo": "analysis.choosing",
-    "mcc": "analysis.latents",
+    "mcc": "analysis.sources",
     "mean_c_ima": "analysis.contrast",
     "noncentered": "gp.variants",
     "optimize": "inference.optimisation",
@@ -100,7 +100,7 @@ _HOMES = {
     "riemannian": "gp.variants",
     "sample": "inference.sampling",
     "save": "inference.storage",
-    "to_unit_cube": "analysis.latents",
+    "to_unit_cube": "analysis.sources",
 }
 __all__ = [*_MODULES, *_HOMES]
 

@@ -1,5 +1,7 @@
 """The command line's arguments. The work is in `commands`, which is imported only when needed."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -186,9 +188,16 @@ def _keep_compiled_programs() -> None:
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+def _collect_garbage_rarely() -> None:
+    """Imports and tracing make many lasting objects. Scanning them takes a sixth of a small fit."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Run a command. Bad input ends it with a plain message and status 2."""
     _keep_compiled_programs()
+    _collect_garbage_rarely()
     from .commands.output import warn
 
     warnings.showwarning = lambda message, *_, **__: warn(f"Warning: {message}")  # type: ignore[assignment]

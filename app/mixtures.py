@@ -1,10 +1,11 @@
 """Simulated nonlinear mixtures of independent sources, for which the true latents are known."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from latentzoo.gp.checks import check_count
 
 Mixing = Callable[[Any], Any]
 _SHEAR = 0.5
@@ -83,8 +84,7 @@ def _simulate(
     outputs = latent_dim if outputs is None else outputs
     counts = ("rows", rows, 2), ("latent_dim", latent_dim, 2), ("outputs", outputs, latent_dim)
     for name, count, least in counts:
-        if not isinstance(count, Integral) or count < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
+        check_count(name, count, least)
     if not 0 <= noise < np.inf:
         raise ValueError(f"noise must be zero or positive, not {noise!r}")
     rng = np.random.default_rng(seed)  # the map comes first, so it does not change with `rows`

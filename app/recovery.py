@@ -12,11 +12,12 @@ from scipy.spatial import KDTree
 from scipy.special import logit
 from scipy.stats import ortho_group
 
-from latentzoo.analysis.latents import embedding, mcc, to_unit_cube
+from latentzoo.analysis.latents import embedding
+from latentzoo.analysis.sources import mcc, to_unit_cube
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import note
 from latentzoo.inference.fit import FAULT, Fit
 from latentzoo.inference.optimisation import Optimisation
-from latentzoo.inference.problem import check_count
 from latentzoo.models import gplvm
 
 _TRIAL_ITERATIONS = 40

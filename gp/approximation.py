@@ -1,12 +1,13 @@
 """Whether a latent's prior is approximated, and where its inducing points or its waves go."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
+from .checks import check_count
 from .messages import note
 
 DEFAULT_INDUCING = 50
@@ -143,8 +144,7 @@ def _placed(inducing: Any, points: Any, name: str) -> np.ndarray:
                 f"but they have shape {locations.shape}"
             )
         return locations
-    if not isinstance(inducing, Integral) or isinstance(inducing, bool) or int(inducing) < 1:
-        raise ValueError(f"inducing must be a whole number of at least 1, not {inducing!r}")
+    check_count("inducing", inducing, 1)
     if int(inducing) > rows:
         raise ValueError(f"inducing is {inducing}, but {name!r} has only {rows} distinct rows")
     if isinstance(points, Array):

@@ -14,11 +14,12 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
+from .cholesky import half_log_det, upper_factor
 from .kernels import Kernel
 from .low_rank import Factor, LowRank, WeightPosterior
 from .messages import note
-from .prior import AtFixedPoints, Prior, Whitening, standard_normal_log_density
-from .sites import Sites, half_log_det, upper_factor
+from .prior import AtFixedPoints, Prior, Whitening
+from .sites import Sites
 from .waves import Box, Waves
 
 # Close to the rules of Riutort-Mayol et al. (2023) for the number of waves and the boundary.
@@ -74,12 +75,6 @@ class BasisPrior(AtFixedPoints):
     def waves(self) -> Waves:
         return self.box.waves(self.x)
 
-    def _variance(self) -> Array:
-        return self.kernel.evaluate(self.x[0], self.x[0])
-
-    def variances(self) -> Array:
-        return jnp.full(self.rows, self._variance())
-
     def _scales(self) -> Array:
         """√S, through its logarithm, so that a wave which has died out has a finite slope."""
         return jnp.exp(self.kernel.log_spectrum(self.box.frequencies()) / 2)[:, None]
@@ -103,9 +98,7 @@ class BasisPrior(AtFixedPoints):
         return self._factor().colour(white)
 
     def log_density(self, field: Array) -> Array:
-        factor = self._factor()
-        volume = field.shape[1] * factor.half_log_det()
-        return standard_normal_log_density(factor.whiten(field)) - volume
+        return self._factor().log_density(field)
 
     def condition(self, sites: Sites) -> Conditioned:
         jitter, scales = jnp.asarray(self._jitter()), self._scales()

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from .cholesky import half_log_det
 from .inducing import InducingPrior
 from .kernels import RBF, Kernel
 from .low_rank import WeightPosterior
-from .sites import Sites, half_log_det
+from .sites import Sites
 
 
 class _Expectations(NamedTuple):

@@ -1,4 +1,4 @@
-"""A Cholesky factorisation whose derivatives, of any order, are matrix products.
+"""Cholesky factors, whose derivatives of any order are matrix products, and solves with them.
 
 JAX's own rule makes two triangular solves for each derivative. On a CPU one such solve takes as
 long as three products, and the manifold samplers need second derivatives many times in each step.
@@ -11,6 +11,7 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.scipy.linalg import solve_triangular
 
 _LARGEST_UNSPLIT = 64
 
@@ -95,3 +96,39 @@ def upper_factor(matrix: Array) -> Array:
 def _upper_factor_jvp(values: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (upper, _), (change, _) = _factor_and_inverse_jvp(values, tangents)
     return upper, change
+
+
+def semidefinite_root(matrix: Array) -> Array:
+    """A with A Aᵀ = matrix. The evidence exists for a singular K, so its draws must too."""
+
+    def by_eigenvalues() -> Array:
+        values, vectors = jnp.linalg.eigh(matrix)
+        return vectors * jnp.sqrt(jnp.maximum(values, 0))
+
+    lower = upper_factor(matrix).T
+    return jax.lax.cond(jnp.isfinite(lower[-1, -1]), lambda: lower, by_eigenvalues)
+
+
+def solve_lower(upper: Array, right: Array) -> Array:
+    """U⁻ᵀ right."""
+    return solve_triangular(upper.T, right, lower=True)
+
+
+def solve_upper(upper: Array, right: Array) -> Array:
+    """U⁻¹ right."""
+    return solve_triangular(upper.T, right, lower=True, trans=1)
+
+
+def solve(upper: Array, right: Array) -> Array:
+    """(UᵀU)⁻¹ right."""
+    return solve_upper(upper, solve_lower(upper, right))
+
+
+def half_log_det(upper: Array) -> Array:
+    return jnp.sum(jnp.log(jnp.diagonal(upper, axis1=-2, axis2=-1)))
+
+
+def inverse(upper: Array) -> Array:
+    """(UᵀU)⁻¹."""
+    half = invert(upper)
+    return product(half, half.mT)

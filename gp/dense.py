@@ -11,7 +11,18 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import sites as algebra
-from .cholesky import in_turn, invert, product
+from .cholesky import (
+    half_log_det,
+    in_turn,
+    inverse,
+    invert,
+    product,
+    semidefinite_root,
+    solve,
+    solve_lower,
+    solve_upper,
+    upper_factor,
+)
 from .gaps import Gaps, dense_evidence
 from .kernels import Kernel
 from .prior import (
@@ -23,7 +34,7 @@ from .prior import (
     per_output,
     standard_normal_log_density,
 )
-from .sites import Conditioned, Sites, half_log_det, solve_lower, solve_upper, upper_factor
+from .sites import Conditioned, Sites
 
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
 
@@ -70,13 +81,14 @@ class DensePrior(AtPoints):
     def draw_given(self, sites: Sites, key: Array) -> Array:
         white, noise = jax.random.normal(key, (2, *sites.target.shape))
         covariance = self.covariance()
-        prior_draw = algebra.semidefinite_root(covariance) @ white
+        prior_draw = semidefinite_root(covariance) @ white
         residual = sites.root * (sites.target - prior_draw) - noise
         return prior_draw + covariance @ algebra.weights(covariance, sites.root, residual)
 
     def condition(self, sites: Sites) -> Conditioned:
         covariance, root = self.covariance(), sites.root
-        factors = in_turn(partial(algebra.site_factor, covariance), root.T)
+        factor = partial(algebra.site_factor, covariance)
+        factors = factor(root[:, 0]) if root.shape[1] == 1 else in_turn(factor, root.T)
         return Conditioned(upper_factor(covariance), factors, root, sites.target)
 
     def whitening(self, sites: Sites) -> Whitening:
@@ -96,7 +108,7 @@ class DensePrior(AtPoints):
 
     def decoder(self, field: Array) -> Decoder:
         upper = upper_factor(self.covariance())
-        half, weights = invert(upper), algebra.solve(upper, field)
+        half, weights = invert(upper), solve(upper, field)
 
         def moments(points: Array) -> tuple[Array, Array]:
             cross = self.kernel.matrix(points, self.x)
@@ -123,7 +135,7 @@ class DensePrior(AtPoints):
         if isinstance(given, Sites):
 
             def explained(root: Array) -> Array:
-                return root[:, None] * algebra.inverse(algebra.site_factor(covariance, root)) * root
+                return root[:, None] * inverse(algebra.site_factor(covariance, root)) * root
 
             each = in_turn(explained, given.root.T)
             weights = per_output(jnp.matmul, each, given.target)

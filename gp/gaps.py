@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from .cholesky import product, upper_factor
+from .cholesky import half_log_det, inverse, product, upper_factor
 from .low_rank import LowRank
-from .sites import Sites, half_log_det, inverse
+from .sites import Sites
 
 _MOST_MISSING = 0.4  # of a column; past this, factorising each column costs no more
 

@@ -18,11 +18,11 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.fft import dct
 
-from .cholesky import factor_and_inverse, upper_factor
+from .cholesky import factor_and_inverse, half_log_det, solve_lower, upper_factor
 from .dense import row_limit
 from .kernels import Kernel
 from .prior import AtFixedPoints, Prior, Whitening, standard_normal_log_density
-from .sites import Sites, half_log_det, solve_lower
+from .sites import Sites
 
 
 def _along_axes(matrices: Sequence[Any], field: Array) -> Array:
@@ -100,9 +100,6 @@ class GridPrior(AtFixedPoints):
     def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray]:
         return partial(_nearest_product, tuple(map(len, self.axes)))
 
-    def _variance(self) -> Array:
-        return self.kernel.evaluate(self.x[0], self.x[0])
-
     def _along(self, axis: int, others: np.ndarray) -> Array:
         """The kernel's factor for one input, between the axis and other values of it."""
         own = np.arange(self.x.shape[1]) == axis
@@ -113,9 +110,6 @@ class GridPrior(AtFixedPoints):
         count = len(self.axes)
         jitter = self._jitter() * self._variance() ** (1 / count - 1) / count
         return [self._along(i, a) + jitter * jnp.eye(len(a)) for i, a in enumerate(self.axes)]
-
-    def variances(self) -> Array:
-        return jnp.full(self.rows, self._variance())
 
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
         return self.rows, outputs

@@ -1,6 +1,6 @@
 """c_IMA, the non-orthogonality of a decoder's Jacobian, as a site of the model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -10,6 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.primitives import Messenger
 
+from .joint import Joint
 from .mark import Mark
 from .messages import Listener, send
 
@@ -33,12 +34,16 @@ def require_jacobian(mark: Mark) -> None:
         )
 
 
-def row_contrasts(mark: Mark, mean: Array, covariance: Array) -> Array:
-    """The contrast of E[JᵀJ] at each row, from the Jacobian's moments.
+def expected_gram(mean: Array, covariance: Array) -> Array:
+    """E[JᵀJ] at each row, from the Jacobian's moments.
 
-    The mean Jacobian alone loses rank at isolated rows; its covariance keeps this finite.
+    The mean Jacobian alone loses rank at isolated rows; its covariance keeps this full.
     """
-    contrasts = gram_contrast(mean.mT @ mean + mark.field_shape[1] * covariance)
+    return mean.mT @ mean + mean.shape[-2] * covariance
+
+
+def row_contrasts(mark: Mark, mean: Array, covariance: Array) -> Array:
+    contrasts = gram_contrast(expected_gram(mean, covariance))
     return contrasts if mark.field_rows is None else contrasts[mark.field_rows]
 
 
@@ -81,3 +86,14 @@ class defer_ima(Messenger):
         if message["type"] == "ima":
             mark, _, weight = message["args"]
             self.weights[mark.name], message["value"] = weight, ()
+
+
+def deferring_ima(model: Callable[[], Any]) -> tuple[Joint, dict[str, float]]:
+    """The model's density without c_IMA, and the IMA weight of each latent that records it."""
+    weights: dict[str, float] = {}
+
+    def deferred() -> Any:
+        with defer_ima(weights):
+            return model()
+
+    return Joint(deferred), weights

@@ -8,7 +8,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import low_rank
-from .cholesky import in_turn, product
+from .cholesky import in_turn, inverse, product, solve_lower, upper_factor
 from .gaps import Gaps, low_rank_evidence
 from .kernels import Kernel
 from .low_rank import Conditioned, LowRank, WeightPosterior
@@ -18,9 +18,8 @@ from .prior import (
     Prior,
     Whitening,
     jacobian_from_weights,
-    standard_normal_log_density,
 )
-from .sites import Sites, inverse, solve_lower, upper_factor
+from .sites import Sites
 
 _MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
 
@@ -53,9 +52,7 @@ class InducingPrior(AtPoints):
         return self.covariance_at(self.x).factor().colour(white)
 
     def log_density(self, field: Array) -> Array:
-        factor = self.covariance_at(self.x).factor()
-        volume = field.shape[1] * factor.half_log_det()
-        return standard_normal_log_density(factor.whiten(field)) - volume
+        return self.covariance_at(self.x).factor().log_density(field)
 
     def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
         covariance = self.covariance_at(self.x)

@@ -25,8 +25,8 @@ from .joint import (
     supplying,
 )
 from .marginal import exact_sites
-from .mark import Mark
-from .messages import Listener, note
+from .mark import Mark, collecting_marks
+from .messages import note
 
 Values = dict[str, Array]
 Trace = dict[str, Site]
@@ -89,7 +89,7 @@ def marginal_reader(joint: Joint) -> Callable[[Values], Terms]:
 
     noise_slopes, first = jax.device_get(jax.jit(at_start)(jax.random.PRNGKey(0)))
     shaping_noise = {name for name, slope in noise_slopes.items() if slope.any()}
-    shared = {n: np.allclose(s.precision, s.precision[:, :1], atol=0) for n, s in first.items()}
+    shared = {n: s.shared() for n, s in first.items()}
 
     def model() -> None:
         with supplying({}):
@@ -126,9 +126,9 @@ def _run(model: Callable[[], Any], values: Values) -> tuple[Trace, list[Mark]]:
             return biject_to(site["fn"].support)(values[site["name"]])
         return None
 
-    with handlers.block(), Listener("mark") as heard:
+    with handlers.block(), collecting_marks() as marks:
         trace = handlers.trace(handlers.substitute(model, substitute_fn=constrained)).get_trace()
-    return trace, [message["args"][0] for message in heard]
+    return trace, marks
 
 
 def _covariance(mark: Mark) -> Array:

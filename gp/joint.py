@@ -14,8 +14,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import potential_energy
 
-from .mark import Mark, realise
-from .messages import Listener
+from .mark import Mark, collecting_marks, realise
 
 Fields = dict[str, Array]
 Site = dict[str, Any]
@@ -40,8 +39,11 @@ def is_response(site: Site) -> bool:
     )
 
 
-def base_distribution(law: dist.Distribution) -> dist.Distribution:
-    while isinstance(law, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+def base_distribution(
+    law: dist.Distribution,
+    through: Any = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution,
+) -> dist.Distribution:
+    while isinstance(law, through):
         law = law.base_dist
     return law
 
@@ -99,7 +101,7 @@ class Joint:
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
 
     def _measure(self) -> None:
-        with handlers.block(), Listener("mark") as heard:
+        with handlers.block(), collecting_marks() as marks:
             trace = starting_trace(self._given({}), jax.random.PRNGKey(0))
         for name, site in sorted(trace.items()):
             if is_latent(site):
@@ -109,9 +111,9 @@ class Joint:
                         "its data, or use numpyro.infer.Predictive to simulate from the prior"
                     )
                 self.shapes[name] = jnp.shape(unconstrain(site))
-                if any(message["args"][0].inputs is site["value"] for message in heard):
+                if any(mark.inputs is site["value"] for mark in marks):
                     self.latent_inputs = self.latent_inputs or name
-        for mark in (message["args"][0] for message in heard if self.fields_apart):
+        for mark in marks if self.fields_apart else []:
             self.field_shapes[mark.name] = mark.field_shape
             self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
             if nearest := mark.prior.nearest_precision:
@@ -149,10 +151,9 @@ class Joint:
 
     def run(self, theta: Array, fields: Fields | None = None) -> Execution:
         tracer = handlers.trace(self._given(fields or {}))
-        with handlers.block(), Listener("mark") as heard:
+        with handlers.block(), collecting_marks() as marks:
             energy = potential_energy(tracer, (), {}, self.unflatten(theta))
-        marks = {message["args"][0].name: message["args"][0] for message in heard}
-        return Execution(-jnp.asarray(energy), tracer.trace, marks)
+        return Execution(-jnp.asarray(energy), tracer.trace, {mark.name: mark for mark in marks})
 
     def log_density(self, theta: Array, fields: Fields | None = None) -> Array:
         return self.run(theta, fields).log_density

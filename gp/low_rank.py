@@ -9,18 +9,18 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from .cholesky import in_turn, product
-from .prior import Whitening, per_output
-from .sites import (
-    Sites,
-    by_column,
+from .cholesky import (
     half_log_det,
+    in_turn,
     inverse,
+    product,
     solve,
     solve_lower,
     solve_upper,
     upper_factor,
 )
+from .prior import Whitening, per_output, standard_normal_log_density
+from .sites import Sites, by_column
 
 
 class Factor(NamedTuple):
@@ -55,6 +55,10 @@ class Factor(NamedTuple):
     def half_log_det(self) -> Array:
         """Summed over the factors, if several are stacked."""
         return jnp.sum(jnp.log(self.root)) + half_log_det(self.upper)
+
+    def log_density(self, field: Array) -> Array:
+        volume = field.shape[1] * self.half_log_det()
+        return standard_normal_log_density(self.whiten(field)) - volume
 
 
 class WeightPosterior(NamedTuple):

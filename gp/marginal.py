@@ -7,6 +7,8 @@ from jax import numpy as jnp
 from .joint import Fields, Joint
 from .sites import Sites
 
+_LEAST_PRECISION = 1e-10
+
 
 def slope_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fields, Fields]:
     """∂ log p and -∂² log p in each entry of each field, where the likelihood is pointwise."""
@@ -41,3 +43,10 @@ def draw_fields(joint: Joint, theta: Array, key: Array) -> Fields:
         name: marks[name].prior.draw_given(site, key)
         for (name, site), key in zip(sites.items(), keys, strict=True)
     }
+
+
+def sites_around(joint: Joint, theta: Array, fields: Fields) -> dict[str, Sites]:
+    """The likelihood to second order about `fields`, where it is pointwise."""
+    slopes, curvatures = slope_and_curvature(joint, theta, fields)
+    precisions = {name: jnp.maximum(each, _LEAST_PRECISION) for name, each in curvatures.items()}
+    return {n: Sites(r, fields[n] + slopes[n] / r) for n, r in precisions.items()}

@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 from . import choice
 from .approximation import Approximation
 from .kernels import Kernel
-from .messages import send
+from .messages import Listener, send
 from .prior import Prior, standard_normal_log_density
 from .sites import Sites
 
@@ -143,6 +143,10 @@ class realise(Messenger):
     def process_message(self, message: dict[str, Any]) -> None:
         if message["type"] == "mark":
             message["fn"] = self.method
+
+
+def collecting_marks() -> Listener:
+    return Listener("mark", lambda message: message["args"][0])
 
 
 class _Gaussian(dist.Distribution):

@@ -41,21 +41,21 @@ def send(kind: str, compute: Callable[..., T], *args: Any) -> T:
 
 
 class Listener(Messenger):
-    """Collects the finished messages of one kind."""
+    """Collects the finished messages of one kind, or what `keep` takes from each."""
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, kind: str, keep: Callable[[Any], Any] = lambda message: message) -> None:
         super().__init__()
-        self.kind = kind
-        self.heard: list[dict[str, Any]] = []
+        self.kind, self.keep = kind, keep
+        self.heard: list[Any] = []
 
-    def __enter__(self) -> list[dict[str, Any]]:
+    def __enter__(self) -> list[Any]:
         super().__enter__()
         self.heard = []
         return self.heard
 
     def postprocess_message(self, message: dict[str, Any]) -> None:
         if message["type"] == self.kind:
-            self.heard.append(message)
+            self.heard.append(self.keep(message))
 
 
 def from_data(name: str, fn: Callable[[], T]) -> T:

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 
-from .joint import Fields, Joint, Site, is_response
+from .joint import Fields, Joint, Site, base_distribution, is_response
 from .marginal import exact_sites
 from .prior import Prior
 from .sites import Sites
@@ -17,20 +17,16 @@ _LEAST_SHARE = 1e-14  # of a latent's precision that the other observations hold
 
 
 def given_latents(trace: Mapping[str, Site]) -> dict[str, Array]:
-    terms = {}
-    for name, site in trace.items():
-        if is_response(site):
-            law = site["fn"]
-            while isinstance(law, dist.Independent):
-                law = law.base_dist
-            terms[name] = law.log_prob(site["value"])
-    return terms
+    return {name: entry_terms(site) for name, site in trace.items() if is_response(site)}
+
+
+def entry_terms(site: Site) -> Array:
+    """The log density of each entry, though the site declares them one event."""
+    return base_distribution(site["fn"], dist.Independent).log_prob(site["value"])
 
 
 def unmasked(site: Site) -> np.ndarray:
-    law = site["fn"]
-    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
-        law = law.base_dist
+    law = base_distribution(site["fn"], dist.Independent | dist.ExpandedDistribution)
     mask = law._mask if isinstance(law, dist.MaskedDistribution) else True
     if isinstance(mask, jax.core.Tracer):
         return np.array(True)

@@ -154,6 +154,9 @@ class AtPoints:
 class AtFixedPoints(AtPoints):
     """A prior whose points are NumPy data, and which does all its work with sites in one place."""
 
+    def _variance(self) -> Array:
+        return self.kernel.evaluate(self.x[0], self.x[0])
+
     def condition(self, sites: Sites) -> Factorised:
         raise NotImplementedError
 

@@ -33,7 +33,7 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
         start, follows = expansion.theta, any(drift.any() for drift in expansion.drift.values())
         sites_at = lambda theta: expansion.at(theta)[0]  # noqa: E731
     fixed = jax.device_get(jax.jit(sites_at)(start))
-    shared = {n: np.allclose(s.precision, s.precision[:, :1], atol=0) for n, s in fixed.items()}
+    shared = {n: s.shared() for n, s in fixed.items()}
 
     def whitened(sites: dict[str, Sites]) -> realise:
         sites = {

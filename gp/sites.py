@@ -9,11 +9,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 from jax import numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
-from .cholesky import in_turn, invert, product, upper_factor
+from .cholesky import (
+    half_log_det,
+    in_turn,
+    inverse,
+    solve,
+    solve_lower,
+    upper_factor,
+)
 
 
 class Sites(NamedTuple):
@@ -25,49 +32,17 @@ class Sites(NamedTuple):
         informed = self.precision > 0
         return jnp.where(informed, jnp.sqrt(jnp.where(informed, self.precision, 1)), 0)
 
+    def shared(self) -> bool:
+        """Whether all outputs have one precision, but for rounding. It needs concrete values."""
+        return np.allclose(self.precision, self.precision[:, :1], rtol=1e-12, atol=0)
+
     def log_density(self, field: Array) -> Array:
         return -jnp.sum(self.precision * (field - self.target) ** 2) / 2
 
 
-def semidefinite_root(matrix: Array) -> Array:
-    """A with A Aᵀ = matrix. The evidence exists for a singular K, so its draws must too."""
-
-    def by_eigenvalues() -> Array:
-        values, vectors = jnp.linalg.eigh(matrix)
-        return vectors * jnp.sqrt(jnp.maximum(values, 0))
-
-    lower = upper_factor(matrix).T
-    return jax.lax.cond(jnp.isfinite(lower[-1, -1]), lambda: lower, by_eigenvalues)
-
-
-def solve_lower(upper: Array, right: Array) -> Array:
-    """U⁻ᵀ right."""
-    return solve_triangular(upper.T, right, lower=True)
-
-
-def solve_upper(upper: Array, right: Array) -> Array:
-    """U⁻¹ right."""
-    return solve_triangular(upper.T, right, lower=True, trans=1)
-
-
-def solve(upper: Array, right: Array) -> Array:
-    """(UᵀU)⁻¹ right."""
-    return solve_upper(upper, solve_lower(upper, right))
-
-
-def half_log_det(upper: Array) -> Array:
-    return jnp.sum(jnp.log(jnp.diagonal(upper, axis1=-2, axis2=-1)))
-
-
-def inverse(upper: Array) -> Array:
-    """(UᵀU)⁻¹."""
-    half = invert(upper)
-    return product(half, half.mT)
-
-
 def site_factor(covariance: Array, root: Array) -> Array:
     """The factor of B for one column of s."""
-    return upper_factor(root[:, None] * covariance * root + jnp.eye(len(root)))
+    return upper_factor(root[:, None] * covariance * root + jnp.eye(len(root), dtype=bool))
 
 
 def by_column(
@@ -141,13 +116,13 @@ class Conditioned(NamedTuple):
     """A dense prior times sites with R > 0, factorised so that each draw costs O(n²)."""
 
     prior_factor: Array  # (rows, rows)
-    site_factors: Array  # (outputs, rows, rows)
+    site_factors: Array  # (outputs, rows, rows), but unstacked if single: XLA copies a slice
     root: Array
     target: Array
 
     def _solve(self, method: Callable[[Array, Array], Array], right: Array) -> Array:
-        if len(self.site_factors) == 1:
-            return method(self.site_factors[0], right)
+        if self.site_factors.ndim == 2:
+            return method(self.site_factors, right)
         return in_turn(method, self.site_factors, right.T).T
 
     def log_evidence(self) -> Array:

@@ -11,9 +11,16 @@ from jax import numpy as jnp
 
 from .dependence import Dependence, dependence
 from .families import LOCATED
-from .joint import Fields, Joint, base_distribution, is_latent, site_log_density, starting_trace
-from .mark import realise, sample_noncentered
-from .messages import Listener
+from .joint import (
+    Fields,
+    Joint,
+    Site,
+    base_distribution,
+    is_latent,
+    site_log_density,
+    starting_trace,
+)
+from .mark import collecting_marks, realise, sample_noncentered
 
 
 class Structure(NamedTuple):
@@ -23,6 +30,7 @@ class Structure(NamedTuple):
     orthogonal: bool  # pointwise, but that one latent may set a location and another its scale
     gaussian: bool  # they can be integrated out: they enter only Normal means, affinely, pointwise
     parameters_first: bool  # no other unobserved site's law depends on a latent
+    scales: tuple[str, ...] = ()  # latents that set a scale, if given them the rest are gaussian
 
 
 def analyse(joint: Joint) -> Structure:
@@ -41,7 +49,7 @@ def analyse(joint: Joint) -> Structure:
     reading = {name: term for name, term in sites.items() if term.degree}
     coupled = [name for name, term in reading.items() if not term.separable]
     quadratic = all(normal[name] and term.degree <= 2 for name, term in reading.items())
-    return Structure(
+    found = Structure(
         altered=_altered(joint),
         nested=any(prior.degree for prior in priors),
         pointwise=not coupled,
@@ -49,6 +57,21 @@ def analyse(joint: Joint) -> Structure:
         gaussian=not coupled and quadratic and not joint.nearest_precisions,
         parameters_first=not reading.keys() & joint.shapes.keys(),
     )
+    if found.pointwise or not found.orthogonal:
+        return found
+    sources = {parts[name][1].source for name in coupled}
+    scales = tuple(name for leaf, name in enumerate(sorted(joint.field_shapes)) if leaf in sources)
+    rest = with_parameters(joint, scales)
+    return found._replace(scales=scales) if rest.field_shapes and analyse(rest).gaussian else found
+
+
+def with_parameters(joint: Joint, latents: tuple[str, ...]) -> Joint:
+    """The same density, in which the named latents are non-centered parameters and not fields."""
+
+    def named(message: Site) -> bool:
+        return message["type"] == "mark" and message["args"][0].name in latents
+
+    return Joint(numpyro.handlers.block(joint.model, named)) if latents else joint
 
 
 def _from_two_latents(location: Dependence, scale: Dependence) -> bool:
@@ -60,9 +83,9 @@ def _altered(joint: Joint) -> bool:
     plain: list[bool] = []
 
     def inspect() -> None:
-        with Listener("mark") as heard, realise(sample_noncentered):
+        with collecting_marks() as marks, realise(sample_noncentered):
             trace = starting_trace(joint.model, jax.random.PRNGKey(0))
-        for mark in (message["args"][0] for message in heard):
+        for mark in marks:
             site = trace.get(mark.white_name)
             plain.append(
                 site is not None

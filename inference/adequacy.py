@@ -8,7 +8,8 @@ from numpyro import handlers
 
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import supplying
-from latentzoo.gp.messages import Listener, note
+from latentzoo.gp.mark import collecting_marks
+from latentzoo.gp.messages import note
 
 from .fit import SHORTFALL, Fit, group
 from .problem import Problem
@@ -23,9 +24,8 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
         return
 
     def shortfalls(draw: dict[str, Any]) -> dict[tuple[str, str], Any]:
-        with handlers.block(), Listener("mark") as heard, supplying({}):
+        with handlers.block(), collecting_marks() as marks, supplying({}):
             handlers.substitute(problem.joint.model, draw)()
-        marks = (message["args"][0] for message in heard)
         return {(m.name, how): found for m in marks for how, found in m.prior.shortfalls().items()}
 
     posterior = group(fit, "posterior")

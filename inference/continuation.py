@@ -12,9 +12,10 @@ import numpy as np
 
 from latentzoo.gp.approximation import describe, exact_constants
 
+from .draws import Draws
 from .encoding import encode
 from .fit import Fit, draw_count, group, with_role
-from .problem import Draws, Problem, name_of
+from .problem import Problem, name_of
 from .runner import Position, Runner, RunState, Tree, join
 
 _SETTINGS = ("sampler", "variant", "chains", "warmup", "seed", "init", "sampler_options")
@@ -40,11 +41,11 @@ def exact_as_before(earlier: Fit | None) -> dict[str, Any]:
 
 def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
     """A run continues on the route that "auto" gave it, though the default may have changed."""
-    if sampler == variant == "auto" and (
-        with_role(earlier, "embedding") or earlier.reason.startswith("not the block")
-    ):
+    if not sampler == variant == "auto":
+        return sampler, variant
+    if with_role(earlier, "embedding") or earlier.reason.startswith("not the block"):
         return sampler, earlier.variant
-    return sampler, variant
+    return "block" if earlier.sampler == "block" else sampler, variant
 
 
 def _named(tree: Tree) -> dict[str, np.ndarray]:

@@ -10,6 +10,8 @@ from latentzoo.gp.messages import Model
 
 from .arviz_compat import assemble, groups_of
 
+DRAW_DIMS = ["chain", "draw"]
+INTERVAL = (0.05, 0.95)  # the quantiles that tables and plots show
 FAULT = "fault"  # the attribute in which a method names a failure that only it can see
 SHORTFALL = "shortfall"  # the attribute that says how the posterior outran an approximation
 ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
@@ -47,7 +49,7 @@ class Fit:
 
     @property
     def variant(self) -> str:
-        """The coordinates that were sampled: a variant, "marginal" or "block"."""
+        """The coordinates used: a variant, "marginal", "tuned", "block" or "laplace"."""
         return self.idata.attrs["variant"]
 
     @property

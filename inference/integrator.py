@@ -14,9 +14,14 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.cholesky import factor_and_inverse, product
+from latentzoo.gp.cholesky import (
+    factor_and_inverse,
+    half_log_det,
+    product,
+    solve_lower,
+    solve_upper,
+)
 from latentzoo.gp.metric import Metric
-from latentzoo.gp.sites import half_log_det, solve_lower, solve_upper
 
 from .manifold_kernel import Manifold
 

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 from numpyro.infer import HMC, NUTS
 
+from latentzoo.gp.checks import check_count
+
 from .mala import MALA
 from .manifold_mala import ManifoldMALA
-from .problem import check_count
 from .rmhmc import RMHMC, jittered_length
 from .runner import Position, Tree
 from .starts import Starts

@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 import xarray as xr
 from numpyro import handlers
 
-from latentzoo.gp.joint import Site, is_response, starting_trace, supplying
-from latentzoo.gp.mark import Mark
+from latentzoo.gp.joint import Site, base_distribution, is_response, starting_trace, supplying
+from latentzoo.gp.mark import Mark, collecting_marks
 from latentzoo.gp.messages import Listener
 from latentzoo.gp.pointwise import unmasked
 
@@ -28,7 +28,7 @@ class Layout:
         self.latents: list[str] = []
         self.costly_to_join: list[str] = []  # the latents whose joint prediction is cubic
         self.factors: list[str] = []
-        jax.eval_shape(lambda: self._read(responses))
+        jax.eval_shape(self._read)
 
     def _trace(self) -> dict[str, Site]:
         def model() -> None:
@@ -37,8 +37,8 @@ class Layout:
 
         return starting_trace(model, jax.random.PRNGKey(0))
 
-    def _read(self, responses: tuple[str, ...]) -> None:
-        with handlers.block(), Listener("mark") as marked, Listener("axes") as axes:
+    def _read(self) -> None:
+        with handlers.block(), collecting_marks() as marks, Listener("axes") as axes:
             trace = self._trace()
         sites = {n: s for n, s in trace.items() if s["type"] in ("sample", "deterministic")}
         for name, site in sites.items():
@@ -53,8 +53,8 @@ class Layout:
                 self._with_gaps += [name] * site["infer"].get("gaps", False)
             elif site.get("is_observed"):
                 self.factors.append(name)
-        for message in marked:
-            self._name_rows(message["args"][0], [*self.observed, *responses])
+        for mark in marks:
+            self._name_rows(mark, [*self.observed, *self.responses])
         for dims, coords in (message["args"] for message in axes):
             self.dims |= {name: list(names) for name, names in dims.items()}
             self.coords |= {name: list(labels) for name, labels in coords.items()}
@@ -129,8 +129,7 @@ def _check_response(site: Site, value: np.ndarray | None) -> None:
         raise ValueError(
             f"the data of site {name!r} has shape {shape}, but its distribution has {law.shape()}"
         )
-    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
-        law = law.base_dist
+    law = base_distribution(law, dist.Independent | dist.ExpandedDistribution)
     if value is None or isinstance(law, dist.MaskedDistribution):
         return
     if not np.isfinite(value).all():

@@ -1,9 +1,7 @@
 """What the manifold samplers share: finding their metric, and tuning their step size."""
 
-import math
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +10,7 @@ from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc_util import dual_averaging
 
+from latentzoo.gp.checks import check_positive
 from latentzoo.gp.fisher import fisher_metric, require_small_model
 from latentzoo.gp.messages import Model
 from latentzoo.gp.metric import Metric, as_metric
@@ -32,13 +31,6 @@ class Manifold(NamedTuple):
 class StepSize(NamedTuple):
     step_size: Array
     averaging: Any
-
-
-def check_positive(name: str, value: Any, below: float = math.inf) -> None:
-    number = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(number, Real) or isinstance(number, bool) or not 0 < float(number) < below:
-        limit = "" if below == math.inf else f" below {below}"
-        raise ValueError(f"{name} must be a positive number{limit}, not {value!r}")
 
 
 class ManifoldKernel(PotentialKernel):

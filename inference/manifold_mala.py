@@ -8,8 +8,8 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.infer import init_to_uniform
 
+from latentzoo.gp.cholesky import half_log_det, inverse, solve, solve_upper, upper_factor
 from latentzoo.gp.messages import Model
-from latentzoo.gp.sites import half_log_det, inverse, solve, solve_upper, upper_factor
 
 from .manifold_kernel import Manifold, ManifoldKernel, StepSize
 from .metropolis import acceptance, choose

@@ -3,7 +3,7 @@
 Every objective is a log density in the model's own units, with no Jacobian of a constraint.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,15 +17,14 @@ from latentzoo.gp.approximation import DEFAULT_INDUCING, spread_among
 from latentzoo.gp.bound import collapsed_bound
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.gaps import Gaps
-from latentzoo.gp.ima import defer_ima, row_contrasts
+from latentzoo.gp.ima import row_contrasts
 from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.joint import Execution, Fields, Joint
 from latentzoo.gp.laplace import Expansion, Laplace
-from latentzoo.gp.marginal import exact_sites, slope_and_curvature
+from latentzoo.gp.marginal import exact_sites, sites_around
 from latentzoo.gp.mark import Mark
 from latentzoo.gp.sites import Sites
 
-_LEAST_PRECISION = 1e-10
 _NOISE_FLOORS = (0.35, 0.25)  # as shares of the data's sd; higher ones let clusters merge
 Limits = Mapping[str, tuple[Any, Any]]  # by site, in unconstrained coordinates
 
@@ -42,17 +41,6 @@ class Evaluation(NamedTuple):
     log_density: Array  # before any IMA penalty
     marks: dict[str, Mark]
     beliefs: dict[str, Any]  # what is known of each field: sites, or an inducing posterior
-
-
-def deferring_ima(model: Callable[[], Any]) -> tuple[Joint, dict[str, float]]:
-    """The model's density without c_IMA, and the IMA weight of each latent that records it."""
-    weights: dict[str, float] = {}
-
-    def deferred() -> Any:
-        with defer_ima(weights):
-            return model()
-
-    return Joint(deferred), weights
 
 
 class Objective:
@@ -127,10 +115,7 @@ class Marginal(Objective):
         # A generic point, where two precisions are equal only if they always are.
         anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
         sites, placements = jax.device_get(self._survey(anywhere))
-        self.shared = {
-            name: np.allclose(site.precision, site.precision[:, :1], rtol=1e-12, atol=0)
-            for name, site in sites.items()
-        }
+        self.shared = {name: site.shared() for name, site in sites.items()}
         self.gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
         self.inducing = sum(len(placed) for _, placed in placements.values())
 
@@ -194,13 +179,6 @@ class Marginal(Objective):
                 evidence, beliefs[name] = prior.log_evidence(sites, self.gaps[name]), slim
             total += evidence
         return Evaluation(total, marks, beliefs)
-
-
-def sites_around(joint: Joint, theta: Array, fields: Fields) -> dict[str, Sites]:
-    """The likelihood to second order about `fields`, where it is pointwise."""
-    slopes, curvatures = slope_and_curvature(joint, theta, fields)
-    precisions = {name: jnp.maximum(each, _LEAST_PRECISION) for name, each in curvatures.items()}
-    return {n: Sites(r, fields[n] + slopes[n] / r) for n, r in precisions.items()}
 
 
 class LaplaceMarginal(Objective):

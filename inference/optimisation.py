@@ -16,7 +16,9 @@ from jax import Array
 from threadpoolctl import threadpool_limits
 
 from latentzoo.gp.approximation import basis_constant, inducing_constant
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.structure import analyse
@@ -26,11 +28,12 @@ from . import machine
 from .adequacy import check_approximations
 from .arviz_compat import assemble, groups_of
 from .continuation import argument_digests
+from .draws import Draws, record
 from .fit import Fit
-from .objectives import LaplaceMarginal, Marginal, Objective, Point, deferring_ima
+from .objectives import LaplaceMarginal, Marginal, Objective, Point
 from .principal import principal_shift
-from .problem import Draws, Problem, check_count, record, refusing_shared_keywords
-from .route import why_not_apart, why_not_gaussian
+from .problem import Problem, refusing_shared_keywords
+from .route import NOT_POINTWISE, why_not_apart, why_not_gaussian
 from .search import Climb, Search
 from .starts import Starts
 from .variational import Variational
@@ -122,7 +125,7 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
     if barrier or not structure.pointwise:
         variant = wrapper or "noncentered"
         whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
-        cause = barrier or "the likelihood is not provably a sum of terms in one latent value each"
+        cause = barrier or NOT_POINTWISE
         return Objective(whole, {}), variant, f"the joint density of all sites, because {cause}"
     if not structure.gaussian:
         reason = "the density with the latent integrated out by Laplace's method"

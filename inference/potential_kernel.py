@@ -6,7 +6,6 @@ from typing import Any
 import jax
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from numpyro.infer import init_to_uniform
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import initialize_model
 from numpyro.util import identity, is_prng_key
@@ -29,7 +28,7 @@ class PotentialKernel(MCMCKernel):
         self,
         model: Model | None,
         potential_fn: Callable[[Any], Array] | None,
-        init_strategy: Any = init_to_uniform,
+        init_strategy: Any,
     ) -> None:
         if (model is None) == (potential_fn is None):
             raise ValueError("give either a model or a potential_fn, and not both")

@@ -7,8 +7,7 @@ from jax import numpy as jnp
 
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Joint
-
-from .objectives import sites_around
+from latentzoo.gp.marginal import sites_around
 
 
 def principal_shift(joint: Joint, name: str, starts: np.ndarray) -> np.ndarray:

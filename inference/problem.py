@@ -6,25 +6,21 @@ import hashlib
 import inspect
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
-from numbers import Integral
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-import jax
 import numpy as np
 import pandas as pd
-from jax import Array
 from numpyro.primitives import Messenger
 
 from latentzoo.gp.approximation import describe
-from latentzoo.gp.joint import Fields, Joint, is_latent, is_response
-from latentzoo.gp.marginal import draw_fields
+from latentzoo.gp.joint import Joint, is_response
 from latentzoo.gp.messages import Model, remember
-from latentzoo.gp.pointwise import given_latents, leave_one_out, without_gaps
 from latentzoo.gp.structure import analyse
 from latentzoo.gp.variants import unwrap
 
 from . import machine
 from .arviz_compat import assemble
+from .draws import Draws
 from .fit import Fit
 from .layout import Layout
 
@@ -93,12 +89,6 @@ def refusing_shared_keywords(runner: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def check_count(name: str, value: Any, least: int) -> None:
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not (whole and least <= int(value) < 2**63):
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-
-
 def _snapshot(arguments: Any) -> Any:
     """Copy the arrays and tables, so that the caller's later edits do not reach the fit."""
     if isinstance(arguments, dict):
@@ -106,32 +96,6 @@ def _snapshot(arguments: Any) -> Any:
     if type(arguments) in (tuple, list):
         return type(arguments)(map(_snapshot, arguments))
     return copy.copy(arguments) if hasattr(arguments, "__array__") else arguments
-
-
-class Draws(NamedTuple):
-    """Arrays by name, for each ArviZ group that has chains and draws."""
-
-    posterior: dict[str, Any]
-    log_likelihood: dict[str, Any]
-    sample_stats: dict[str, Any]
-
-
-def record(
-    joint: Joint, key: Array, theta: Array, fields: Fields, integrable: Joint | None = None
-) -> Draws:
-    """One draw of every site, and its log likelihood. Fields that were integrated out are drawn.
-
-    Given the model as an `integrable` density, the log likelihood is the leave-one-out one.
-    """
-    if joint.field_shapes and not fields:
-        fields = draw_fields(joint, theta, key)
-    trace = joint.run(theta, fields).trace
-    kept = (n for n, site in trace.items() if is_latent(site) or site["type"] == "deterministic")
-    sites = {name: jax.numpy.asarray(trace[name]["value"]) for name in kept}
-    terms = given_latents(trace)
-    if integrable is not None:
-        terms |= leave_one_out(integrable, integrable.flatten(trace))
-    return Draws(sites, without_gaps(trace, terms), {})
 
 
 class Problem:

@@ -9,6 +9,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.infer import init_to_uniform
 
+from latentzoo.gp.checks import check_count, check_positive
 from latentzoo.gp.messages import Model
 
 from .integrator import (
@@ -22,9 +23,8 @@ from .integrator import (
     integrate,
     locate,
 )
-from .manifold_kernel import Manifold, ManifoldKernel, StepSize, check_positive
+from .manifold_kernel import Manifold, ManifoldKernel, StepSize
 from .metropolis import acceptance, choose
-from .problem import check_count
 
 _DIVERGENT_ENERGY = 1000.0
 

@@ -6,15 +6,15 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 from latentzoo.gp.fisher import FisherMetric, require_small_model
+from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.marginal import log_marginal
 from latentzoo.gp.metric import as_metric
-from latentzoo.gp.structure import Structure, analyse
+from latentzoo.gp.structure import Structure, analyse, with_parameters
 from latentzoo.gp.variants import VARIANTS
 
 from .block import BlockSampler
 from .kernel_sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
-from .objectives import deferring_ima
 from .runner import Sampler
 from .starts import Starts
 from .tuned.sampler import OPTIONS as TUNED_OPTIONS
@@ -22,8 +22,12 @@ from .tuned.sampler import TunedSampler
 
 SAMPLERS = ("auto", "block", *KERNELS)
 COORDINATES = ("auto", *VARIANTS, "marginal", "tuned")
+NOT_POINTWISE = "the likelihood is not provably a sum of terms in one latent value each"
+_LATENT_FIRST = "the prior of another unobserved site depends on the latent"
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
+# Few rows may not rule out a tiny scale, and fixed sites cannot follow a location into that funnel.
+_FEW_ROWS_FOR_A_SCALE = 50
 
 
 class Route(NamedTuple):
@@ -68,9 +72,9 @@ def why_not_gaussian(joint: Joint) -> str:
 
 def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
     if not structure.orthogonal:
-        return "the likelihood is not provably a sum of terms in one latent value each"
+        return NOT_POINTWISE
     if not structure.parameters_first:
-        return "the prior of another unobserved site depends on the latent"
+        return _LATENT_FIRST
     if joint.size > _MOST_BLOCK_PARAMETERS:
         return (
             f"there are {joint.size} other parameters, over the {_MOST_BLOCK_PARAMETERS} it suits"
@@ -87,9 +91,9 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
     if joint.shapes[joint.latent_inputs][0] < 2:
         return "there is only one row"
     if not structure.parameters_first:
-        return "the prior of another unobserved site depends on the latent"
+        return _LATENT_FIRST
     if not (structure.pointwise or analyse(deferring_ima(joint.model)[0]).pointwise):
-        return "the likelihood is not provably a sum of terms in one latent value each"
+        return NOT_POINTWISE
     of_plain_nuts = {
         *signature(KERNELS["nuts"]).parameters,
         *(f"{n}_white" for n in joint.field_shapes),
@@ -117,7 +121,7 @@ def choose(
         if barrier:
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
         return Route("block", "block", "the block sampler was requested")
-    if variant == "marginal" and (barrier or not structure.gaussian):
+    if variant == "marginal" and (barrier or not (structure.gaussian or structure.scales)):
         cause = barrier or why_not_gaussian(joint)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
     if sampler != "auto":
@@ -129,6 +133,14 @@ def choose(
         "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
     )
     slow = barrier or why_block_is_slow(joint, structure)
+    sizes = [rows * outputs for rows, outputs in joint.field_shapes.values()]
+    if slow is None and structure.scales and max(sizes) <= _FEW_ROWS_FOR_A_SCALE:
+        return Route(
+            "nuts",
+            "marginal",
+            "few rows inform a latent scale, so it is non-centered, and the latent mean is "
+            "integrated out and redrawn",
+        )
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
         pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
@@ -151,9 +163,11 @@ def build(
         return BlockSampler(joint, structure.gaussian, Starts(joint, init), warmup, options), joint
     if route.variant == "tuned":
         return TunedSampler(joint, structure, Starts(joint, init), warmup, options), joint
-    log_density: Any = partial(log_marginal, joint)
     manifold = route.sampler in MANIFOLD_KERNELS
-    if route.variant != "marginal":
+    if route.variant == "marginal":
+        joint = with_parameters(joint, structure.scales)
+        log_density: Any = partial(log_marginal, joint)
+    else:
         if manifold:
             require_small_model(joint.model)
         joint = Joint(VARIANTS[route.variant](joint.model), fields_apart=False)

@@ -18,8 +18,8 @@ from jax import numpy as jnp
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Fields
 
+from .draws import Draws
 from .machine import bytes_for_draws, seconds_compiling
-from .problem import Draws
 
 Tree = Any  # arrays in nested tuples and dicts
 _CHUNK_ROWS = 128

@@ -2,9 +2,10 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
@@ -13,9 +14,10 @@ from .adequacy import check_approximations
 from .checkpoints import Checkpoints
 from .continuation import Continuation, exact_as_before, route_as_before
 from .convergence import Convergence
+from .draws import record
 from .files import PathLike
 from .fit import Fit
-from .problem import Problem, check_count, record, refusing_shared_keywords
+from .problem import Problem, refusing_shared_keywords
 from .runner import Runner, RunState
 from .stopping import StoppingRule
 
@@ -90,11 +92,11 @@ def sample(
     settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
     continuation = Continuation(problem, settings | tuning, earlier)
-    goal = rule.first_goal(earlier)
+    rule.continue_from(earlier)
     seconds_before = sum(earlier.seconds.values()) if earlier else 0.0
 
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
-        task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + goal)
+        task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + rule.goal)
         transition, density = route.build(chosen, joint, structure, warmup, init, options)
         integrable = joint if kind == "leave_one_out" else None
         keep = functools.partial(record, density, integrable=integrable)
@@ -105,27 +107,17 @@ def sample(
             seconds = {f"{phase}_seconds": spent for phase, spent in run.seconds.items()}
             seconds["checkpoint_seconds"] = checkpoints.seconds
             seconds["compile_seconds"] = other - checkpoints.seconds
-            attrs = settings | seconds | {"draws_planned": goal}
+            attrs = settings | seconds | {"draws_planned": rule.goal}
             fit = problem.fit(runner.draws(run), attrs | continuation.attrs, density)
             fit._sampler_state = continuation.pack(runner, run)
             return fit
 
+        def show(run: RunState) -> None:
+            label = f"{chosen.sampler}: {'warming up' if run.iteration < warmup else 'sampling'}"
+            bar.update(task, completed=run.iteration, total=warmup + rule.goal, description=label)
+
         run = continuation.unpack(runner) if earlier else runner.start(chains)
-        while True:
-            bar.update(task, total=warmup + goal)
-            with checkpoints.keeping(fit_of) as reached:
-                for run in runner.run(run, goal):  # noqa: B020 (it yields the run's later states)
-                    reached(run)
-                    phase = "warming up" if run.iteration < warmup else "sampling"
-                    label = f"{chosen.sampler}: {phase}"
-                    bar.update(task, completed=run.iteration, description=label)
-                    if rule.out_of_time():
-                        break
-                fit = fit_of(run)
-                found = Convergence.of(fit) if run.iteration > warmup else None
-            if (further := rule.next_goal(fit, found)) is None:
-                break
-            goal = further
+        run, fit, found = _run_to_the_end(runner, run, rule, checkpoints, fit_of, show)
 
     if found is not None:
         check_approximations(problem, fit)
@@ -139,6 +131,28 @@ def sample(
     if found.faults:
         note(f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)")
     return fit
+
+
+def _run_to_the_end(
+    runner: Runner,
+    run: RunState,
+    rule: StoppingRule,
+    checkpoints: Checkpoints,
+    fit_of: Callable[[RunState], Fit],
+    show: Callable[[RunState], None],
+) -> tuple[RunState, Fit, Convergence | None]:
+    """There is no `Convergence` if time ran out in warm-up."""
+    while True:
+        with checkpoints.keeping(fit_of) as reached:
+            for run in runner.run(run, rule.goal):  # noqa: B020 (it yields the run's later states)
+                reached(run)
+                show(run)
+                if rule.out_of_time():
+                    break
+            fit = fit_of(run)
+            found = Convergence.of(fit) if run.iteration > runner.warmup else None
+        if found is None or not rule.raise_goal(fit, found):
+            return run, fit, found
 
 
 def _log_likelihood_kind(problem: Problem, earlier: Fit | None) -> str:

@@ -6,12 +6,13 @@ from numbers import Real
 
 import numpy as np
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import note
 
 from .convergence import LEAST_ESS, Convergence
+from .draws import Draws
 from .fit import Fit, draw_count, group
 from .machine import bytes_for_draws
-from .problem import Draws, check_count
 
 _DEFAULT_SECONDS = 3600.0  # for a target ESS, which a run may never reach
 
@@ -26,44 +27,41 @@ class StoppingRule:
             time_limit = math.inf if until_ess is None else _DEFAULT_SECONDS
         elif not (isinstance(time_limit, Real) and time_limit > 0):
             raise ValueError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
-        self.draws, self.until_ess, self.time_limit = draws, until_ess, time_limit
+        self.goal, self.until_ess, self.time_limit = draws, until_ess, time_limit
         self._deadline = time.monotonic() + time_limit
 
     def out_of_time(self) -> bool:
         return time.monotonic() > self._deadline
 
-    def first_goal(self, earlier: Fit | None) -> int:
+    def continue_from(self, earlier: Fit | None) -> None:
         if earlier is None:
-            return self.draws
+            return
         if self.until_ess is not None:
-            return max(self.draws, int(earlier.idata.attrs["draws_planned"]))
-        if self.draws < (made := draw_count(earlier)):
+            self.goal = max(self.goal, int(earlier.idata.attrs["draws_planned"]))
+        elif self.goal < (made := draw_count(earlier)):
             raise ValueError(
                 f"the run to resume already has {made} draws in each chain, so draws must be at "
-                f"least {made}, not {self.draws}"
+                f"least {made}, not {self.goal}"
             )
-        return self.draws
 
-    def next_goal(self, fit: Fit, found: Convergence | None) -> int | None:
-        """How many draws to go on to, or None to stop. A note says if that misses the aim."""
-        if found is None:
-            return None
-        made, planned = draw_count(fit), fit.idata.attrs["draws_planned"]
-        if made < planned:
-            note(f"the time limit of {self.time_limit:g} s passed at {made} of {planned} draws")
-            return None
+    def raise_goal(self, fit: Fit, found: Convergence) -> bool:
+        """Whether to go on to more draws. A note says if stopping misses the aim."""
+        if (made := draw_count(fit)) < self.goal:
+            note(f"the time limit of {self.time_limit:g} s passed at {made} of {self.goal} draws")
+            return False
         if self.until_ess is None:
-            return None
+            return False
         wanted = max(self.until_ess, LEAST_ESS)
         ess = np.nan_to_num(found.table[["ess_bulk", "ess_tail"]].to_numpy()).min(initial=np.inf)
         if ess >= wanted and found.unmixed.empty and not found.stuck_chains:
-            return None
+            return False
         growth = float(np.clip(1.1 * wanted / max(ess, 1), 1.25, 3))
         if growth * sum(group(fit, name).nbytes for name in Draws._fields) > bytes_for_draws():
             obstacle = "more draws would not fit in memory"
         elif self.out_of_time():
             obstacle = f"the time limit of {self.time_limit:g} s passed"
         else:
-            return math.ceil(growth * made)
+            self.goal = math.ceil(growth * made)
+            return True
         note(f"{obstacle} at {made} draws, with an ESS of {ess:.0f} where {wanted} was wanted")
-        return None
+        return False

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from .convergence import Convergence
-from .fit import Fit, group, with_role
+from .fit import INTERVAL, Fit, group, with_role
 
 _MOST_ENTRIES = 12  # of one site; a larger site is only named
 
@@ -36,7 +36,7 @@ def estimates(fit: Fit) -> pd.DataFrame:
         site = group(fit, "posterior")[name]
         for index in np.ndindex(site.shape[2:]) if np.prod(site.shape[2:]) <= _MOST_ENTRIES else ():
             draws = site.values[:, :, *index].astype(float)
-            spread = [draws.std(), *np.quantile(draws, [0.05, 0.95])] if np.ptp(draws) else []
+            spread = [draws.std(), *np.quantile(draws, INTERVAL)] if np.ptp(draws) else []
             numbers = [f"{number:.4g}" for number in (draws.mean(), *spread)]
             rows[entry_label(site, index)] = [*numbers, "-", "-", "-"][:4]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "5%", "95%"])

@@ -27,7 +27,7 @@ from latentzoo.gp.joint import (
     starting_trace,
     supplying,
 )
-from latentzoo.gp.messages import Listener
+from latentzoo.gp.mark import collecting_marks
 
 from .objectives import Marginal, Point
 
@@ -104,7 +104,7 @@ def _check_inputs(joint: Joint, name: str) -> bool:
     closed: list[bool] = []
 
     def other_uses(fields: Fields, value: Array) -> dict[str, Array]:
-        with handlers.block(), Listener("mark") as heard:
+        with handlers.block(), collecting_marks() as marks:
             model = handlers.substitute(joint.model, data={name: value})
             with supplying(fields):
                 trace = starting_trace(model, jax.random.PRNGKey(0))
@@ -115,7 +115,7 @@ def _check_inputs(joint: Joint, name: str) -> bool:
                 'independent: use method="map"'
             )
         uses = {n: site_log_density(site) for n, site in trace.items() if site["type"] == "sample"}
-        for mark in (message["args"][0] for message in heard):
+        for mark in marks:
             origin = jnp.zeros(mark.prior.x.shape[1])
             if mark.inputs is value:
                 uses[f"the kernel of {mark.name}"] = mark.prior.kernel.evaluate(origin, origin)

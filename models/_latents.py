@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from numbers import Integral
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import ndtr
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import from_data
 
 from . import _data
@@ -22,8 +22,7 @@ _DONORS, _MOST_DONORS = 8, 1000
 def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
     _data.choice("latent_prior", name, ["normal", "uniform"])
     rows, outputs = from_data("y_shape", lambda: list(table.shape))
-    if not isinstance(latent_dim, Integral) or latent_dim < 1:
-        raise ValueError(f"latent_dim must be a whole number of at least 1, not {latent_dim!r}")
+    check_count("latent_dim", latent_dim, 1)
     if latent_dim > outputs:
         raise ValueError(f"latent_dim is {latent_dim}, but y has only {outputs} usable column(s)")
     if latent_dim >= rows:

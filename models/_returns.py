@@ -1,11 +1,11 @@
 """A series of returns, checked, or the steps that follow it."""
 
 import hashlib
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import from_data, note
 
 from . import _data
@@ -22,9 +22,8 @@ class Series(NamedTuple):
 
 
 def read_returns(returns: _data.Data | None, horizon: int | None) -> Series:
-    whole = isinstance(horizon, Integral) and not isinstance(horizon, bool)
-    if horizon is not None and not (whole and horizon > 0):
-        raise ValueError(f"horizon must be a whole number of at least 1, not {horizon!r}")
+    if horizon is not None:
+        check_count("horizon", horizon, 1)
     values = None if returns is None else _data.series("returns", returns)
     fitted = from_data("returns", lambda: _describe(values, horizon))
     if values is not None and _digest(values) != fitted["digest"]:

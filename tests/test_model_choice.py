@@ -95,3 +95,24 @@ def test_a_markov_priors_closed_form_holds_under_little_noise(noise):
     exact = stats.norm.logpdf(precision @ (Y + 3) / own, 0, own**-0.5)
     found = jax.jit(lambda: pointwise.leave_one_out(Joint(model), np.zeros(0))["y"])()
     assert np.allclose(found, exact, atol=1e-3)
+
+
+def test_posterior_predictive_data_of_a_mode_carries_the_latents_uncertainty():
+    def model():
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), 100.0 * np.arange(4))
+        shift = numpyro.sample("shift", dist.Normal(0, 1e-4))
+        numpyro.sample("y", dist.Normal(f + shift, 1), obs=np.zeros(4))
+
+    fit = lz.optimize(model, progress=False)
+    drawn = groups_of(lz.posterior_predictive(fit, progress=False))["posterior_predictive"]["y"]
+    assert_mean(drawn**2, 1 + 1 / 2)
+
+
+def test_the_plot_gives_a_model_the_kind_of_array_that_it_was_fitted_on():
+    def model(x, y=None):
+        slope = numpyro.sample("slope", dist.Normal())
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 0.01), x, slope * x[:, 0])
+        numpyro.sample("y", dist.Normal(f, 0.01), obs=y)
+
+    curve = lz.plot_fit(lz.optimize(model, X[:, None], 2 * X, progress=False)).axes[0].lines[0]
+    assert curve.get_ydata() == pytest.approx(2 * curve.get_xdata(), abs=0.05)

@@ -14,11 +14,12 @@ from sklearn import gaussian_process as sk
 
 import latentzoo as lz
 from latentzoo.gp.bound import collapsed_bound
+from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.sites import Sites
 from latentzoo.inference.ascent import Ascent, climb_once
 from latentzoo.inference.fit import group
-from latentzoo.inference.objectives import Marginal, Point, deferring_ima
+from latentzoo.inference.objectives import Marginal, Point
 from latentzoo.inference.variational import Variational
 
 GPY = json.loads((ROOT / "tests/data/gpy_reference.json").read_text())

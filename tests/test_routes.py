@@ -43,6 +43,7 @@ def tempered_prior():
 
 
 INTEGRATED, BLOCK, NUTS = ("block", True), ("block", False), ("nuts", False)
+MEAN_INTEGRATED = "nuts", True
 MODELS = {
     "affine": (observing(lambda f, s: dist.Normal(s * f / 3 - X, s).to_event(1)), INTEGRATED),
     "indexed": (observing(lambda f, s: dist.Normal(f[INDEX], s)), INTEGRATED),
@@ -60,7 +61,10 @@ MODELS = {
     "differences": (observing(lambda f, s: dist.Normal(f[INDEX] - f[::-1], s)), NUTS),
     "demeaned": (observing(lambda f, s: dist.Normal(f - f.mean(), s)), NUTS),
     "sorted": (observing(lambda f, s: dist.Normal(jnp.sort(f), s)), NUTS),
-    "two latents": (observing(lambda f, s: dist.Normal(f, jnp.exp(gp("g") / 2))), BLOCK),
+    "two latents": (observing(lambda f, s: dist.Normal(f, jnp.exp(gp("g") / 2))), MEAN_INTEGRATED),
+    "two, heavy-tailed": (observing(lambda f, s: dist.StudentT(4, f, jnp.exp(gp("g")))), BLOCK),
+    "two, curved": (observing(lambda f, s: dist.Normal(jnp.exp(f), jnp.exp(gp("g")))), BLOCK),
+    "two, scale first": (observing(lambda f, s: dist.Normal(gp("g"), jnp.exp(f))), MEAN_INTEGRATED),
     "a sum of latents": (observing(lambda f, s: dist.Laplace(f + gp("g"))), NUTS),
     "two added": (observing(lambda f, s: dist.Normal(f + gp("g"), s)), NUTS),
     "nested": (observing(lambda f, s: dist.Normal(gp("g", f), s)), NUTS),
@@ -75,9 +79,9 @@ def test_the_route_follows_the_structure(name):
     joint = Joint(model)
     structure = analyse(joint)
     chosen = route.choose(joint, structure, "auto", "auto")
-    integrated = chosen.variant != "noncentered" and structure.gaussian
+    integrated = chosen.variant != "noncentered" and (structure.gaussian or bool(structure.scales))
     assert (chosen.sampler, integrated) == expected
-    assert chosen.sampler == "block" or "because" in chosen.reason
+    assert integrated or chosen.sampler == "block" or "because" in chosen.reason
 
 
 @pytest.mark.parametrize(
@@ -96,11 +100,22 @@ def test_the_default_route_agrees_with_plain_nuts(name):
     assert_same_posterior(default, plain, list(default.idata.posterior.data_vars))
 
 
-def test_two_latents_agree_between_nuts_and_the_block_sampler():
+def test_two_latents_agree_between_plain_nuts_and_both_shortcuts():
     model = MODELS["two latents"][0]
     plain = lz.sample(model, sampler="nuts", progress=False)
-    block = lz.sample(model, draws=3000, progress=False)
-    assert_same_posterior(plain, block, ["f", "g", "f_lengthscale", "g_lengthscale"])
+    for settings in ({"sampler": "block", "draws": 3000}, {}):
+        fast = lz.sample(model, **settings, progress=False)
+        assert_same_posterior(plain, fast, ["f", "g", "f_lengthscale", "g_lengthscale"])
+    assert fast.variant == "marginal" and "g_white" in fast.idata.posterior
+
+
+def test_a_latent_scale_on_many_rows_takes_the_block_sampler():
+    def model():
+        f, g = (gp(name, np.linspace(0, 3, 200)) for name in "fg")
+        numpyro.sample("y", dist.Normal(f, jnp.exp(g)), obs=np.zeros(200))
+
+    joint = Joint(model)
+    assert route.choose(joint, analyse(joint), "auto", "auto").sampler == "block"
 
 
 def test_impossible_requests_say_why():

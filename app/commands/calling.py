@@ -1,6 +1,8 @@
 """From a model's name and a table to the call that fits it."""
 
 import inspect
+import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from latentzoo.table_files import Reading
 from latentzoo.tables import Table
 from latentzoo.zoo import ZOO
 
-from .selection import Columns, find_model
+from .selection import Columns
 
 
 def model_call(
@@ -56,3 +58,21 @@ def _window(given: Any, names: list[str]) -> list[list[float]]:
             f"--window needs a minimum and maximum for each of {', '.join(names)}, as in "
             "--window 0,10,0,5: to choose other columns, pass --inputs"
         ) from None
+
+
+def find_model(name: str) -> Model:
+    if name in ZOO:
+        return ZOO[name]
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"there is no model {name!r}: use {', '.join(ZOO)}, or file.py:function")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"there is no model file at {file}")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
+    try:
+        model = runpy.run_path(file).get(function)
+    except (SyntaxError, ImportError) as error:
+        raise ValueError(f"{file} could not be run: {error}") from error
+    if not callable(model):
+        raise ValueError(f"{file} defines no function named {function!r}")
+    return model

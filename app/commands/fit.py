@@ -106,7 +106,8 @@ def run(
 
     verdict = diagnose(fit)
     say(f"Fit of {headline(fit)}\nRoute: {fit.reason}.\n")
-    say(estimates(fit).to_string() + "\n")
+    if not (summary := estimates(fit)).empty:
+        say(summary.to_string() + "\n")
     if verdict.ok:
         say(verdict)
     else:

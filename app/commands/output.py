@@ -8,8 +8,6 @@ from latentzoo.inference.files import check_destination
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
-INTERVAL = (0.05, 0.95)
-
 
 def _printable(text: object) -> str:
     return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], str(text))

@@ -10,16 +10,15 @@ import xarray as xr
 
 from latentzoo.analysis.prediction import predict
 from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import Fit, with_role
+from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, with_role
 from latentzoo.table_files import Reading
 from latentzoo.tables import Table, column_key, spreadsheet_safe
 from latentzoo.zoo import ZOO, load
 
-from .output import INTERVAL, check_writable, say
+from .calling import find_model
+from .output import check_writable, say
 from .project import decoded, projected
-from .selection import Columns, find_model
-
-_OVER = ["chain", "draw"]
+from .selection import Columns
 
 
 def run(
@@ -96,9 +95,9 @@ def _forecast(
     steps = horizon if table is None else len(table.cells)
     drawn = predict(fit, horizon=steps, **settings)
     sd = xr.ufuncs.exp(drawn["f"] / 2)
-    summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(_OVER)})
-    summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, _OVER)
-    summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, _OVER)
+    summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(DRAW_DIMS)})
+    summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, DRAW_DIMS)
+    summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, DRAW_DIMS)
     target = flags.target or next(iter(flags.inputs or Columns.of(fit).inputs or []), None)
     if table is not None:
         if target is None:
@@ -141,14 +140,16 @@ def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFram
     if "y" not in prediction or prediction["y"].ndim != 3:
         raise ValueError("the command line predicts one response for each row: use lz.predict")
     if classes is not None and "class" in prediction["mean"].dims:
-        chances = prediction["mean"].mean(_OVER).values
+        chances = prediction["mean"].mean(DRAW_DIMS).values
         summary = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
         return summary.assign(**{"class": [classes[code] for code in chances.argmax(1)]})
-    summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(_OVER)})
+    summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(DRAW_DIMS)})
     if "mean" in prediction:
-        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(INTERVAL, _OVER)
+        summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(
+            INTERVAL, DRAW_DIMS
+        )
     if classes is None:
-        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, _OVER)
+        summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, DRAW_DIMS)
     else:
         say(f"The mean is the probability of class {classes[1]!r}.")
         summary["class"] = [classes[int(chance > 0.5)] for chance in summary["mean"]]

@@ -11,13 +11,11 @@ from scipy.spatial import KDTree
 from latentzoo.analysis.latents import embedding
 from latentzoo.analysis.prediction import predict
 from latentzoo.analysis.projection import project
-from latentzoo.inference.fit import Fit, group
+from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, group
 from latentzoo.tables import Table
 
-from .output import INTERVAL, say
+from .output import say
 from .selection import Columns
-
-_OVER = ["chain", "draw"]
 
 
 def _latent_names(fit: Fit) -> list[str]:
@@ -25,7 +23,7 @@ def _latent_names(fit: Fit) -> list[str]:
 
 
 def _summary(names: list[Any], centre: xr.DataArray, draws: xr.DataArray) -> pd.DataFrame:
-    parts = np.stack([centre, *draws.quantile(INTERVAL, _OVER)], -1)
+    parts = np.stack([centre, *draws.quantile(INTERVAL, DRAW_DIMS)], -1)
     headings = [f"{name}{end}" for name in names for end in ("", "_lower", "_upper")]
     return pd.DataFrame(parts.reshape(len(parts), -1), columns=headings)
 
@@ -37,7 +35,7 @@ def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]
     y, by_row = columns.arguments_for(fit, table)
     say(columns.describe(table))
     z = project(fit, y, **settings, **by_row)["z"]
-    summary = _summary(names := _latent_names(fit), z.median(_OVER), z)
+    summary = _summary(names := _latent_names(fit), z.median(DRAW_DIMS), z)
     summary.insert(0, "line", table.lines)
     if label is None:
         return summary
@@ -56,4 +54,4 @@ def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) ->
     if "y" not in drawn or drawn["y"].ndim != 4:
         raise ValueError("the command line decodes to one table of responses: use lz.predict")
     names = list(drawn[drawn["y"].dims[3]].values)
-    return _summary(names, drawn.get("mean", drawn["y"]).mean(_OVER), drawn["y"])
+    return _summary(names, drawn.get("mean", drawn["y"]).mean(DRAW_DIMS), drawn["y"])

@@ -1,11 +1,8 @@
-"""From the command line's words to a model function and its arguments."""
+"""Which of a table's columns become which of a model's arguments."""
 
 import csv
 import json
-import runpy
-import sys
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,24 +14,6 @@ from latentzoo.zoo import ZOO
 
 _ATTRIBUTE = "table_columns"
 _WITH_GAPS = ZOO["gplvm"], ZOO["stochastic_volatility"]
-
-
-def find_model(name: str) -> Model:
-    if name in ZOO:
-        return ZOO[name]
-    file, _, function = name.rpartition(":")
-    if not file.endswith(".py"):
-        raise ValueError(f"there is no model {name!r}: use {', '.join(ZOO)}, or file.py:function")
-    if not Path(file).is_file():
-        raise FileNotFoundError(f"there is no model file at {file}")
-    sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
-    try:
-        model = runpy.run_path(file).get(function)
-    except (SyntaxError, ImportError) as error:
-        raise ValueError(f"{file} could not be run: {error}") from error
-    if not callable(model):
-        raise ValueError(f"{file} defines no function named {function!r}")
-    return model
 
 
 def _dates(inputs: pd.DataFrame) -> list[bool]:

@@ -9,8 +9,9 @@ from typing import Any
 
 from latentzoo.commands.calling import model_call
 from latentzoo.commands.selection import Columns
+from latentzoo.gp.checks import check_count
 from latentzoo.inference import route
-from latentzoo.inference.problem import Problem, check_count
+from latentzoo.inference.problem import Problem
 from latentzoo.inference.stopping import StoppingRule
 from latentzoo.table_files import Reading
 from latentzoo.zoo import ZOO

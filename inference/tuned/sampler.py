@@ -5,7 +5,6 @@ modes than optimising does. Nothing is added, or tuned, once warm-up ends.
 """
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer import NUTS
 from numpyro.infer.hmc_util import dual_averaging
 
+from latentzoo.gp.checks import check_count, check_positive
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.joint import Fields, Joint
 from latentzoo.gp.laplace import Expansion
@@ -24,7 +24,6 @@ from latentzoo.gp.structure import Structure
 
 from ..kernel_sampler import check_options
 from ..metropolis import acceptance, choose
-from ..problem import check_count
 from ..runner import Position
 from ..starts import Starts
 from . import jumps
@@ -68,9 +67,7 @@ class TunedSampler:
         check_options("the tuned route", options, list(OPTIONS))
         self.options: dict[str, Any] = OPTIONS | dict(options)
         check_count("jumps", self.options["jumps"], 0)
-        aim = self.options["target_accept_prob"]
-        if not (isinstance(aim, Real) and 0 < float(aim) < 1):
-            raise ValueError(f"target_accept_prob must lie between 0 and 1, not {aim!r}")
+        check_positive("target_accept_prob", self.options["target_accept_prob"], 1)
         self.target, self.starts, self.warmup = Target(joint, structure), starts, warmup
         self.fisher = Fisher(self.target)
         self.adapt_at: Sequence[int] = sorted(

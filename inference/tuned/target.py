@@ -14,6 +14,7 @@ from jax import numpy as jnp
 
 from latentzoo.gp.compiling import jit_roughly
 from latentzoo.gp.gaps import Gaps
+from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Fields, Joint, base_distribution
 from latentzoo.gp.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.marginal import exact_sites
@@ -21,8 +22,6 @@ from latentzoo.gp.mark import Mark
 from latentzoo.gp.prior import standard_normal_log_density
 from latentzoo.gp.sites import Sites
 from latentzoo.gp.structure import Structure, analyse
-
-from ..objectives import deferring_ima
 
 _LEAST_PRECISION = 1e-12
 
@@ -52,7 +51,7 @@ class Target:
         if gaussian:
             anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
             sites = jax.device_get(jit_roughly(self.sites)(anywhere, None))
-            self._shared = {n: np.allclose(r, r[:, :1], atol=0) for n, (r, _) in sites.items()}
+            self._shared = {name: site.shared() for name, site in sites.items()}
             self._gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
 
     def _theta(self, z: Array, others: Array) -> Array:
