@@ -113,6 +113,8 @@ def _other_route(fit: Fit) -> str:
         return "another latent_dim, or a tighter prior on the lengthscale or noise"
     if not with_role(fit, "latent"):
         return "a non-centered form of any hierarchical prior"
+    if "one scale" in fit.reason:
+        return 'for a Normal response, variant="marginal"'
     if fit.reason == "as requested" or fit.reason.endswith("NUTS runs it"):
         return "the default route (leave out sampler and variant)"
     return 'sampler="nuts" with variant="riemannian"'
@@ -126,9 +128,10 @@ def _problems(fit: Fit, found: Convergence) -> list[str]:
             f"the ESS means nothing. Try a longer warmup, or {other}."
         )
     if found.divergences:
+        cautious = 0.999 if group(fit, "sample_stats")["acceptance_rate"].mean() > 0.95 else 0.95
         problems.append(
             f"{found.divergences} divergent transition(s): part of the posterior may be missed. "
-            f'Try sampler_options={{"target_accept_prob": 0.95}}, or {other}.'
+            f'Try sampler_options={{"target_accept_prob": {cautious}}}, or {other}.'
         )
     if len(found.unmixed):
         problems.append(

@@ -12,22 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
+import records
 
 import latentzoo as lz
 
-RESULTS = Path(__file__).parent / "results" / "calibration.csv"
 PLOTS = Path(__file__).parents[1] / "build" / "calibration"
 RNG = np.random.default_rng(0)
 X, Y, COUNTS = RNG.uniform(0, 5, 10), RNG.normal(size=10), RNG.poisson(3, 10)
-MILD = {"noise": dist.LogNormal(-0.5, 0.3), "noise_amplitude": dist.LogNormal(-0.7, 0.3)}
 TWO_CLASSES = "gp_classification", (X[:6], np.arange(6) % 2)
 CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
     "regression": ("gp_regression", (X, Y), {}),
     "student_t": ("gp_regression", (X, Y), {"likelihood": "student_t"}),
     "heteroscedastic": ("gp_regression", (X, Y), {"likelihood": "heteroscedastic"}),
-    "mild_noise": ("gp_regression", (X, Y), {"likelihood": "heteroscedastic", "priors": MILD}),
     "classification": ("gp_classification", (X, np.arange(10) % 2), {}),
     "softmax": ("gp_classification", (X, np.arange(10) % 3), {}),
     "counts": ("gp_counts", (X, COUNTS), {}),
@@ -67,6 +64,4 @@ if __name__ == "__main__":
     if set(cases) - CASES.keys():
         parser.error(f"the cases are {', '.join(CASES)}")
     for case in cases:
-        rows = measure(case, changes)
-        others = [pd.read_csv(RESULTS).query("case not in @rows.case")] if RESULTS.exists() else []
-        pd.concat([*others, rows]).to_csv(RESULTS, index=False, float_format="%.4g")
+        records.write("calibration", measure(case, changes), replacing="case")

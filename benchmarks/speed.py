@@ -8,6 +8,7 @@ Only the named problems' rows of the results file are replaced.
 """
 
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,6 +35,10 @@ PEERS = {
     "poisson-400-fixed": _FIXED,
 }
 SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
+# Numba compiles slowly, but calls a small gradient more quickly. Each problem has the better one.
+BETTER_UNDER_NUMBA = {"poisson-100", "pines"}
+# No ESS across chains measures these: one is multimodal, and the other is optimised.
+OWN_SCRIPTS = {"oil-100": "gplvm_speed.py", "oil-1000": "variational.py"}
 
 
 def row(run: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
@@ -54,8 +59,10 @@ def measure(problem: str) -> Iterator[dict[str, Any]]:
     seeds = range(1 if problem in SLOW_PEERS else 3)
     runs = {"latentzoo": [cell(problem, "latentzoo", seed) for seed in range(3)]}
     for peer, (warmup, draws) in PEERS[problem].items():
-        lengths = {"chains": chains, "warmup": warmup, "draws": draws}
-        runs[peer] = [cell(problem, peer, seed, **lengths) for seed in seeds]
+        settings: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws}
+        if peer == "nutpie" and problem in BETTER_UNDER_NUMBA:
+            settings["backend"] = "numba"
+        runs[peer] = [cell(problem, peer, seed, **settings) for seed in seeds]
     for sampler, own in runs.items():
         others = runs["nuts" if sampler == "latentzoo" else "latentzoo"]
         for seed, run in enumerate(own):
@@ -64,14 +71,18 @@ def measure(problem: str) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or list(PEERS)
-    if set(chosen) - PEERS.keys():
-        sys.exit(f"{__doc__}\nThe problems are {', '.join(PEERS)}.")
+    known = [*PEERS, *OWN_SCRIPTS]
+    chosen = sys.argv[1:] or known
+    if set(chosen) - set(known):
+        sys.exit(f"{__doc__}\nThe problems are {', '.join(known)}.")
     if "pines" in chosen and not PINES.exists():
         print(f"Skipping pines, whose data is not bundled: it is read from {PINES}")
         chosen.remove("pines")
     for problem in chosen:
-        records.write("speed", pd.DataFrame(measure(problem)), replacing="problem")
+        if problem in OWN_SCRIPTS:
+            subprocess.check_call([sys.executable, Path(__file__).with_name(OWN_SCRIPTS[problem])])
+        else:
+            records.write("speed", pd.DataFrame(measure(problem)), replacing="problem")
     results = records.read("speed").sort_values("problem", key=lambda p: p.map(list(PEERS).index))
-    print(speed_summary.table(results))
+    print(speed_summary.table(results), *speed_summary.oil_flow_rows(), sep="\n")
     speed_summary.plot(results).savefig(PLOT, dpi=90)

@@ -1,6 +1,7 @@
 """The table and the plot of speed.py's results."""
 
 import pandas as pd
+import records
 from matplotlib.figure import Figure
 
 NAMES = {
@@ -15,6 +16,15 @@ APPROXIMATE = "laplace_hmc"
 LARGEST_Z = 4.5
 
 
+def _line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, [*cells, *[''] * 7][:7]))} |"
+
+
+def _spread(seconds: pd.Series) -> str:
+    extent = f"{seconds.min():,.1f} to {seconds.max():,.1f}" if len(seconds) > 1 else "one seed"
+    return f"{seconds.median():,.1f} ({extent})"
+
+
 def table(results: pd.DataFrame) -> str:
     lines = ["| Problem | Sampler | Seconds | Over ours | In sampling alone | MB | Largest z |"]
     lines.append("| --- " * 7 + "|")
@@ -24,16 +34,32 @@ def table(results: pd.DataFrame) -> str:
         for sampler in filter(medians.index.__contains__, NAMES):
             own, ours = runs[runs["sampler"] == sampler], sampler == "latentzoo"
             seconds, z = own["seconds_to_1000"], own["largest_z"].max()
-            extent = f"{seconds.min():,.1f} to {seconds.max():,.1f}" if len(own) > 1 else "one seed"
             ratios = [f"{ratio:.2f}" for ratio in medians.loc[sampler] / medians.loc["latentzoo"]]
             if own["stuck"].any() or (z >= LARGEST_Z and sampler != APPROXIMATE):
                 ratios = ["void: stuck, or the means differ", ""]
             elif ours:
                 ratios = ["", ""]
-            cells = [f"**{problem}**" * ours, NAMES[sampler], f"{seconds.median():,.1f} ({extent})"]
+            cells = [f"**{problem}**" * ours, NAMES[sampler], _spread(seconds)]
             cells += [*ratios, f"{own['peak_megabytes'].max():,.0f}", f"{z:.1f}"]
-            lines.append(f"| {' | '.join(cells)} |")
+            lines.append(_line(*cells))
     return "\n".join(lines)
+
+
+def oil_flow_rows() -> list[str]:
+    """More rows for the table, from gplvm_speed.py and variational.py."""
+    sampled = records.read("gplvm_speed").set_index("sampler")
+    cost = sampled["cpu_seconds"] / sampled[["hyper_pooled", "f_pooled"]].min(axis=1)
+    ratio, never = f"{cost['stock'] / cost['tuned']:.2f}", "not converged"
+    fits = records.read("variational").query("data == 'oil flow'").groupby("library")
+    seconds, megabytes = fits["cpu_seconds"], fits["peak_megabytes"].max().round().astype(int)
+    ours, theirs = (_spread(seconds.get_group(name)) for name in ("latentzoo", "GPy"))
+    lead, kind = seconds.median()["GPy"] / seconds.median()["latentzoo"], "variational, approximate"
+    return [
+        _line("**oil-100**", "latentzoo", never),
+        _line("", NAMES["nuts"], never, "", ratio),
+        _line("**oil-1000**", f"latentzoo ({kind})", ours, "", "", megabytes["latentzoo"]),
+        _line("", f"GPy ({kind})", theirs, f"{lead:.2f}", "", megabytes["GPy"]),
+    ]
 
 
 def plot(results: pd.DataFrame) -> Figure:

@@ -63,9 +63,10 @@ def pines(problem: Pattern) -> None:
     pm.Poisson("y", problem.cell_area() * pt.exp(f), observed=problem.counts())
 
 
-def nutpie(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -> dict[str, Any]:
-    # JAX compiles several times sooner. Numba's quicker gradient repays that only on the pines.
-    backends = {"backend": "jax", "gradient_backend": "jax"} if type(problem) is not Pattern else {}
+def nutpie(
+    problem: Problem, seed: int, chains: int, warmup: int, draws: int, backend: str = "jax"
+) -> dict[str, Any]:
+    backends = {"backend": backend} | ({"gradient_backend": "jax"} if backend == "jax" else {})
     began = time.perf_counter()
     with pm.Model() as model:
         {Dense: dense, Fixed: fixed, Returns: volatility, Pattern: pines}[type(problem)](problem)

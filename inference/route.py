@@ -27,7 +27,8 @@ _LATENT_FIRST = "the prior of another unobserved site depends on the latent"
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
 # Few rows may not rule out a tiny scale, and fixed sites cannot follow a location into that funnel.
-_FEW_ROWS_FOR_A_SCALE = 50
+_FEW_ROWS_FOR_A_SCALE = 40
+_CAREFUL = {"target_accept_prob": 0.99}  # a scale that is too small makes a steep wall
 
 
 class Route(NamedTuple):
@@ -167,6 +168,8 @@ def build(
     if route.variant == "marginal":
         joint = with_parameters(joint, structure.scales)
         log_density: Any = partial(log_marginal, joint)
+        if structure.scales and route.sampler == "nuts":
+            options = {**_CAREFUL, **options}
     else:
         if manifold:
             require_small_model(joint.model)
