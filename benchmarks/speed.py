@@ -27,7 +27,7 @@ _FIXED = dict.fromkeys(["nuts", "nutpie", "mgrad", "elliptical_slice"], (200, 10
 PEERS = {
     "poisson-100": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 300)},
     "logistic-400": {"nuts": (120, 200), "nutpie": (300, 300), "laplace_hmc": (50, 100)},
-    "poisson-400": {"nuts": (100, 100), "nutpie": (300, 300), "laplace_hmc": (50, 100)},
+    "poisson-400": {"nuts": (100, 100), "nutpie": (100, 100), "laplace_hmc": (50, 100)},
     "pima": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 200)},
     "volatility": {"nuts": (500, 2000), "nutpie": (300, 2000)},
     "pines": {"nuts": (500, 3000), "nutpie": (500, 3000)},  # any shorter, and ESS is a guess

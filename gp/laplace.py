@@ -26,6 +26,7 @@ class Expansion(NamedTuple):
     """Sites fitted around (theta, anchor), whose targets follow θ to first order.
 
     The drift lets the sites keep up with a parameter that is added to f, such as an intercept.
+    The stretch lets them grow with an amplitude, where the data fix the sign of f but not its size.
     """
 
     theta: Any
@@ -34,13 +35,17 @@ class Expansion(NamedTuple):
     drift: Fields  # (rows, outputs, parameters)
     scatter: Fields  # how far each entry typically lies from the anchor
     followed: Any = None  # the entries of θ that the drift covers, unless it covers all
+    stretch: Any = None  # (fields in sorted order, θ): the slope of the log of the sites' scale
 
     def at(self, theta: Array) -> tuple[dict[str, Sites], Fields]:
         """The sites and the anchor, moved to `theta`."""
-        change = theta - self.theta
+        change, sites = theta - self.theta, dict(self.sites)
+        if self.stretch is not None:
+            for name, scale in zip(sorted(sites), jnp.exp(self.stretch @ change), strict=True):
+                sites[name] = Sites(sites[name].precision / scale**2, sites[name].target * scale)
         change = change if self.followed is None else change[self.followed]
         shift = {name: drift @ change for name, drift in self.drift.items()}
-        sites = {name: Sites(s.precision, s.target + shift[name]) for name, s in self.sites.items()}
+        sites = {name: Sites(s.precision, s.target + shift[name]) for name, s in sites.items()}
         return sites, {name: field + shift[name] for name, field in self.anchor.items()}
 
 
@@ -111,6 +116,7 @@ class Laplace:
         self._local = jit_lightly(self._derivatives)
         self._mean = jit_lightly(self._mean_given)
         self._scatter = jit_roughly(self._deviation)
+        self.scale_slopes = jit_roughly(jax.jacfwd(self._log_scales))
         self.surrogate = jit_lightly(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:
@@ -141,6 +147,10 @@ class Laplace:
         """One draw's distance from the mean, which serves because the likelihood sums over rows."""
         marks, key = self.joint.run(theta, fields).marks, jax.random.PRNGKey(0)
         return {n: marks[n].prior.draw_given(site, key) for n, site in _centred(sites).items()}
+
+    def _log_scales(self, theta: Array) -> Array:
+        marks = sorted(self.joint.run(theta).marks.items())
+        return jnp.stack([jnp.log(jnp.mean(mark.prior.variances())) / 2 for _, mark in marks])
 
     def _with_scatter(self, mode: Expansion) -> Expansion:
         if not any(drift.any() for drift in mode.drift.values()):

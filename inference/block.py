@@ -1,4 +1,4 @@
-"""The block sampler: exact MCMC that never differentiates a Cholesky factorisation.
+"""The block sampler: exact MCMC that seldom needs to differentiate a Cholesky factorisation.
 
 Gaussian sites t approximate the likelihood. Standard normal noise u is mapped to a draw g of the
 prior times the sites, and the chain runs on
@@ -40,6 +40,7 @@ from .starts import Starts
 
 _SITE_DRAWS = 128
 _FEW_ROWS, _SMALL_FACTORS = 150, 10_000
+_SHORT_STEP, _SHORT_STEP_SHARE = 0.4, 0.3
 _SETTLED = 1.0  # a gain in log density too small to refit the first sites for
 
 
@@ -105,13 +106,15 @@ class BlockSampler:
         self, state: BlockState, normal: Array, uniform: Array
     ) -> tuple[BlockState, Array, Array]:
         old = state.point
+
+        def guide(theta: Array) -> Array:
+            if state.proposal.walk_axes is None:
+                return self._log_surrogate(theta, state.expansion)
+            point = self._evaluate(theta, old.white, state.expansion)
+            return point.evidence + point.correction
+
         theta, log_ratio, kind = propose(
-            old.theta,
-            state.proposal,
-            state.tuner.steps,
-            lambda theta: jax.grad(self._log_surrogate)(theta, state.expansion),
-            normal,
-            uniform[:2],
+            old.theta, state.proposal, state.tuner.steps, jax.grad(guide), normal, uniform[:2]
         )
         theta = jnp.where(state.stale, old.theta, theta)
         evaluate = partial(self._evaluate, theta, old.white, state.expansion)
@@ -137,6 +140,8 @@ class BlockSampler:
             return jax.grad(correction, has_aux=True)(white)[0]
 
         step = state.tuner.steps[LATENT]
+        if state.proposal.walk_axes is not None:  # a large amplitude steepens the likelihood
+            step = jnp.where(uniform[2] < _SHORT_STEP_SHARE, _SHORT_STEP * step, step)
         white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], slope)
         moved = white, *correction(white)
         chance = acceptance(log_ratio + moved[1] - old.correction)
@@ -152,11 +157,11 @@ class BlockSampler:
         count = 5 + for_theta + state.point.white.size
         uniform = jax.random.uniform(key, (2, count))
         normal = jnp.sqrt(-2 * jnp.log1p(-uniform[0, 5:])) * jnp.cos(2 * jnp.pi * uniform[1, 5:])
-        normal, uniform = jax.lax.optimization_barrier((normal, uniform[0, :5]))
+        normal, uniform = jax.lax.optimization_barrier((normal, uniform[:, :5].ravel()))
         state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform[:3])
         stats = {"acceptance_rate": chance, "failed_density": failed.astype(int)}
         if self.laplace:
-            state, chance = self._move_latents(state, normal[for_theta:], uniform[3:5])
+            state, chance = self._move_latents(state, normal[for_theta:], uniform[3:6])
             stats["latent_acceptance_rate"] = chance
         return state, stats
 
@@ -262,7 +267,14 @@ class BlockSampler:
         factors = sum(leaf.size for leaf in jax.tree.leaves(states[0].point.conditioned))
         cheap = rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
         tuners = jax.device_get([state.tuner for state in states])
-        changes["proposal"], changes["tuner"] = tuning.retune(
+        proposal, tuner = tuning.retune(
             recent.theta, np.asarray(states[0].curvature), tuners, cheap, self.sweeps, last
         )
-        return [state._replace(**changes) for state in states]
+        if self.laplace and tuning.needs_exact_slope(before := states[0].proposal, tuners, last):
+            slopes = np.asarray(self.laplace.scale_slopes(proposal.centre))
+            first = before.walk_axes is None
+            proposal, tuner = tuning.around_amplitudes(proposal, tuner, slopes, self.sweeps, first)
+            if not last:
+                stretch = tuning.stretch(slopes, recent.theta, recent.fields)
+                changes["expansion"] = changes["expansion"]._replace(stretch=stretch)
+        return [state._replace(**changes, proposal=proposal, tuner=tuner) for state in states]

@@ -24,6 +24,9 @@ class Proposal(NamedTuple):
     factor: Any  # lower triangular
     walk_share: Any
     gradient_share: Any  # None if the move is never used, so that it is not compiled
+    # Set where the sites are a poor guide. The gradient move then follows the target itself, and
+    # the walk keeps to these directions, which change the amplitude of each field.
+    walk_axes: Any = None
 
 
 def propose(
@@ -39,7 +42,7 @@ def propose(
     `slope` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
     `normal` has len(θ) + DEGREES_OF_FREEDOM entries, and `uniform` has two.
     """
-    centre, factor, walk_share, gradient_share = proposal
+    centre, factor, walk_share, gradient_share, walk_axes = proposal
     kind = jnp.where(uniform[0] < walk_share, WALK, INDEPENDENT)
     momentum, for_tails = jnp.split(normal, [len(theta)])
     jitter = 0.7 + 0.6 * uniform[1]
@@ -48,7 +51,10 @@ def propose(
     current = solve_triangular(factor, theta - centre, lower=True)
     tails = [jnp.log1p(u @ u / DEGREES_OF_FREEDOM) for u in (heavy, current)]
     student_ratio = (DEGREES_OF_FREEDOM + len(theta)) / 2 * (tails[0] - tails[1])
-    white = jnp.where(kind == WALK, current + steps[WALK] * jitter * momentum, heavy)
+    stride = momentum
+    if walk_axes is not None:
+        stride = solve_triangular(factor, momentum[: len(walk_axes)] @ walk_axes, lower=True)
+    white = jnp.where(kind == WALK, current + steps[WALK] * jitter * stride, heavy)
     cheap = centre + factor @ white, jnp.where(kind == WALK, 0, student_ratio), kind
     if gradient_share is None:
         return cheap

@@ -1,6 +1,6 @@
 """Warm-up of the block sampler's proposals. Nothing here changes once warm-up ends."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,10 @@ _WALKABLE_PARAMETERS = 5
 _USEFUL_GRADIENT_STEP = 0.05
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
 _MOST_SWEEPS = 16
+_GUIDING_STEP = 0.15  # under this, a gradient move cannot finish its quarter turn
+_AMPLITUDE_STRIDE = 0.3  # in its logarithm
+_AMPLITUDE_WALKS = 0.9  # their share of the moves; each costs a tenth of a gradient move
+_AMPLITUDE_SWEEPS = 12
 _SHORTEST_WINDOW = 8
 
 
@@ -86,6 +90,10 @@ def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
     return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected, len(peak)))
 
 
+def _pooled_steps(tuners: Sequence[Tuner]) -> np.ndarray:
+    return np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
+
+
 def retune(
     draws: np.ndarray,
     laplace: np.ndarray,
@@ -107,7 +115,7 @@ def retune(
 
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
-    steps = np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
+    steps = _pooled_steps(tuners)
     walk, gradient = shares(rate, size, steps[GRADIENT])
     fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
     wanted = min(round((2 if cheap else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
@@ -115,3 +123,42 @@ def retune(
         Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
     )
+
+
+def needs_exact_slope(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -> bool:
+    """Whether the surrogate has misled the gradient move, and the target's own slope has not."""
+    step = _pooled_steps(tuners)[GRADIENT]
+    if proposal.walk_axes is not None:
+        return step > _USEFUL_GRADIENT_STEP
+    return proposal.gradient_share is not None and step < _GUIDING_STEP and not last
+
+
+def around_amplitudes(
+    proposal: Proposal, tuner: Tuner, slopes: np.ndarray, sweeps: int | None, first: bool
+) -> tuple[Proposal, Tuner]:
+    """Rare gradient moves on the target itself, between many cheap walks of the amplitudes.
+
+    Where the sites are poor, an amplitude and the noise pin each other, and must take many turns.
+    `slopes` are those of each field's log scale in θ.
+    """
+    walk = _AMPLITUDE_WALKS * slopes.any()
+    wanted = (_AMPLITUDE_SWEEPS // (2 if tuner.adapting else 1)) if walk else 1
+    steps = Tuner.first(slopes.shape[1], sweeps, True).steps if first else tuner.steps
+    return (
+        proposal._replace(
+            walk_share=np.float64(walk),
+            gradient_share=np.float64(1 - walk),
+            walk_axes=_AMPLITUDE_STRIDE * np.linalg.pinv(slopes).T,
+        ),
+        tuner._replace(steps=steps, sweeps=np.int64(sweeps or wanted)),
+    )
+
+
+def stretch(slopes: np.ndarray, thetas: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
+    """The share of each field's `slopes` with which the size of its draws has grown."""
+    growth = []
+    for name, slope in zip(sorted(fields), slopes, strict=True):
+        prior = (thetas - thetas.mean(0)) @ slope
+        drawn = np.log(np.mean(np.square(fields[name]), (1, 2))) / 2
+        growth.append(np.linalg.lstsq(prior[:, None], drawn - drawn.mean())[0])
+    return np.clip(growth, 0, 1) * slopes

@@ -118,6 +118,14 @@ def test_a_run_of_each_format_version_opens_whole():
         np.testing.assert_allclose(prediction["f"], fit.idata.posterior["f"], atol=0.1)
 
 
+def test_a_released_run_continues_on_its_own_route():
+    old = lz.load(ROOT / "tests/data/run_to_resume.nc")
+    settings = {"chains": 1, "warmup": 30, "draws": 20, "progress": False}
+    fit = lz.sample(old.model, *old.args, **old.kwargs, **settings, resume=old)
+    assert fit.sampler == "block"
+    np.testing.assert_array_equal(fit.idata.posterior["f"][:, :10], old.idata.posterior["f"])
+
+
 def test_a_changed_byte_in_the_draws_is_noticed(classifier, tmp_path):
     lz.save(classifier, path := tmp_path / "run.nc")
     content = bytearray(path.read_bytes())
