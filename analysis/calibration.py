@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpyro.primitives import Messenger
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_mapping
 from latentzoo.gp.joint import Joint, Site, is_response
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import unwrap
@@ -70,6 +70,7 @@ def calibrate(
     counts = ("replicates", replicates, 20), ("draws", draws, RANKS), ("seed", seed, 0)
     for name, value, least in (*counts, ("warmup", warmup or 0, 0)):
         check_count(name, value, least)
+    check_mapping("sampler_options", sampler_options)
     problem, options = Problem(model, args, model_options, model_kwargs), sampler_options or {}
     layout, structure = problem.layout, problem.structure
     require_data(layout)
@@ -92,7 +93,8 @@ def calibrate(
             values = _quantities(problem, truth, fits[number], drawn)
             ranks.append(_ranks(values, rng))
             chain = as_draws(values.to_numpy()[None, 1:])
-            effective.append(pd.Series(arviz_compat.bulk_ess(chain)["value"], values.columns))
+            ess = pd.Series(arviz_compat.bulk_ess(chain)["value"], values.columns)
+            effective.append(ess.where(values[1:].nunique() > 1, 0))  # ArviZ rewards a stuck chain
     subject = f"{chosen.sampler} ({chosen.variant}) on {name_of(problem.model)}"
     return Calibration.of(subject, pd.DataFrame(ranks), pd.DataFrame(effective))
 

@@ -231,6 +231,8 @@ def _applies(problem: Problem, sampler: str) -> tuple[bool, str]:
         return True, f"takes {chosen.sampler} ({chosen.variant}): {chosen.reason}"
     if sampler == "block":
         slow = route.why_block_is_slow(joint, structure)
+        if not slow and route.scale_is_loose(structure):
+            slow = "few rows may not rule out a tiny scale"
         return True, f"exact, but slow, because {slow}" if slow else "Gaussian sites suit the model"
     if sampler in route.MANIFOLD_KERNELS:
         return True, "every likelihood's Fisher information is known, and the metric is small"

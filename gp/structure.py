@@ -31,16 +31,19 @@ class Structure(NamedTuple):
     gaussian: bool  # they can be integrated out: they enter only Normal means, affinely, pointwise
     parameters_first: bool  # no other unobserved site's law depends on a latent
     scales: tuple[str, ...] = ()  # latents that set a scale, if given them the rest are gaussian
+    scaled_values: int = 0  # how many observed values those scales serve
 
 
 def analyse(joint: Joint) -> Structure:
     normal: dict[str, bool] = {}
+    sizes: dict[str, int] = {}
 
     def terms(theta: Array, fields: Fields) -> tuple[Any, ...]:
         _, trace, marks = joint.run(theta, fields)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
         laws = {name: base_distribution(site["fn"]) for name, site in sites.items()}
         normal.update({name: type(law) is dist.Normal for name, law in laws.items()})
+        sizes.update({name: np.size(site["value"]) for name, site in sites.items()})
         parts = {n: (law.loc, law.scale) for n, law in laws.items() if type(law) in LOCATED}
         priors = [mark.prior.colour(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
@@ -62,7 +65,9 @@ def analyse(joint: Joint) -> Structure:
     sources = {parts[name][1].source for name in coupled}
     scales = tuple(name for leaf, name in enumerate(sorted(joint.field_shapes)) if leaf in sources)
     rest = with_parameters(joint, scales)
-    return found._replace(scales=scales) if rest.field_shapes and analyse(rest).gaussian else found
+    if not (rest.field_shapes and analyse(rest).gaussian):
+        return found
+    return found._replace(scales=scales, scaled_values=sum(sizes[name] for name in coupled))
 
 
 def with_parameters(joint: Joint, latents: tuple[str, ...]) -> Joint:

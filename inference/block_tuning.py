@@ -129,7 +129,7 @@ def needs_exact_slope(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -
     """Whether the surrogate has misled the gradient move, and the target's own slope has not."""
     step = _pooled_steps(tuners)[GRADIENT]
     if proposal.walk_axes is not None:
-        return step > _USEFUL_GRADIENT_STEP
+        return step > _USEFUL_GRADIENT_STEP or last  # a change needs a window to tune in
     return proposal.gradient_share is not None and step < _GUIDING_STEP and not last
 
 
@@ -148,7 +148,7 @@ def around_amplitudes(
         proposal._replace(
             walk_share=np.float64(walk),
             gradient_share=np.float64(1 - walk),
-            walk_axes=_AMPLITUDE_STRIDE * np.linalg.pinv(slopes).T,
+            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(slopes).T, "r"),
         ),
         tuner._replace(steps=steps, sweeps=np.int64(sweeps or wanted)),
     )

@@ -1,6 +1,6 @@
 """Chooses a sampler and coordinates from what can be proved about a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from inspect import signature
 from typing import Any, NamedTuple
@@ -26,8 +26,7 @@ NOT_POINTWISE = "the likelihood is not provably a sum of terms in one latent val
 _LATENT_FIRST = "the prior of another unobserved site depends on the latent"
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
-# Few rows may not rule out a tiny scale, and fixed sites cannot follow a location into that funnel.
-_FEW_ROWS_FOR_A_SCALE = 40
+_FEW_VALUES_FOR_A_SCALE = 40
 _CAREFUL = {"target_accept_prob": 0.99}  # a scale that is too small makes a steep wall
 
 
@@ -86,6 +85,11 @@ def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
     return None
 
 
+def scale_is_loose(structure: Structure) -> bool:
+    """Few values may not rule out a tiny scale, and fixed sites cannot follow a mean down there."""
+    return 0 < structure.scaled_values <= _FEW_VALUES_FOR_A_SCALE
+
+
 def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) -> str | None:
     if not joint.latent_inputs:
         return "no latent_gp takes a sampled site as its inputs"
@@ -105,7 +109,7 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
 
 
 def choose(
-    joint: Joint, structure: Structure, sampler: str, variant: str, settings: Iterable[str] = ()
+    joint: Joint, structure: Structure, sampler: str, variant: str, settings: Collection[str] = ()
 ) -> Route:
     """`settings` are the names in `sampler_options` and `init`."""
     barrier = why_not_apart(joint, structure)
@@ -134,8 +138,7 @@ def choose(
         "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
     )
     slow = barrier or why_block_is_slow(joint, structure)
-    sizes = [rows * outputs for rows, outputs in joint.field_shapes.values()]
-    if slow is None and structure.scales and max(sizes) <= _FEW_ROWS_FOR_A_SCALE:
+    if slow is None and scale_is_loose(structure) and "sweeps" not in settings:
         return Route(
             "nuts",
             "marginal",

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_mapping
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
@@ -74,9 +74,8 @@ def sample(
     for name, value, least in (("chains", chains, 1), ("draws", draws, 1), ("seed", seed, 0)):
         check_count(name, value, least)
     check_count("warmup", 0 if warmup is None else warmup, 0)
-    for name, mapping in (("init", init), ("sampler_options", sampler_options)):
-        if not isinstance(mapping, Mapping | None):
-            raise TypeError(f"{name} must be a dict from names to values, not {mapping!r}")
+    check_mapping("init", init)
+    check_mapping("sampler_options", sampler_options)
     rule = StoppingRule(draws, until_ess, time_limit)
     checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
     earlier = checkpoints.earlier_run(resume)

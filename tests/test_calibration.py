@@ -54,3 +54,10 @@ def test_a_model_with_a_factor_is_refused():
 
     with pytest.raises(ValueError, match="the factor 'tilt' changes the model's prior"):
         lz.calibrate(tilted, 0.0)
+
+
+@pytest.mark.slow
+def test_chains_that_never_move_count_as_unmixed(monkeypatch):
+    monkeypatch.setattr(block, "propose", lambda theta, *_: (theta, 0.0, 0))
+    found = lz.calibrate(located, np.zeros(2), warmup=0, draws=40, replicates=20, progress=False)
+    assert found.table.loc["mean", "unmixed"] == 1

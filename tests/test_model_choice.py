@@ -116,3 +116,12 @@ def test_the_plot_gives_a_model_the_kind_of_array_that_it_was_fitted_on():
 
     curve = lz.plot_fit(lz.optimize(model, X[:, None], 2 * X, progress=False)).axes[0].lines[0]
     assert curve.get_ydata() == pytest.approx(2 * curve.get_xdata(), abs=0.05)
+
+
+def test_a_broadcast_law_is_simulated_once_for_each_value():
+    def model(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal()), 1), obs=y)
+
+    drawn = groups_of(lz.prior_predictive(model, Y, draws=2000))["prior_predictive"]["y"].values
+    assert drawn.shape == (1, 2000, 15)
+    assert_mean(drawn.var(2, ddof=1), 1)

@@ -109,13 +109,14 @@ def test_two_latents_agree_between_plain_nuts_and_both_shortcuts():
     assert fast.variant == "marginal" and "g_white" in fast.idata.posterior
 
 
-def test_a_latent_scale_on_many_rows_takes_the_block_sampler():
-    def model():
-        f, g = (gp(name, np.linspace(0, 3, 200)) for name in "fg")
-        numpyro.sample("y", dist.Normal(f, jnp.exp(g)), obs=np.zeros(200))
-
-    joint = Joint(model)
-    assert route.choose(joint, analyse(joint), "auto", "auto").sampler == "block"
+@pytest.mark.parametrize(
+    ("repeats", "settings", "expected"),
+    [(1, [], "nuts"), (30, [], "block"), (1, ["sweeps"], "block")],
+)
+def test_only_a_scale_of_few_values_leaves_the_block_sampler(repeats, settings, expected):
+    x, y = np.tile(X, repeats), np.tile(Y, repeats)
+    joint = Joint(lambda: lz.models.gp_regression(x, y, likelihood="heteroscedastic"))
+    assert route.choose(joint, analyse(joint), "auto", "auto", settings).sampler == expected
 
 
 def test_impossible_requests_say_why():
