@@ -12,7 +12,7 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.checks import check_count
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
 from latentzoo.gp.variants import VARIANTS
@@ -144,13 +144,13 @@ def _check_prediction(problem: Problem) -> None:
 
 
 def _points(joint: Joint, key: Array) -> list[np.ndarray]:
-    start = jit_roughly(joint.start)
+    start = jit_lightly(joint.start)
     return [np.asarray(start(each)) for each in jax.random.split(key, _POINTS)]
 
 
 def _check_repeatability(joint: Joint) -> None:
     theta = np.zeros(joint.size)
-    first, second = (jit_roughly(partial(joint.log_density))(theta) for _ in range(2))
+    first, second = (jit_lightly(partial(joint.log_density))(theta) for _ in range(2))
     if not np.array_equal(first, second, equal_nan=True):
         raise ValueError(
             "the density changes from one call to the next: draw random numbers only with "
@@ -160,7 +160,7 @@ def _check_repeatability(joint: Joint) -> None:
 
 def _check_gradient(joint: Joint, points: list[np.ndarray]) -> None:
     """Along one random direction in each site."""
-    density, rng = jit_roughly(jax.value_and_grad(joint.log_density)), np.random.default_rng(0)
+    density, rng = jit_lightly(jax.value_and_grad(joint.log_density)), np.random.default_rng(0)
     for point in points:
         value, slope = jax.device_get(density(point))
         if not np.isfinite(value):
@@ -212,7 +212,7 @@ def _check_variant(problem: Problem, variant: Callable[[Model], Model], key: Arr
 
     if not small:
         points = [np.where(np.isin(np.arange(own.size), shared), points[0], p) for p in points]
-    gaps, densities = np.array(list(map(jit_roughly(excess), points))).T
+    gaps, densities = np.array(list(map(jit_lightly(excess), points))).T
     gap = np.abs(gaps).max() if small else np.ptp(gaps)
     if not gap <= _DENSITY_TOLERANCE * max(np.abs(densities).max(), 100):
         barrier = route.why_not_apart(joint, problem.structure)

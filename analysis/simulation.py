@@ -11,7 +11,7 @@ from jax import numpy as jnp
 from numpyro import handlers
 
 from latentzoo.gp.checks import check_count
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Site, is_response
 from latentzoo.gp.messages import Model
 from latentzoo.inference import machine
@@ -45,7 +45,7 @@ def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], 
         sites = {name: jnp.asarray(trace[name]["value"]) for name in layout.shapes}
         return sites, sum(map(jnp.sum, terms), jnp.zeros(()))
 
-    return jit_roughly(partial(jax.lax.map, one_draw))(jax.random.split(key, draws))
+    return jit_lightly(partial(jax.lax.map, one_draw))(jax.random.split(key, draws))
 
 
 def require_data(layout: Layout) -> None:

@@ -9,10 +9,10 @@ import jax
 
 
 @functools.cache
-def _options(level: int) -> dict[str, Any]:
+def _options() -> dict[str, Any]:
     """XLA's options come and go between releases, so each is tried. The user's own flags win."""
     wanted: dict[str, Any] = {
-        "xla_backend_optimization_level": level,
+        "xla_backend_optimization_level": 1,  # with the next option, 0 miscompiles Matern kernels
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_prefer_vector_width": 512,
     }
@@ -28,10 +28,5 @@ def _options(level: int) -> dict[str, Any]:
 
 
 def jit_lightly(function: Callable[..., Any]) -> Any:
-    """For a function that runs thousands of times: as fast, for a third of the compile time."""
-    return jax.jit(function, compiler_options=_options(1))
-
-
-def jit_roughly(function: Callable[..., Any]) -> Any:
-    """For a function that runs a few times: half as fast, for a tenth of the compile time."""
-    return jax.jit(function, compiler_options=_options(0))
+    """As fast as `jax.jit`, for a third of the compile time."""
+    return jax.jit(function, compiler_options=_options())

@@ -221,7 +221,7 @@ class Matern12(_Matern):
         return False
 
     def profile(self, r2: Array) -> Array:
-        return jnp.where(r2 > 0, jnp.exp(-jnp.sqrt(jnp.where(r2 > 0, r2, 1))), 1)
+        return jnp.exp(-jnp.where(r2 > 0, jnp.sqrt(jnp.where(r2 > 0, r2, 1)), 0))
 
 
 class Matern32(_Matern):

@@ -9,7 +9,7 @@ from jax import Array
 from jax import numpy as jnp
 from scipy.optimize import minimize
 
-from .compiling import jit_lightly, jit_roughly
+from .compiling import jit_lightly
 from .joint import Fields, Joint
 from .marginal import slope_and_curvature
 from .sites import Sites
@@ -115,8 +115,8 @@ class Laplace:
             self.followed = np.delete(np.arange(joint.size), joint.entries(inputs))
         self._local = jit_lightly(self._derivatives)
         self._mean = jit_lightly(self._mean_given)
-        self._scatter = jit_roughly(self._deviation)
-        self.scale_slopes = jit_roughly(jax.jacfwd(self._log_scales))
+        self._scatter = jit_lightly(self._deviation)
+        self.scale_slopes = jit_lightly(jax.jacfwd(self._log_scales))
         self.surrogate = jit_lightly(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:

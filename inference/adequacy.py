@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpyro import handlers
 
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import supplying
 from latentzoo.gp.mark import collecting_marks
 from latentzoo.gp.messages import note
@@ -32,7 +32,7 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     picks = np.divmod(np.arange(_DRAWS) * chains * draws // _DRAWS, draws)
     values = {name: posterior[name].values[picks] for name in problem.joint.shapes}
-    each = jit_roughly(lambda rows: jax.lax.map(lambda row: shortfalls(row[1]), rows))
+    each = jit_lightly(lambda rows: jax.lax.map(lambda row: shortfalls(row[1]), rows))
     lines = [
         f"in {np.mean(found):.0%} of draws, the lengthscales of {name} are {how}, or set "
         'approximation to "none".'

@@ -15,7 +15,7 @@ from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.approximation import DEFAULT_INDUCING, spread_among
 from latentzoo.gp.bound import collapsed_bound
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.ima import row_contrasts
 from latentzoo.gp.inducing import InducingPrior
@@ -111,7 +111,7 @@ class Marginal(Objective):
     ) -> None:
         super().__init__(joint, ima_weights)
         self.always_bound = always_bound
-        self._survey = jit_roughly(self._look)
+        self._survey = jit_lightly(self._look)
         # A generic point, where two precisions are equal only if they always are.
         anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
         sites, placements = jax.device_get(self._survey(anywhere))

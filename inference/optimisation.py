@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from latentzoo.gp.approximation import basis_constant, inducing_constant
 from latentzoo.gp.checks import check_count
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
@@ -211,7 +211,7 @@ class Optimisation:
             drawn = self.objective.draws(point, prepared, key)
             return jax.lax.map(lambda draw: record(joint, key, *draw), drawn)
 
-        kept = jit_roughly(draws)(point, self.search.prepared(best.ascent.position), self.key)
+        kept = jit_lightly(draws)(point, self.search.prepared(best.ascent.position), self.key)
         kept = jax.tree.map(lambda values: np.asarray(values)[None], kept)
         if self.objective.ima_weights:
             shape = jax.tree.leaves(kept)[0].shape[:2]

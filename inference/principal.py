@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.marginal import sites_around
 
@@ -38,4 +38,4 @@ def principal_shift(joint: Joint, name: str, starts: np.ndarray) -> np.ndarray:
     jax.eval_shape(inspect, starts[0])
     if offered[0] or not joint.field_shapes:
         return np.zeros(joint.size)
-    return np.nan_to_num(jit_roughly(shift)(starts.mean(0), starts.std(0)))
+    return np.nan_to_num(jit_lightly(shift)(starts.mean(0), starts.std(0)))

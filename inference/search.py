@@ -11,7 +11,7 @@ from jax import Array
 from scipy.optimize import Bounds
 from scipy.special import expit
 
-from latentzoo.gp.compiling import jit_lightly, jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import base_distribution
 
 from .ascent import ROUND, Ascent, climb_once
@@ -47,7 +47,7 @@ class Search:
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
         self._boxed = objective.joint.entries(*self._uniform_sites())
         self._value_and_slope = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
-        self._c_ima = jit_roughly(self._on_positions(objective.c_ima))
+        self._c_ima = jit_lightly(self._on_positions(objective.c_ima))
 
     def _on_positions(self, function: Callable[[Point, Any], Array]) -> Callable[..., Array]:
         return lambda position, prepared: function(self.point(position), prepared)

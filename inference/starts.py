@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Starts:
             free = joint.start(key)
             return free, joint.start(key, init) if init else free
 
-        self._draw = jit_roughly(draw)
+        self._draw = jit_lightly(draw)
 
     def spread(self, key: Array) -> np.ndarray:
         """Roughly the prior's standard deviation in each unconstrained coordinate."""

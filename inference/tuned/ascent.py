@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from latentzoo.gp.compiling import jit_lightly, jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.laplace import Expansion, climb
 
 from .target import Point, Target
@@ -29,7 +29,7 @@ class Ascent:
         if given.places.any():
             self.blurs = []
         self.white = given.white
-        self._theta = jit_roughly(lambda flat: target.theta(self._point(flat))[0])
+        self._theta = jit_lightly(lambda flat: target.theta(self._point(flat))[0])
         self._height = jit_lightly(
             jax.value_and_grad(lambda flat, *rest: target.log_blurred(self._point(flat), *rest))
         )

@@ -17,7 +17,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc_util import dual_averaging
 
 from latentzoo.gp.checks import check_count, check_positive
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Fields, Joint
 from latentzoo.gp.laplace import Expansion
 from latentzoo.gp.structure import Structure
@@ -168,7 +168,7 @@ class TunedSampler:
         target, blank, states = self.target, self.blank(), []
         rng, blur = np.random.default_rng(np.asarray(key)), float(self._blur(self.warmup))
         stretch = target.stretch(self.starts.first_usable(key, 0, target.split).others)
-        sites_at = jit_roughly(target.sites)
+        sites_at = jit_lightly(target.sites)
         ascend = Ascent(target, stretch, self.starts.held, blur)
         for chain in range(chains):
             point, theta, expansion, _ = self.starts.first_usable(key, chain, ascend)

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.compiling import jit_roughly
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Fields, Joint, base_distribution
@@ -44,13 +44,13 @@ class Target:
         gaussian = self.integrated or analyse(self.unpenalised).gaussian
         self.laplace = None if gaussian else Laplace(self.unpenalised)
         self.unbounded: bool
-        self._lengthscale = jit_roughly(self._lengthscales)
+        self._lengthscale = jit_lightly(self._lengthscales)
         jax.eval_shape(self._lengthscale, np.zeros(len(self._rest)))
         self._shared: dict[str, bool] = {}
         self._gaps: dict[str, Gaps | None] = {}
         if gaussian:
             anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
-            sites = jax.device_get(jit_roughly(self.sites)(anywhere, None))
+            sites = jax.device_get(jit_lightly(self.sites)(anywhere, None))
             self._shared = {name: site.shared() for name, site in sites.items()}
             self._gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
 
