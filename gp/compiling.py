@@ -12,7 +12,7 @@ import jax
 def _options() -> dict[str, Any]:
     """XLA's options come and go between releases, so each is tried. The user's own flags win."""
     wanted: dict[str, Any] = {
-        "xla_backend_optimization_level": 1,  # with the next option, 0 miscompiles Matern kernels
+        "xla_backend_optimization_level": 1,  # with the next option, 0 miscompiles Matern 1/2
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_prefer_vector_width": 512,
     }
