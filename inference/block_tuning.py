@@ -148,7 +148,7 @@ def around_amplitudes(
         proposal._replace(
             walk_share=np.float64(walk),
             gradient_share=np.float64(1 - walk),
-            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(slopes).T, "r"),
+            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(slopes).T).R,
         ),
         tuner._replace(steps=steps, sweeps=np.int64(sweeps or wanted)),
     )
