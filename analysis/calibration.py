@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from latentzoo.gp.checks import check_count, check_mapping
 from latentzoo.gp.joint import Joint, Site, is_response

@@ -10,7 +10,7 @@ import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from latentzoo.gp.joint import base_distribution, is_response
 from latentzoo.gp.mark import Mark, realise

@@ -8,7 +8,7 @@ from typing import Any
 import numpyro
 from jax import Array
 from jax import numpy as jnp
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from .joint import Joint
 from .mark import Mark

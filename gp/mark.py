@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from . import choice
 from .approximation import Approximation

@@ -12,7 +12,7 @@ from itertools import takewhile
 from traceback import walk_stack
 from typing import Any, TypeVar
 
-from numpyro.primitives import Messenger, apply_stack
+from numpyro.handlers import Messenger, apply_stack
 
 Model = Callable[..., Any]
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from latentzoo.gp.approximation import describe
 from latentzoo.gp.joint import Joint, is_response

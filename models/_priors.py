@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from latentzoo.gp import kernels
 from latentzoo.gp.approximation import Approximation
