@@ -15,9 +15,8 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# On the compiler settings that users get: the quick tests' own miscompile a Matern 1/2 gradient.
 test-slow: $(VENV)/installed
-	XLA_FLAGS= $(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 -m slow
 
 test-arviz: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "arviz and not slow"

@@ -3,8 +3,6 @@ import sys
 import warnings
 from pathlib import Path
 
-# Compiling dominates these small problems, and unoptimised code compiles several times faster.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / "build/jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
