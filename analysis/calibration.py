@@ -17,6 +17,7 @@ from numpyro.handlers import Messenger
 from latentzoo.gp.checks import check_count, check_mapping
 from latentzoo.gp.joint import Joint, Site, is_response
 from latentzoo.gp.messages import Model
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import unwrap
 from latentzoo.inference import arviz_compat, machine, route
 from latentzoo.inference.convergence import as_draws, entries
@@ -43,6 +44,7 @@ class _Observing(Messenger):
             site["value"] = self.data[site["name"]][...]
 
 
+@one_thread_at_a_time
 @refusing_shared_keywords
 def calibrate(
     model: Model,

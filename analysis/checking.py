@@ -15,6 +15,7 @@ from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import VARIANTS
 from latentzoo.inference import route
 from latentzoo.inference.layout import Layout
@@ -52,6 +53,7 @@ class ModelCheck:
         return "\n".join(lines)
 
 
+@one_thread_at_a_time
 @refusing_shared_keywords
 def check_model(
     model: Model,

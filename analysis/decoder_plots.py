@@ -6,6 +6,7 @@ from jax import numpy as jnp
 from matplotlib.figure import Figure
 
 from latentzoo.gp.ima import gram_contrast
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.fit import Fit, group, is_optimised
 
 from .contrast import c_ima, c_ima_bound, expected_c_ima
@@ -25,6 +26,7 @@ def _need_two_latents(fit: Fit) -> np.ndarray:
     return points
 
 
+@one_thread_at_a_time
 @plain_text
 def plot_decoder(fit: Fit) -> Figure:
     """Maps of the magnification factor √det E[JᵀJ] and of the local c_IMA, averaged over draws.
@@ -53,6 +55,7 @@ def plot_decoder(fit: Fit) -> Figure:
     return figure
 
 
+@one_thread_at_a_time
 @plain_text
 def plot_c_ima(fit: Fit) -> Figure:
     """The posterior's c_IMA beside the prior's and the bound, and for a sampled fit, its sites.

@@ -5,6 +5,7 @@ import xarray as xr
 from jax import Array
 
 from latentzoo.gp.checks import check_count
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, is_optimised, with_role
 
@@ -16,6 +17,7 @@ from .rerun import output_names, rerun
 _OPTIMISED_DRAWS = 200
 
 
+@one_thread_at_a_time
 def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     """Draws of the fitted table with its missing cells filled in, over the fit's chains and draws.
 

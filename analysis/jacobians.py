@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from latentzoo.gp.checks import check_count
 from latentzoo.gp.kernels import Kernel, as_points
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, with_role
 
@@ -36,6 +37,7 @@ def prior_jacobians(
     return np.random.default_rng(seed).normal(size=shape) @ roots
 
 
+@one_thread_at_a_time
 def posterior_jacobians(
     fit: Fit,
     points: ArrayLike | None = None,

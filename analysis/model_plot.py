@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.arviz_compat import assemble
 from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
@@ -22,6 +23,7 @@ _DRAWS_PER_CHAIN = 200
 _LINE_POINTS, _MAP_SIDE, _MOST_PANELS = 80, 30, 6
 
 
+@one_thread_at_a_time
 def plot_fit(fit: Fit) -> Figure:
     """What a fit found, beside its data: a curve, a map, the volatility or an embedding."""
     if not with_role(fit, "latent"):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.gp.messages import Model
-from latentzoo.inference.fit import Fit, group, with_role
+from latentzoo.inference.fit import Fit, group
 from latentzoo.inference.layout import Layout
 from latentzoo.inference.problem import bind, name_of
 from latentzoo.inference.storage import missing_arguments
@@ -111,17 +111,3 @@ class NewArguments:
         except (TypeError, ValueError, AttributeError):
             return False
         return len(without.observed) < len(self.training.observed)
-
-    def shared_parameters(self) -> list[str]:
-        """The sampled sites that carry over. One with a value for each row is drawn afresh."""
-        names, shapes = with_role(self.fit, "parameter"), self.training.shapes
-        if absent := [
-            name for name in (*names, *with_role(self.fit, "latent")) if name not in shapes
-        ]:
-            raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
-        replaced = [name for name in self.row_wise if name in self.new]
-        if not replaced or not any(self.row_counts & set(shapes[name]) for name in names):
-            return names
-        shorter = {name: self.stored[name][:-1] for name in self.row_wise}
-        probed = Layout(self.bound(self.stored | shorter)).shapes
-        return [name for name in names if probed.get(name) == shapes[name]]

@@ -10,6 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.ima import expected_gram, gram_contrast, require_jacobian
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble, groups_of
 from latentzoo.inference.fit import ORIENTATION, Fit, draw_count, group, is_optimised, with_role
@@ -24,6 +25,7 @@ _ZOOMS = 4
 _POOLED_DRAWS = 25  # of each chain
 
 
+@one_thread_at_a_time
 def orient(fit: Fit, *, progress: bool = True) -> Fit:
     """A copy of a GPLVM's fit, whose frame is turned to make the posterior mean of c_IMA least.
 

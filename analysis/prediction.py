@@ -9,10 +9,12 @@ from jax import Array
 
 from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import note
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, with_role
 from latentzoo.inference.frames import embedding_site
 
+from .effects import shared_parameters
 from .latents import points_in_frame
 from .new_arguments import NewArguments, require_model, table_like_fitted
 from .replay import Draw, Fitted, Replay, frame_of
@@ -21,6 +23,7 @@ from .rerun import rerun
 MOST_JOINT_POINTS = 500
 
 
+@one_thread_at_a_time
 def predict(
     fit: Fit,
     *new_args: Any,
@@ -74,7 +77,7 @@ def predict(
             values[site] = (origin + places @ axes).reshape(layout.shapes[site])
         return values
 
-    shared, activity = arguments.shared_parameters(), "predicting" if progress else None
+    shared, activity = shared_parameters(arguments), "predicting" if progress else None
     drawn = rerun(
         Replay(fit, None, draws_from_mode=1000), layout, given, bool(whole), seed, activity
     )

@@ -16,10 +16,12 @@ from latentzoo.gp.ima import defer_ima, deferring_ima
 from latentzoo.gp.joint import Site, base_distribution, is_response, supplying
 from latentzoo.gp.pointwise import entry_terms
 from latentzoo.gp.structure import analyse
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, draw_count, group, is_optimised, with_role
 from latentzoo.inference.frames import embedding_site
 
+from .effects import shared_parameters
 from .new_arguments import NewArguments, table_like_fitted
 from .placing import NewRows, draw_places
 from .replay import Draw, Fitted, Replay, frame_of
@@ -27,6 +29,7 @@ from .replay import Draw, Fitted, Replay, frame_of
 _DRAWS = 200  # of all chains together
 
 
+@one_thread_at_a_time
 def project(
     fit: Fit,
     y_new: Any,
@@ -83,7 +86,7 @@ class Placer:
         if len(latents) != 1:
             raise ValueError(f"placing rows needs a model with one latent_gp, not {len(latents)}")
         self.latent, self.layout = latents[0], arguments.layout()
-        self.shared = arguments.shared_parameters()
+        self.shared = shared_parameters(arguments)
         if own := [
             name for name in with_role(arguments.fit, "parameter") if name not in self.shared
         ]:

@@ -14,6 +14,7 @@ from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Site, is_response
 from latentzoo.gp.messages import Model
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.arviz_compat import assemble
 from latentzoo.inference.fit import Fit, group
@@ -61,6 +62,7 @@ def require_no_factor(layout: Layout) -> None:
         )
 
 
+@one_thread_at_a_time
 @refusing_shared_keywords
 def prior_predictive(
     model: Model,
@@ -87,6 +89,7 @@ def prior_predictive(
     return assemble(groups | {"observed_data": layout.observed_data()}, {})
 
 
+@one_thread_at_a_time
 def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> Any:
     """For each draw, new data at the fitted rows.
 

@@ -16,6 +16,7 @@ from latentzoo.analysis.latents import embedding
 from latentzoo.analysis.sources import mcc, to_unit_cube
 from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import note
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.fit import FAULT, Fit
 from latentzoo.inference.optimisation import Optimisation
 from latentzoo.models import gplvm
@@ -28,6 +29,7 @@ _NEIGHBOURS = 20
 _LANDMARKS = 200
 
 
+@one_thread_at_a_time
 def recover_sources(
     y: Any,
     latent_dim: int = 2,

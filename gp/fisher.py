@@ -21,11 +21,13 @@ from .information import Terms, Values, marginal_reader, read_terms
 from .joint import Joint
 from .messages import Model
 from .metric import INSTEAD, Metric, require_small, sum_over
+from .turns import one_thread_at_a_time
 from .variants import unwrap
 
 _MOST_DERIVATIVE_ENTRIES = 25_000_000  # in one stack of derivatives of a covariance
 
 
+@one_thread_at_a_time
 def fisher_metric(model: Model, *args: Any, **model_options: Any) -> "FisherMetric":
     """The metric of `model(*args, **model_options)`, in the coordinates of its variant.
 

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 from numpyro.handlers import Messenger, apply_stack
 
+from .turns import holding_turn
+
 Model = Callable[..., Any]
 T = TypeVar("T")
 _LIBRARIES = ("latentzoo", "numpyro", "jax", "contextlib")
@@ -90,6 +92,7 @@ def outside_traces(compute: Callable[[], T]) -> T:
     notes: list[str] = []  # that thread's stack does not reach the user's line
     with ThreadPoolExecutor(1) as thread:
         thread.submit(_notes_for_caller.set, notes)
+        thread.submit(holding_turn.set, holding_turn.get())
         result = thread.submit(compute).result()
     for text in notes:
         note(text)

@@ -22,6 +22,7 @@ from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.structure import analyse
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import VARIANTS, unwrap
 
 from . import machine
@@ -44,6 +45,7 @@ _STAGE_ITERATIONS = 100
 _AVERAGED = 64  # random starts, to find their middle
 
 
+@one_thread_at_a_time
 @refusing_shared_keywords
 def optimize(
     model: Model,

@@ -7,6 +7,7 @@ from typing import Any
 
 from latentzoo.gp.checks import check_count, check_mapping
 from latentzoo.gp.messages import Model, note
+from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import unwrap
 
 from . import machine, route
@@ -22,6 +23,7 @@ from .runner import Runner, RunState
 from .stopping import StoppingRule
 
 
+@one_thread_at_a_time
 @refusing_shared_keywords
 def sample(
     model: Model,
