@@ -12,7 +12,7 @@ from latentzoo.inference.convergence import (
     MOST_RHAT,
     Convergence,
 )
-from latentzoo.inference.fit import SHORTFALL, Fit, group, is_optimised, with_role
+from latentzoo.inference.fit import Fit, group, is_optimised, with_role
 
 from .conclusions import conclusions, describe
 from .optimum import judge_optimum
@@ -88,15 +88,16 @@ def diagnose(fit: Fit) -> Diagnosis:
     A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
     is judged on distances between rows and on aligned latents in place of `z`, and gets a verdict
     for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
+    Any fit fails if it missed a known mode, outran an approximation, or took its jitter for noise.
     """
     found = Convergence.of(fit)
-    shortfalls = fit.idata.attrs.get(SHORTFALL, "").splitlines()
+    flaws = [line for lines in found.flaws.values() for line in lines.splitlines()]
     if is_optimised(fit):
         problems, notes, success = judge_optimum(fit)
-        return Diagnosis(problems, notes + shortfalls, found.table, 0, [], success)
+        return Diagnosis(flaws + problems, notes, found.table, 0, [], success)
     return Diagnosis(
-        _problems(fit, found),
-        _notes(fit, found) + shortfalls,
+        flaws + _problems(fit, found),
+        _notes(fit, found),
         found.table,
         found.divergences,
         found.stuck_chains,
@@ -133,6 +134,13 @@ def _problems(fit: Fit, found: Convergence) -> list[str]:
             f"{found.divergences} divergent transition(s): part of the posterior may be missed. "
             f'Try sampler_options={{"target_accept_prob": {cautious}}}, or {other}.'
         )
+    if len(found.unmixed) and fit.idata.attrs.get("latent_modes", 1) > 1:
+        problems.append(
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
+            "The likelihood has several modes in the latent, and chains were started in each. "
+            "Change the model so that the data identify the latent, as by fixing a sign."
+        )
+        return problems
     if len(found.unmixed):
         problems.append(
             f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "

@@ -1,6 +1,7 @@
 """Whether a latent's prior is approximated, and where its inducing points or its waves go."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from enum import StrEnum
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ _INDUCING_AMONG_DATA = 100
 _MOST_EXACT_ROWS, _MOST_EXACT_LATENT_ROWS = 1000, 500
 _DEFAULT_WAVES = {1: 128, 2: 24, 3: 10}  # along each input, by the number of inputs
 _MOST_WAVES = 4096
+_MOST_AFFORDABLE_ROWS = 3000  # for advising the exact prior
 _DEFAULT_BOUNDARY = 2.5
 _NAMES = ("auto", "none", "inducing", "basis")
 
@@ -28,17 +30,44 @@ def basis_constant(name: str) -> str:
     return f"{name}_basis"
 
 
-def exact_constants(latents: Iterable[str]) -> dict[str, Any]:
-    """The constants that keep these latents exact, whatever the model asks for."""
-    return {key(name): None for name in latents for key in (inducing_constant, basis_constant)}
-
-
 def describe(name: str, constants: Mapping[str, Any]) -> str | None:
     if (placed := constants.get(inducing_constant(name))) is not None:
         return f"{name} through {len(placed)} inducing points"
     if (box := constants.get(basis_constant(name))) is not None:
         return f"{name} through {' by '.join(map(str, box['counts']))} basis functions"
     return None
+
+
+class Shortfall(StrEnum):
+    """How a posterior has outrun an approximation."""
+
+    TOO_LONG = "the lengthscales are too long for it"
+    TOO_SHORT = "the lengthscales are too short for it"
+    RESIDUALS = "the residuals of neighbouring rows are correlated"
+
+
+def cure(
+    name: str, constants: Mapping[str, Any], found: Collection[Shortfall], rows: int, most_rows: int
+) -> str:
+    """One thing to try. `most_rows` is the limit of an exact prior."""
+    exact = 'Fit again with approximation="none".'
+    if rows <= min(most_rows, _MOST_AFFORDABLE_ROWS):
+        return exact
+    if (box := constants.get(basis_constant(name))) is None:
+        if (finer := 4 * len(constants[inducing_constant(name)])) < min(rows / 2, most_rows):
+            return f"Fit again with inducing={finer}."
+    elif set(found) == {Shortfall.TOO_LONG}:
+        return 'Fit again with approximation="inducing".'
+    else:
+        counts = np.array(box["counts"])
+        growth = min(8, (_MOST_WAVES / counts.prod()) ** (1 / len(counts)))
+        if growth >= 2:
+            return f"Fit again with basis={(growth * counts).astype(int).tolist()}."
+    if rows <= most_rows:
+        return exact
+    return (
+        f'No approximation here is fine enough: fit {most_rows:,} rows with approximation="none".'
+    )
 
 
 class Approximation(NamedTuple):

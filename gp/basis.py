@@ -14,6 +14,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
+from .approximation import Shortfall
 from .cholesky import half_log_det, upper_factor
 from .kernels import Kernel
 from .low_rank import Factor, LowRank, WeightPosterior
@@ -134,16 +135,14 @@ class BasisPrior(AtFixedPoints):
         white = jax.random.normal(own, (len(points), field.shape[1]))
         return self.box.waves(points).times(drawn) + jnp.sqrt(variance)[:, None] * white
 
-    def shortfalls(self) -> dict[str, Array]:
+    def shortfalls(self) -> dict[Shortfall, Array]:
         """The box's walls act as mirrors, and waves past the last one are lost."""
         margins = np.diag(2 * (self.box.boundary - 1) * np.array(self.box.half_range))
         mirrored = self.kernel.matrix(margins, 0 * margins[:1]).max() / self._variance()
         middle = self.box.waves(np.array([self.box.centre])).matrix()[0]
         lost = 1 - middle**2 @ self._scales()[:, 0] ** 2 / self._variance()
         too_long = mirrored > _MOST_MIRROR_CORRELATION
-        counts = ", ".join(map(str, self.box.counts))
         return {
-            f"too long for its basis functions: raise boundary from {self.box.boundary}": too_long,
-            f"too short for its basis functions: raise basis from {counts}": ~too_long
-            & (lost > _MOST_VARIANCE_LOST),
+            Shortfall.TOO_LONG: too_long,
+            Shortfall.TOO_SHORT: ~too_long & (lost > _MOST_VARIANCE_LOST),
         }

@@ -8,6 +8,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 
 from . import low_rank
+from .approximation import Shortfall
 from .cholesky import in_turn, inverse, product, solve_lower, upper_factor
 from .gaps import Gaps, low_rank_evidence
 from .kernels import Kernel
@@ -80,12 +81,9 @@ class InducingPrior(AtPoints):
     def whitening(self, sites: Sites) -> Whitening:
         return self.covariance_at(self.x).whitening(sites)
 
-    def shortfalls(self) -> dict[str, Array]:
+    def shortfalls(self) -> dict[Shortfall, Array]:
         left = jnp.mean(self.covariance_at(self.x).diagonal - self._jitter())
-        return {
-            f"too short for its inducing points: raise inducing from {len(self.locations)}": left
-            > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())
-        }
+        return {Shortfall.TOO_SHORT: left > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())}
 
     def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
         if isinstance(given, WeightPosterior):

@@ -19,7 +19,7 @@ _NEWTON_STEPS = 30
 _NEWTON_TOLERANCE = 1e-2
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
 _HALVINGS = 10
-TRUSTED_ERROR = 2.0  # in log density, between what sites promise and what refitted ones find
+_TRUSTED_ERROR = 2.0  # in log density, between what sites promise and what refitted ones find
 
 
 class Expansion(NamedTuple):
@@ -90,8 +90,13 @@ def climb(
     start: np.ndarray,
     spread: np.ndarray | float = 1.0,
     steps: int = 25,
+    until: Callable[[np.ndarray], bool] = lambda _: False,
 ) -> np.ndarray:
     """Move uphill by L-BFGS, in units of `spread`. The result need not be a maximum."""
+
+    def watch(step: np.ndarray) -> None:
+        if until(start + spread * step):
+            raise StopIteration
 
     def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = jax.device_get(value_and_slope(start + spread * step))
@@ -99,10 +104,10 @@ def climb(
             return 1e100, np.zeros_like(step)
         return -float(value), -slope * spread
 
-    if not start.size:
+    if not start.size or until(start):
         return start
-    options = {"maxiter": steps, "gtol": 0.1}
-    found = minimize(descent, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
+    settings = {"method": "L-BFGS-B", "options": {"maxiter": steps, "gtol": 0.1}}
+    found = minimize(descent, np.zeros_like(start), jac=True, callback=watch, **settings)
     return start + spread * found.x
 
 
@@ -178,13 +183,34 @@ class Laplace:
 
     def mode(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:
         """The expansion around the most probable fields at `theta`, by damped Newton steps."""
+        zeros = self.joint.zero_fields()
+        if guess is None:
+            slopes = np.concatenate([*self._local(theta, zeros).slope.values()], axis=None)
+            if not (np.isfinite(slopes).all() and slopes.any()):  # as for a function of f²
+                return self.mode_towards(theta, jax.tree.map(np.ones_like, zeros))
+        return self._newton(theta, (zeros, zeros), guess)
+
+    def mode_towards(self, theta: np.ndarray, direction: Fields) -> Expansion:
+        """The mode that is reached from smooth fields of the prior's size, along `direction`."""
+        zeros = self.joint.zero_fields()
+        floors = jax.device_get(self._local(theta, zeros).floor)
+        precision = {name: floor / _PRECISION_FLOOR for name, floor in floors.items()}
+        sites = {n: Sites(zeros[n] + precision[n], each) for n, each in direction.items()}
+        smooth, weights = jax.device_get(self._mean(theta, sites, zeros))
+        size = {n: np.sqrt(precision[n] * np.mean(each**2)) or 1.0 for n, each in smooth.items()}
+        start = tuple(
+            {name: each[name] / size[name] for name in size} for each in (smooth, weights)
+        )
+        return self._newton(theta, start, None)
+
+    def _newton(self, theta: np.ndarray, current: Any, guess: Expansion | None) -> Expansion:
+        """`current` holds the starting fields, and K⁻¹ times them."""
 
         def height(fields: Fields, weights: Fields) -> float:
             penalty = sum(np.vdot(fields[name], weights[name]) for name in fields) / 2
             return float(self._local(theta, fields).log_density) - float(penalty)
 
-        current = (self.joint.zero_fields(), self.joint.zero_fields())
-        best = height(*current)
+        best = float(np.nan_to_num(height(*current), nan=-np.inf, neginf=-np.inf))
         for step in range(_NEWTON_STEPS):
             sites = (guess if guess and not step else self.around([(theta, current[0])])).sites
             trial = jax.device_get(self._mean(theta, sites, current[0]))
@@ -216,21 +242,30 @@ class Laplace:
                 height += float(np.vdot(site.precision, scatter[name] ** 2) - penalty) / 2
         return height if np.isfinite(height) else -np.inf
 
-    def fit(
-        self, theta: np.ndarray, spread: np.ndarray | float = 1.0, settled: float = np.inf
+    def fit(self, theta: np.ndarray) -> Expansion:
+        return self.refit(self.near(theta))
+
+    def refit(
+        self,
+        here: Expansion,
+        spread: np.ndarray | float = 1.0,
+        settled: float = np.inf,
+        until: Callable[[np.ndarray], bool] = lambda _: False,
     ) -> Expansion:
         """Alternate between the fields' mode and the best θ under the resulting sites.
 
         Far from their own θ, sites can promise any gain, so a step that proves a loss is halved.
         After two rounds, it stops when one gains less than `settled`.
         """
-        here = self.near(theta)
         height = self.height(here)
         for done in range(1, _MOST_ROUNDS + 1):
-            theta = climb(lambda t, fixed=here: self.surrogate(t, fixed), here.theta, spread)  # type: ignore[misc]
+            if until(here.theta):
+                break
+            surrogate = lambda theta, fixed=here: self.surrogate(theta, fixed)  # noqa: E731
+            theta = climb(surrogate, here.theta, spread, until=until)
             for _ in range(_HALVINGS):
                 there = self.near(theta, here)
-                if (reached := self.height(there)) >= height - TRUSTED_ERROR:
+                if (reached := self.height(there)) >= height - _TRUSTED_ERROR:
                     break
                 theta = (theta + here.theta) / 2
             else:

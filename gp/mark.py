@@ -15,6 +15,7 @@ from numpyro.handlers import Messenger
 
 from . import choice
 from .approximation import Approximation
+from .jitter import default_jitter
 from .kernels import Kernel
 from .messages import Listener, send
 from .prior import Prior, standard_normal_log_density
@@ -116,6 +117,8 @@ def latent_gp(
     field_rows, how = None, Approximation(approximation, inducing, basis, boundary)
     if merge_duplicates or structure is not None:
         points, field_rows = choice.distinct(name, given, sort=structure is not None)
+    if jitter is None and structure != "markov":
+        jitter = default_jitter(name, kernel, points)
     if structure is None:
         prior = choice.approximate(name, kernel, points, jitter, how)
     elif not how.allows_exact:

@@ -54,6 +54,9 @@ class MarkovPrior(AtFixedPoints):
     jitter: None = None
     predicts_jointly = True
 
+    def added_variance(self) -> float:
+        return 0.0
+
     def _variance(self) -> Array:
         return self.kernel.evaluate(jnp.zeros(1), jnp.zeros(1))
 

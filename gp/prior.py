@@ -13,14 +13,15 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
+from .approximation import Shortfall
 from .cholesky import in_turn
+from .jitter import RELATIVE_JITTER
 from .kernels import Kernel
 from .sites import Sites
 
 if TYPE_CHECKING:
     from .gaps import Gaps
 
-RELATIVE_JITTER = 1e-6
 Decoder = Callable[[Array], tuple[Array, Array]]
 
 
@@ -68,8 +69,12 @@ class Prior(Protocol):
 
     def noise_shape(self, outputs: int) -> tuple[int, ...]: ...
 
-    def shortfalls(self) -> dict[str, Array]:
-        """Whether the lengthscales outrun an approximation, under words for how they would."""
+    def added_variance(self) -> ArrayLike:
+        """The jitter, given or by default."""
+        ...
+
+    def shortfalls(self) -> dict[Shortfall, Array]:
+        """Whether the lengthscales outrun an approximation, in each way that they could."""
         ...
 
     def variances(self) -> Array:
@@ -141,11 +146,14 @@ class AtPoints:
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
         return 2, self.rows, outputs
 
-    def shortfalls(self) -> dict[str, Array]:
+    def shortfalls(self) -> dict[Shortfall, Array]:
         return {}
 
     def variances(self) -> Array:
         return jax.vmap(self.kernel.evaluate)(self.x, self.x)
+
+    def added_variance(self) -> ArrayLike:
+        return self._jitter()
 
     def _jitter(self) -> ArrayLike:
         return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter

@@ -1,45 +1,74 @@
-"""Checks, after a fit, that its approximate priors could represent what it found."""
+"""Checks, after a fit, that its approximate priors could represent what the data hold."""
 
 from typing import Any
 
 import jax
 import numpy as np
-from numpyro import handlers
+from jax import Array
+from scipy.spatial import KDTree
 
-from latentzoo.gp.compiling import jit_lightly
-from latentzoo.gp.joint import supplying
-from latentzoo.gp.mark import collecting_marks
-from latentzoo.gp.messages import note
+from latentzoo.gp.approximation import Shortfall, cure, describe
+from latentzoo.gp.dense import row_limit
+from latentzoo.gp.joint import Fields
 
-from .fit import SHORTFALL, Fit, group
+from .coordinates import over_draws
+from .fit import SHORTFALL, Fit, record_flaws
 from .problem import Problem
 
 _DRAWS = 20
 _MOST_DRAWS_OUTRUN = 0.25
+_NEIGHBOURS = (
+    [1, 2],
+    [3, 4],
+)  # on a line, one step and two: a cycle of four rows shows only at two
+_MOST_CORRELATION, _MOST_ERRORS = 0.15, 5.0
 
 
 def check_approximations(problem: Problem, fit: Fit) -> None:
-    """Warn of each shortfall, and keep the words in the fit for `diagnose`."""
-    if problem.approximation == "none":
+    joint = problem.joint
+    names = [name for name in joint.field_shapes if describe(name, problem.constants)]
+    if not names or problem.structure.altered:
         return
+    # The slopes are residuals if each row has its own term, and a neighbour if inputs are data.
+    has_residuals = problem.structure.orthogonal and not joint.latent_inputs
 
-    def shortfalls(draw: dict[str, Any]) -> dict[tuple[str, str], Any]:
-        with handlers.block(), collecting_marks() as marks, supplying({}):
-            handlers.substitute(problem.joint.model, draw)()
-        return {(m.name, how): found for m in marks for how, found in m.prior.shortfalls().items()}
+    def measure(theta: Array, fields: Fields) -> Any:
+        marks = joint.run(theta, fields).marks
+        slopes = jax.grad(joint.log_density, 1)(theta, fields) if has_residuals else {}
+        return {n: (marks[n].prior.shortfalls(), marks[n].prior.x, slopes.get(n)) for n in names}
 
-    posterior = group(fit, "posterior")
-    chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    picks = np.divmod(np.arange(_DRAWS) * chains * draws // _DRAWS, draws)
-    values = {name: posterior[name].values[picks] for name in problem.joint.shapes}
-    each = jit_lightly(lambda rows: jax.lax.map(lambda row: shortfalls(row[1]), rows))
-    lines = [
-        f"in {np.mean(found):.0%} of draws, the lengthscales of {name} are {how}, or set "
-        'approximation to "none".'
-        for (name, how), found in jax.device_get(each((np.arange(_DRAWS), values))).items()
-        if np.mean(found) > _MOST_DRAWS_OUTRUN
-    ]
-    if lines:
-        fit.idata.attrs[SHORTFALL] = "\n".join(lines)
-    for line in lines:
-        note(line.rstrip("."))
+    flaws = []
+    for name, (flags, x, slopes) in over_draws(joint, fit, _DRAWS, measure).items():
+        found = {how for how, each in flags.items() if np.mean(each) > _MOST_DRAWS_OUTRUN}
+        if slopes is not None and neighbours_correlate(x[0], slopes):
+            found.add(Shortfall.RESIDUALS)
+        if found:
+            rows = joint.field_shapes[name][0]
+            flaws.append(
+                f"The prior of {describe(name, problem.constants)} is not adequate: "
+                f"{', and '.join(sorted(found))}. "
+                f"{cure(name, problem.constants, found, rows, row_limit())}"
+            )
+    record_flaws(fit, SHORTFALL, flaws)
+
+
+def neighbours_correlate(x: np.ndarray, residuals: np.ndarray) -> bool:
+    """Whether residuals of shape (draw, row, output) hold structure that the latent has missed.
+
+    What is too fine for an approximation passes for noise, and leaves no trace in the lengthscales.
+    """
+    if len(x) <= np.max(_NEIGHBOURS):
+        return False
+    scaled = x / np.where(x.std(0) > 0, x.std(0), 1)
+    nearest = KDTree(scaled).query(scaled, 1 + np.max(_NEIGHBOURS))[1]
+    residuals = residuals - residuals.mean(1, keepdims=True)
+    for orders in _NEIGHBOURS:
+        pairs = np.stack(np.broadcast_arrays(nearest[:, :1], nearest[:, orders]), -1).reshape(-1, 2)
+        first, second = np.unique(np.sort(pairs), axis=0).T
+        products = residuals[:, first] * residuals[:, second]
+        total = np.abs(products.sum((1, 2)))
+        large = total > _MOST_CORRELATION * products[0].size * np.mean(residuals**2, (1, 2))
+        certain = total > _MOST_ERRORS * np.sqrt(np.sum(products**2, (1, 2)))
+        if np.mean(large & certain) > _MOST_DRAWS_OUTRUN:
+            return True
+    return False

@@ -7,9 +7,12 @@ prior times the sites, and the chain runs on
 
 whose marginal in (θ, g) is the posterior whatever the sites are. Good sites make w nearly flat in
 u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it is, and u is absent.
+Where θ has several peaks, each basin has its own sites and proposal. The sites are then still a
+function of θ, which is all that exactness needs.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,14 +23,14 @@ from jax import Array
 from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from latentzoo.gp.compiling import jit_lightly
-from latentzoo.gp.joint import Fields, Joint
-from latentzoo.gp.laplace import TRUSTED_ERROR, Expansion, Laplace, climb, log_surrogate
+from latentzoo.gp.joint import Fields
+from latentzoo.gp.laplace import Expansion, log_surrogate
 from latentzoo.gp.marginal import log_marginal
 
 from . import block_tuning as tuning
 from .block_moves import (
     DEGREES_OF_FREEDOM,
+    INDEPENDENT,
     LATENT,
     Proposal,
     propose,
@@ -35,13 +38,16 @@ from .block_moves import (
 )
 from .kernel_sampler import check_options
 from .metropolis import acceptance, choose
+from .modes.basins import Basins, assign, row
+from .modes.landscape import Landscape
+from .modes.peaks import Peak
 from .runner import Position
-from .starts import Starts
+from .starts import NO_START
 
 _SITE_DRAWS = 128
 _FEW_ROWS, _SMALL_FACTORS = 150, 10_000
 _SHORT_STEP, _SHORT_STEP_SHARE = 0.4, 0.3
-_SETTLED = 1.0  # a gain in log density too small to refit the first sites for
+_FEWEST_DRAWS = 20  # in a basin, to refit it from
 
 
 class Point(NamedTuple):
@@ -62,22 +68,19 @@ class BlockState(NamedTuple):
     proposal: Proposal
     tuner: tuning.Tuner
     curvature: Any  # the covariance of θ by Laplace's method, which steadies later estimates
+    basins: Basins  # if several, the expansion, curvature, centre and factor have a row for each
 
 
 class BlockSampler:
-    def __init__(
-        self, joint: Joint, gaussian: bool, starts: Starts, warmup: int, options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, landscape: Landscape, warmup: int, options: Mapping[str, Any]) -> None:
         check_options("block", options, ["sweeps"])
         self.sweeps = options.get("sweeps")
         if self.sweeps is not None and not (isinstance(self.sweeps, int) and self.sweeps > 0):
             raise ValueError(f"sweeps must be a whole number of at least 1, not {self.sweeps!r}")
-        self.joint, self.starts, self.warmup = joint, starts, warmup
+        self.landscape, self.warmup = landscape, warmup
+        self.joint, self.laplace = landscape.joint, landscape.laplace
         self.adapt_at: Sequence[int] = tuning.schedule(warmup)
-        self.laplace = None if gaussian else Laplace(joint)
-        exact = jit_lightly(jax.value_and_grad(self._log_surrogate))
-        self.surrogate = self.laplace.surrogate if self.laplace else exact
-        self.noise_shapes = {} if gaussian else joint.noise_shapes
+        self.noise_shapes = self.joint.noise_shapes if self.laplace else {}
 
     def _log_surrogate(self, theta: Array, expansion: Expansion | None) -> Array:
         if expansion is None:
@@ -105,19 +108,30 @@ class BlockSampler:
     def _move_parameters(
         self, state: BlockState, normal: Array, uniform: Array
     ) -> tuple[BlockState, Array, Array]:
-        old = state.point
+        old, basins, proposal = state.point, state.basins, state.proposal
+        expansion, centre, factor = basins.own((state.expansion, *proposal[:2]), old.theta)
 
         def guide(theta: Array) -> Array:
-            if state.proposal.walk_axes is None:
-                return self._log_surrogate(theta, state.expansion)
-            point = self._evaluate(theta, old.white, state.expansion)
+            if proposal.walk_axes is None:
+                return self._log_surrogate(theta, expansion)
+            point = self._evaluate(theta, old.white, expansion)
             return point.evidence + point.correction
 
+        local = proposal._replace(centre=centre, factor=factor)
         theta, log_ratio, kind = propose(
-            old.theta, state.proposal, state.tuner.steps, jax.grad(guide), normal, uniform[:2]
+            old.theta, local, state.tuner.steps, jax.grad(guide), normal, uniform[:2]
         )
+        if basins.several:
+            origin, target = basins.of(old.theta), basins.draw(uniform[6])
+            # Other moves need not look the same from the far side, so they only cross.
+            unmoved = (origin != target) & (kind != INDEPENDENT)
+            theta, log_ratio, kind = choose(
+                unmoved, (old.theta, 0.0, INDEPENDENT), (theta, log_ratio, kind)
+            )
+            theta, for_crossing = basins.cross(theta, origin, target, *proposal[:2])
+            log_ratio += for_crossing
         theta = jnp.where(state.stale, old.theta, theta)
-        evaluate = partial(self._evaluate, theta, old.white, state.expansion)
+        evaluate = partial(self._evaluate, theta, old.white, basins.own(state.expansion, theta))
         # With no parameters to move, only new sites call for a new factorisation.
         new = evaluate() if self.joint.size else jax.lax.cond(state.stale, evaluate, lambda: old)
         log_ratio += new.evidence + new.correction - old.evidence - old.correction
@@ -130,8 +144,8 @@ class BlockSampler:
     def _move_latents(
         self, state: BlockState, momentum: Array, uniform: Array
     ) -> tuple[BlockState, Array]:
-        old, expansion = state.point, state.expansion
-        assert expansion is not None
+        old = state.point
+        expansion = state.basins.own(state.expansion, old.theta)
 
         def correction(white: Array) -> tuple[Array, Fields]:
             return self._correction(old.theta, white, old.conditioned, expansion)
@@ -158,7 +172,7 @@ class BlockSampler:
         uniform = jax.random.uniform(key, (2, count))
         normal = jnp.sqrt(-2 * jnp.log1p(-uniform[0, 5:])) * jnp.cos(2 * jnp.pi * uniform[1, 5:])
         normal, uniform = jax.lax.optimization_barrier((normal, uniform[:, :5].ravel()))
-        state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform[:3])
+        state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform)
         stats = {"acceptance_rate": chance, "failed_density": failed.astype(int)}
         if self.laplace:
             state, chance = self._move_latents(state, normal[for_theta:], uniform[3:6])
@@ -179,54 +193,29 @@ class BlockSampler:
         stats["lp"] = point.evidence + point.correction - point.white @ point.white / 2
         return state, Position(point.theta, point.fields), stats | {"sweeps": sweeps}
 
-    def _peaks(
-        self, key: Array, chains: int, spread: np.ndarray
-    ) -> tuple[list[np.ndarray], np.ndarray, Expansion | None]:
-        """Where each chain climbs to from its own draw of the prior, the best such, and sites."""
-        starts, laplace, free = self.starts, self.laplace, spread * ~self.starts.held
-        expansion = None
-        if laplace:
-            expansion = starts.first_usable(key, 0, lambda t: laplace.fit(t, spread, _SETTLED))
-
-        def ascend(theta: np.ndarray) -> tuple[np.ndarray, Any]:
-            peak = climb(lambda t: self.surrogate(t, expansion), theta, free)
-            return peak, self.surrogate(peak, expansion)
-
-        def promise(theta: np.ndarray) -> float:
-            """The surrogate's height, unless it is too good to be believed."""
-            value = float(self.surrogate(theta, expansion)[0])
-            limit = self.surrogate(expansion.theta, expansion)[0] if expansion else np.inf
-            return value if value <= limit + TRUSTED_ERROR else -np.inf
-
-        peaks = []
-        for chain in range(chains):
-            peak = starts.first_usable(key, chain, ascend)[0]
-            if laplace and expansion and promise(peak) == -np.inf:
-                own = starts.first_usable(key, chain, lambda t: laplace.fit(t, free, _SETTLED))
-                peak, expansion = own.theta, max(expansion, own, key=laplace.height)
-            peaks.append(peak)
-        candidates = [*peaks, expansion.theta] if expansion else peaks
-        return peaks, max(candidates, key=promise), expansion
-
     def start(self, key: Array, chains: int) -> list[BlockState]:
-        """Each chain climbs to a peak, then steps back by a random amount."""
-        spread, starts = self.starts.spread(key), self.starts
-        rng = np.random.default_rng(np.asarray(key))
-        peaks, best, expansion = self._peaks(key, chains, spread)
+        """Each chain starts at a peak, and steps back from it by a random amount."""
+        landscape, starts, blank = self.landscape, self.landscape.starts, self.blank()
+        rng, states = np.random.default_rng(np.asarray(key)), []
+        for chain in range(chains):
+            if not (peaks := landscape.peaks_for(chain)):
+                raise ValueError(NO_START)
+            home, own = assign(peaks, chain)
 
-        def surrogate(theta: np.ndarray) -> tuple[Array, Array]:
-            return self.surrogate(theta, expansion)
+            def begin(drawn: np.ndarray, home: Peak = home) -> tuple[np.ndarray, Any]:
+                theta = np.where(starts.held, drawn, home.draw(rng))
+                return theta, landscape.surrogate(theta, home.place.expansion)
 
-        curvature = tuning.laplace_covariance(lambda theta: surrogate(theta)[1], best, spread)
-        proposal = tuning.first_proposal(best, curvature)
-
-        blank, states = self.blank(), []
-        for peak in peaks:
-            theta = peak + ~starts.held * (proposal.factor @ rng.normal(size=len(peak)))
-            theta = theta if np.isfinite(surrogate(theta)[0]) else peak
+            theta = starts.first_usable(key, chain, begin)[0]
             white = rng.normal(size=blank.point.white.size) / 2
-            point = blank.point._replace(theta=theta, white=white)
-            states.append(BlockState(point, np.True_, expansion, proposal, blank.tuner, curvature))
+            point, basins = blank.point._replace(theta=theta, white=white), Basins.around(own)
+            centre, expansion, curvature = basins.stack(
+                [(place.theta, place.expansion, covariance) for place, covariance in own]
+            )
+            proposal = tuning.first_proposal(centre, curvature)
+            states.append(
+                BlockState(point, np.True_, expansion, proposal, blank.tuner, curvature, basins)
+            )
         return states
 
     def blank(self) -> BlockState:
@@ -238,7 +227,7 @@ class BlockSampler:
         point = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         tuner = tuning.Tuner.first(self.joint.size, self.sweeps, adapting=self.warmup > 0)
         proposal = tuning.first_proposal(theta, identity)
-        return BlockState(point, np.True_, expansion, proposal, tuner, identity)
+        return BlockState(point, np.True_, expansion, proposal, tuner, identity, Basins())
 
     def without_cache(self, state: BlockState) -> BlockState:
         return state._replace(point=state.point._replace(conditioned={}))
@@ -256,25 +245,61 @@ class BlockSampler:
     def adapt(
         self, states: list[BlockState], iteration: int, visited: Position
     ) -> list[BlockState]:
-        """Refit the sites and the proposal from the recent draws of all chains together."""
-        recent = jax.tree.map(lambda rows: np.concatenate(rows[:, iteration // 3 :]), visited)
-        last, changes = iteration == self.warmup, dict[str, Any]()
-        if self.laplace and not last:
-            picks = np.unique(np.linspace(0, len(recent.theta) - 1, _SITE_DRAWS).astype(int))
-            points = [jax.tree.map(lambda rows, i=i: rows[i], tuple(recent)) for i in picks]
-            changes = {"expansion": self.laplace.around(points), "stale": np.True_}
+        """Chains that share their sites adapt together. Those in other modes of a field do not."""
+        teams, adapted = defaultdict(list), list(states)
+        for chain, state in enumerate(states):
+            shared = jax.tree.leaves((state.curvature, state.expansion))
+            teams[b"".join(np.asarray(leaf).tobytes() for leaf in shared)].append(chain)
+        for team in teams.values():
+            recent = jax.tree.map(
+                lambda rows, team=team: np.concatenate(rows[team, iteration // 3 :]), visited
+            )
+            changes = self._refit(
+                [states[chain] for chain in team], recent, iteration == self.warmup
+            )
+            for chain in team:
+                adapted[chain] = states[chain]._replace(**changes)
+        return adapted
+
+    def _fit_basin(self, draws: Position, curvature: Any, last: bool) -> tuple[Any, ...]:
+        """The proposal's centre and factor, and the sites unless warm-up is over."""
+        gaussian = tuning.fitted_gaussian(draws.theta, curvature)
+        if last or not self.laplace:
+            return *gaussian, None
+        picks = np.unique(np.linspace(0, len(draws.theta) - 1, _SITE_DRAWS).astype(int))
+        return *gaussian, self.laplace.around([row(tuple(draws), pick) for pick in picks])
+
+    def _refit(self, states: list[BlockState], recent: Position, last: bool) -> dict[str, Any]:
+        """New sites, proposal and tuner from the recent draws of these chains."""
+        before, basins, curvature, old_sites = jax.device_get(
+            (states[0].proposal, states[0].basins, states[0].curvature, states[0].expansion)
+        )
+        if not basins.several:
+            centre, factor, expansion = self._fit_basin(recent, curvature, last)
+        else:
+            old_sites = None if last or not old_sites else old_sites._replace(stretch=None)
+            places, fitted = basins.of(recent.theta), []
+            counts = np.bincount(places, minlength=len(curvature))
+            for number, count in enumerate(counts):
+                if count < _FEWEST_DRAWS:
+                    fitted.append(row((*before[:2], old_sites), number))
+                else:
+                    draws = row(recent, places == number)
+                    fitted.append(self._fit_basin(draws, curvature[number], last))
+            centre, factor, expansion = basins.stack(fitted)
+            basins = basins.with_shares(counts / counts.sum())
+
         rows = max(shape[0] for shape in self.joint.field_shapes.values())
         factors = sum(leaf.size for leaf in jax.tree.leaves(states[0].point.conditioned))
         cheap = rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
         tuners = jax.device_get([state.tuner for state in states])
-        proposal, tuner = tuning.retune(
-            recent.theta, np.asarray(states[0].curvature), tuners, cheap, self.sweeps, last
-        )
-        if self.laplace and tuning.needs_exact_slope(before := states[0].proposal, tuners, last):
-            slopes = np.asarray(self.laplace.scale_slopes(proposal.centre))
+        proposal, tuner = tuning.retune(centre, factor, tuners, cheap, self.sweeps, last)
+        if self.laplace and tuning.needs_exact_slope(before, tuners, last):
+            slopes = np.asarray(self.laplace.scale_slopes(recent.theta.mean(0)))
             first = before.walk_axes is None
             proposal, tuner = tuning.around_amplitudes(proposal, tuner, slopes, self.sweeps, first)
-            if not last:
+            if expansion:
                 stretch = tuning.stretch(slopes, recent.theta, recent.fields)
-                changes["expansion"] = changes["expansion"]._replace(stretch=stretch)
-        return [state._replace(**changes, proposal=proposal, tuner=tuner) for state in states]
+                expansion = expansion._replace(stretch=basins.stack([stretch] * len(curvature)))
+        sites = {"expansion": expansion, "stale": np.True_} if expansion else {}
+        return {"proposal": proposal, "tuner": tuner, "basins": basins, **sites}

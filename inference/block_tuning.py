@@ -1,6 +1,6 @@
 """Warm-up of the block sampler's proposals. Nothing here changes once warm-up ends."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,18 +57,6 @@ def schedule(warmup: int) -> list[int]:
     return [at for at in early if at >= _SHORTEST_WINDOW] + [warmup] * (warmup > 0)
 
 
-def laplace_covariance(
-    slope: Callable[[np.ndarray], Array], peak: np.ndarray, spread: np.ndarray
-) -> np.ndarray:
-    """The inverse curvature at `peak`, kept positive and not much wider than the prior."""
-    nudge, at_peak = 1e-4, np.asarray(slope(peak))
-    rows = [at_peak - np.asarray(slope(peak + nudge * row)) for row in np.diag(spread)]
-    curvature = np.nan_to_num(np.reshape(rows, (len(peak),) * 2) * spread / nudge)
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    vectors = spread[:, None] * vectors
-    return vectors / np.maximum(np.abs(values), 0.7) @ vectors.T
-
-
 def shares(
     independent_acceptance: float, parameters: int, gradient_step: float = 1.0
 ) -> tuple[Any, Any]:
@@ -86,8 +74,16 @@ def shares(
 
 
 def first_proposal(peak: Any, covariance: np.ndarray) -> Proposal:
-    expected = 0.6 if len(peak) <= _FEW_PARAMETERS else 0.0
-    return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected, len(peak)))
+    expected = 0.6 if (size := peak.shape[-1]) <= _FEW_PARAMETERS else 0.0
+    return Proposal(peak, np.linalg.cholesky(covariance), *shares(expected, size))
+
+
+def fitted_gaussian(draws: np.ndarray, laplace: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The draws' mean and the factor of their covariance, which Laplace's steadies."""
+    count, size = draws.shape
+    centre, trust = draws.mean(0), count / (count + 10 * size)
+    covariance = trust * (draws - centre).T @ (draws - centre) / count + (1 - trust) * laplace
+    return centre, np.linalg.cholesky(covariance)
 
 
 def _pooled_steps(tuners: Sequence[Tuner]) -> np.ndarray:
@@ -95,32 +91,27 @@ def _pooled_steps(tuners: Sequence[Tuner]) -> np.ndarray:
 
 
 def retune(
-    draws: np.ndarray,
-    laplace: np.ndarray,
+    centre: np.ndarray,
+    factor: np.ndarray,
     tuners: Sequence[Tuner],
     cheap: bool,
     sweeps: int | None,
     last: bool,
 ) -> tuple[Proposal, Tuner]:
-    """One proposal and one tuner for all chains.
+    """One proposal and one tuner for chains that adapt together.
 
     Independent proposals are cheap but grow rarer to accept as θ grows. While they pay, more
     sweeps make up for the rejections; after that, gradient moves take over. A `cheap` sweep costs
     little beside compiling, so twice as many are made.
     """
-    count, size = draws.shape
-    centre = draws.mean(0)
-    trust = count / (count + 10 * size)
-    covariance = trust * (draws - centre).T @ (draws - centre) / count + (1 - trust) * laplace
-
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
     steps = _pooled_steps(tuners)
-    walk, gradient = shares(rate, size, steps[GRADIENT])
+    walk, gradient = shares(rate, centre.shape[-1], steps[GRADIENT])
     fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
     wanted = min(round((2 if cheap else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
     return (
-        Proposal(centre, np.linalg.cholesky(covariance), walk, gradient),
+        Proposal(centre, factor, walk, gradient),
         Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from latentzoo.gp.approximation import describe, exact_constants
+from latentzoo.gp.defaults import defaults_of_run
 
 from .draws import Draws
 from .encoding import encode
@@ -31,12 +31,9 @@ def argument_digests(problem: Problem) -> dict[str, str]:
     return {name: _digest(value) for name, value in call.arguments.items()}
 
 
-def exact_as_before(earlier: Fit | None) -> dict[str, Any]:
-    """The constants that keep a run exact as it continues, though the default may have changed."""
-    if earlier is None or earlier.idata.attrs.get("approximation", "none") != "none":
-        return {}
-    latents = with_role(earlier, "latent")
-    return exact_constants(name for name in latents if not describe(name, earlier.constants))
+def defaults_as_before(earlier: Fit | None) -> dict[str, Any]:
+    """The constants that keep a run's model as it continues, though defaults may have changed."""
+    return defaults_of_run(with_role(earlier, "latent"), earlier.constants) if earlier else {}
 
 
 def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from . import arviz_compat
-from .fit import FAULT, Fit, group, is_optimised, with_role
+from .fit import FAULT, FLAWS, Fit, group, is_optimised, with_role
 from .invariants import monitored
 
 MOST_RHAT = 1.01
@@ -88,6 +88,7 @@ class Convergence:
     stuck_chains: list[int]
     divergences: int
     failures: dict[str, int]  # rejected proposals, by the name of their statistic
+    flaws: dict[str, str]  # what the checks after the fit found, by their keys in `FLAWS`
     unfinished: bool = False  # an optimiser stopped before it converged
     own_fault: str = ""
 
@@ -102,10 +103,12 @@ class Convergence:
         stats = group(fit, "sample_stats")
         failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
         divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        attrs = fit.idata.attrs
+        flaws = {kind: attrs[kind] for kind in FLAWS if kind in attrs}
         if is_optimised(fit):
-            attrs = fit.idata.attrs
-            return cls(table.astype(float), [], 0, {}, not attrs["converged"], attrs.get(FAULT, ""))
-        return cls(table, _stuck_chains(fit), divergences, failures)
+            unfinished = not attrs["converged"]
+            return cls(table.astype(float), [], 0, {}, flaws, unfinished, attrs.get(FAULT, ""))
+        return cls(table, _stuck_chains(fit), divergences, failures, flaws)
 
     @property
     def unmixed(self) -> pd.Series:
@@ -132,4 +135,5 @@ class Convergence:
             "an objective that was still rising": self.unfinished,
             self.own_fault: self.own_fault,
         }
+        checks |= {FLAWS[kind]: True for kind in self.flaws}
         return [fault for fault, found in checks.items() if found]

@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from latentzoo.gp.messages import Model
+from latentzoo.gp.messages import Model, note
 
 from .arviz_compat import assemble, groups_of
 
 DRAW_DIMS = ["chain", "draw"]
 INTERVAL = (0.05, 0.95)  # the quantiles that tables and plots show
 FAULT = "fault"  # the attribute in which a method names a failure that only it can see
-SHORTFALL = "shortfall"  # the attribute that says how the posterior outran an approximation
+SHORTFALL, JITTER, MISSED_MODE = "shortfall", "jitter_as_noise", "missed_mode"
+# Attributes that each fail a run, with a few words for them. They hold a line for each finding.
+FLAWS = {
+    SHORTFALL: "an approximation that is not adequate",
+    JITTER: "a jitter that acts as noise",
+    MISSED_MODE: "a mode that no chain visited",
+}
 ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
 
 
@@ -95,6 +101,14 @@ def group(fit: Fit, name: str) -> xr.Dataset:
     if not isinstance(fit, Fit):
         raise TypeError(f"expected a Fit from latentzoo.sample or load, not {type(fit).__name__}")
     return groups_of(fit.idata).get(name, xr.Dataset())
+
+
+def record_flaws(fit: Fit, kind: str, findings: list[str]) -> None:
+    """Warn of each finding, and keep its words in the fit for `diagnose`."""
+    if findings:
+        fit.idata.attrs[kind] = "\n".join(findings)
+    for finding in findings:
+        note(finding)
 
 
 def draw_count(fit: Fit) -> int:

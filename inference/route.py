@@ -15,6 +15,8 @@ from latentzoo.gp.variants import VARIANTS
 
 from .block import BlockSampler
 from .kernel_sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
+from .modes.crossing import CrossingSampler
+from .modes.landscape import Landscape
 from .runner import Sampler
 from .starts import Starts
 from .tuned.sampler import OPTIONS as TUNED_OPTIONS
@@ -26,6 +28,7 @@ NOT_POINTWISE = "the likelihood is not provably a sum of terms in one latent val
 _LATENT_FIRST = "the prior of another unobserved site depends on the latent"
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
+_MOST_SEARCHED_PARAMETERS = 1000
 _FEW_VALUES_FOR_A_SCALE = 40
 _CAREFUL = {"target_accept_prob": 0.99}  # a scale that is too small makes a steep wall
 
@@ -154,17 +157,33 @@ def choose(
     return Route("nuts", "noncentered", f"not the block sampler, because {slow}")
 
 
+def landscape_for(
+    route: Route, joint: Joint, structure: Structure, init: Mapping[str, Any] | None, key: Any
+) -> Landscape | None:
+    """The posterior to search for modes, where the fields can be integrated out cheaply enough."""
+    if route.sampler == "block":
+        return Landscape(joint, structure.gaussian, Starts(joint, init), key)
+    if joint.latent_inputs or why_not_apart(joint, structure):
+        return None
+    integrable = structure.gaussian and joint.size <= _MOST_SEARCHED_PARAMETERS
+    if integrable or not why_block_is_slow(joint, structure):
+        return Landscape(joint, structure.gaussian, Starts(joint, None), key)
+    return None
+
+
 def build(
     route: Route,
     joint: Joint,
     structure: Structure,
+    landscape: Landscape | None,
     warmup: int,
     init: Mapping[str, Any] | None,
     options: Mapping[str, Any],
 ) -> tuple[Sampler, Joint]:
     """The route's sampler, and the density whose parameters its positions hold."""
     if route.sampler == "block":
-        return BlockSampler(joint, structure.gaussian, Starts(joint, init), warmup, options), joint
+        assert landscape is not None
+        return BlockSampler(landscape, warmup, options), joint
     if route.variant == "tuned":
         return TunedSampler(joint, structure, Starts(joint, init), warmup, options), joint
     manifold = route.sampler in MANIFOLD_KERNELS
@@ -184,4 +203,7 @@ def build(
         given = options.get("metric")
         metric = FisherMetric.of(joint) if given is None else given
         options = {**options, "metric": as_metric(metric, joint.unflatten, joint.size)}
-    return KernelSampler(route.sampler, log_density, Starts(joint, init), warmup, options), joint
+    parts = route.sampler, log_density, Starts(joint, init), warmup, options
+    if route.variant == "marginal" and landscape:
+        return CrossingSampler(*parts, landscape, joint.entries(*landscape.joint.shapes)), joint
+    return KernelSampler(*parts), joint

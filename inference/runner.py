@@ -87,7 +87,11 @@ def _repeat(step: Callable[[Array, Tree], tuple[Tree, Tree]], state: Tree, count
     return jax.lax.fori_loop(np.int64(0), count, fill, (state, rows))
 
 
-def _key(seed: int, *stream: int) -> np.ndarray:
+def _form(state: Tree) -> Hashable:
+    return jax.tree.structure(state), *map(np.shape, jax.tree.leaves(state))
+
+
+def random_key(seed: int, *stream: int) -> np.ndarray:
     return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
 
 
@@ -114,7 +118,7 @@ class Runner:
             return _repeat(step, (), count)[1]
 
         self.sampler, self.seed, self.warmup, self.pool = sampler, seed, warmup, pool
-        self._numbers = _key(seed), np.int64(0), np.int64(0)
+        self._numbers = random_key(seed), np.int64(0), np.int64(0)
         self._compiled: dict[Hashable, Future[Any]] = {}
         self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
         keeping = jit_lightly(keep).trace(*self._numbers, self.position_shapes)
@@ -130,22 +134,26 @@ class Runner:
 
     def _lower(self, state: Tree) -> Any:
         traced = jit_lightly(self._advance).trace(*self._numbers, state)
-        self._compiled[jax.tree.structure(state)] = self.pool.submit(traced.lower().compile)
+        self._compiled[_form(state)] = self.pool.submit(traced.lower().compile)
         return traced
 
     def _advance_for(self, state: Tree) -> Any:
         """Adaptation may change a state's structure, to bring in a move that is slow to compile."""
-        if jax.tree.structure(state) not in self._compiled:
+        if _form(state) not in self._compiled:
             self._lower(state)
-        return self._compiled[jax.tree.structure(state)].result()
+        return self._compiled[_form(state)].result()
+
+    def _compile_for(self, run: RunState) -> None:
+        for state in run.chains:
+            self._advance_for(state)
 
     def _step(self, chain: int, state: Tree, iteration: int, steps: int) -> Tree:
         span = np.int64(iteration), np.int64(steps)
-        return self._advance_for(state)(_key(self.seed, chain, 0), *span, state)
+        return self._advance_for(state)(random_key(self.seed, chain, 0), *span, state)
 
     def start(self, chains: int) -> RunState:
         began, compiling = time.perf_counter(), seconds_compiling()
-        states = self.sampler.start(_key(self.seed), chains)
+        states = self.sampler.start(random_key(self.seed), chains)
         elapsed = time.perf_counter() - began - (seconds_compiling() - compiling)
         seconds = {"warmup": elapsed, "sampling": 0.0}
         return RunState(states, self._room(chains, 0), 0, (), seconds)
@@ -177,7 +185,7 @@ class Runner:
         while run.iteration < total:
             phase = "warmup" if run.iteration < self.warmup else "sampling"
             steps = min(count, *(at - run.iteration for at in stops if at > run.iteration))
-            self._advance_for(run.chains[0])  # traced in this thread, and not timed
+            self._compile_for(run)  # traced in this thread, and not timed
             began = time.perf_counter()
             run = self._chunk(run, steps)
             elapsed = time.perf_counter() - began
@@ -198,7 +206,7 @@ class Runner:
             if first < 0:
                 return state, _first_rows(positions, steps)
             span = np.int64(run.iteration), np.int64(steps)
-            drawn = self._keep(_key(self.seed, chain, 1), *span, positions)
+            drawn = self._keep(random_key(self.seed, chain, 1), *span, positions)
             rows = _first_rows(drawn._replace(sample_stats=stats), steps)
             _copy_rows(rows, run.kept, np.s_[chain, first : first + steps])
             return state, None
@@ -214,11 +222,11 @@ class Runner:
 
         def one_chain(chain: int) -> np.ndarray:
             position, stats = self._step(chain, run.chains[chain], run.iteration, 1)[1]
-            sites = self._keep(_key(self.seed), np.int64(0), np.int64(1), position).posterior
+            sites = self._keep(random_key(self.seed), np.int64(0), np.int64(1), position).posterior
             leaves = jax.tree.leaves(_first_rows((sites, stats), 1))
             return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
 
-        self._advance_for(run.chains[0])
+        self._compile_for(run)
         return np.stack(list(self.pool.map(one_chain, range(len(run.chains)))))
 
     def shrink(self, state: Tree) -> Tree:

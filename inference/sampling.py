@@ -10,16 +10,17 @@ from latentzoo.gp.messages import Model, note
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import unwrap
 
-from . import machine, route
+from . import jitter, machine, route
 from .adequacy import check_approximations
 from .checkpoints import Checkpoints
-from .continuation import Continuation, exact_as_before, route_as_before
+from .continuation import Continuation, defaults_as_before, route_as_before
 from .convergence import Convergence
 from .draws import record
 from .files import PathLike
 from .fit import Fit
+from .modes.missed import check_modes
 from .problem import Problem, refusing_shared_keywords
-from .runner import Runner, RunState
+from .runner import Runner, RunState, random_key
 from .stopping import StoppingRule
 
 
@@ -82,7 +83,7 @@ def sample(
     checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
     earlier = checkpoints.earlier_run(resume)
 
-    problem = Problem(model, args, model_options, model_kwargs, exact_as_before(earlier))
+    problem = Problem(model, args, model_options, model_kwargs, defaults_as_before(earlier))
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
     if earlier:
         sampler, variant = route_as_before(earlier, sampler, variant)
@@ -98,10 +99,19 @@ def sample(
 
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
         task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + rule.goal)
-        transition, density = route.build(chosen, joint, structure, warmup, init, options)
-        integrable = joint if kind == "leave_one_out" else None
-        keep = functools.partial(record, density, integrable=integrable)
-        runner = Runner(transition, keep, seed, warmup, pool)
+        while True:
+            landscape = route.landscape_for(chosen, joint, structure, init, random_key(seed))
+            parts = chosen, joint, structure, landscape, warmup, init, options
+            transition, density = route.build(*parts)
+            integrable = joint if kind == "leave_one_out" else None
+            keep = functools.partial(record, density, integrable=integrable)
+            runner = Runner(transition, keep, seed, warmup, pool)
+            run = continuation.unpack(runner) if earlier else runner.start(chains)
+            searched = None if joint.latent_inputs else landscape
+            # The sampler compiles during the search, so a new jitter means building it again.
+            if earlier or not (searched and (lower := jitter.lowered(problem, searched))):
+                break
+            problem.constants.update(lower)
 
         def fit_of(run: RunState) -> Fit:
             other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
@@ -117,11 +127,14 @@ def sample(
             label = f"{chosen.sampler}: {'warming up' if run.iteration < warmup else 'sampling'}"
             bar.update(task, completed=run.iteration, total=warmup + rule.goal, description=label)
 
-        run = continuation.unpack(runner) if earlier else runner.start(chains)
         run, fit, found = _run_to_the_end(runner, run, rule, checkpoints, fit_of, show)
+        if found is not None:
+            check_approximations(problem, fit)
+            jitter.check_jitter(problem, fit, searched)
+            if searched:
+                began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
+                check_modes(searched, fit, began_at_peaks)
 
-    if found is not None:
-        check_approximations(problem, fit)
     if checkpoints.result_too or found is None:
         checkpoints.write(fit)
     if found is None:

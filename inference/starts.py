@@ -1,6 +1,6 @@
 """Where chains begin."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +12,11 @@ from latentzoo.gp.joint import Joint
 
 T = TypeVar("T")
 _ATTEMPTS = 32
+NO_START = (
+    f"the log density or its gradient was not finite at any of {_ATTEMPTS} starting points: check "
+    "that the data and any init values lie in their distributions' supports, and that any metric "
+    "is positive definite, or raise the jitter"
+)
 
 
 class Starts:
@@ -38,10 +43,17 @@ class Starts:
 
         self._draw = jit_lightly(draw)
 
+    def free(self, key: Array, chain: int) -> Iterator[np.ndarray]:
+        """A chain's candidates, with nothing held."""
+        for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
+            yield np.asarray(self._draw(key, number)[0])
+
+    def middle(self, key: Array) -> np.ndarray:
+        return np.median(list(self.free(key, 0)), axis=0)
+
     def spread(self, key: Array) -> np.ndarray:
         """Roughly the prior's standard deviation in each unconstrained coordinate."""
-        points = np.stack([self._draw(key, number)[0] for number in range(_ATTEMPTS)])
-        lower, upper = np.quantile(points, [0.16, 0.84], axis=0)
+        lower, upper = np.quantile(list(self.free(key, 0)), [0.16, 0.84], axis=0)
         return np.where(upper > lower, upper - lower, 1.0)
 
     def first_usable(self, key: Array, chain: int, attempt: Callable[[np.ndarray], T]) -> T:
@@ -50,8 +62,4 @@ class Starts:
             result = jax.device_get(attempt(np.asarray(self._draw(key, number)[1])))
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
                 return result
-        raise ValueError(
-            f"the log density or its gradient was not finite at any of {_ATTEMPTS} starting "
-            "points: check that the data and any init values lie in their distributions' supports, "
-            "and that any metric is positive definite, or raise the jitter"
-        )
+        raise ValueError(NO_START)

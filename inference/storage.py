@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from latentzoo.gp.approximation import exact_constants
+from latentzoo.gp.defaults import defaults_of_run
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
@@ -86,8 +86,7 @@ def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
     call = decode(json.loads(own["call"].values.tobytes()))
     model = (zoo or {}).get(call["zoo"])
     fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
-    # A latent with no record of an approximation was exact, whatever the default is now.
-    fit.constants = exact_constants(with_role(fit, "latent")) | fit.constants
+    fit.constants |= defaults_of_run(with_role(fit, "latent"), fit.constants)
     fit._sampler_state = own["sampler_state"].values if "sampler_state" in own else None
     return fit
 

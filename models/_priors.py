@@ -12,10 +12,11 @@ from numpyro.handlers import Messenger
 
 from latentzoo.gp import kernels
 from latentzoo.gp.approximation import Approximation
+from latentzoo.gp.defaults import LINEAR_INTERCEPT, MARKOV
 from latentzoo.gp.joint import is_latent
 from latentzoo.gp.kernels import Kernel
 from latentzoo.gp.mark import latent_gp
-from latentzoo.gp.messages import name_axes
+from latentzoo.gp.messages import from_data, name_axes
 
 from . import _data
 
@@ -73,10 +74,42 @@ def read_inputs(x: _data.Data, kernel: KernelOption) -> _data.Columns:
     return inputs._replace(values=inputs.values - inputs.centre)
 
 
+def _with_intercept(covariance: Kernel, kernel: KernelOption) -> Kernel:
+    """Inputs are centred, so a bare linear kernel would pin f at their mean."""
+    if kernel != "linear" or not from_data(LINEAR_INTERCEPT, lambda: True):
+        return covariance
+    assert isinstance(covariance, kernels.Linear)
+    return covariance + kernels.Constant(covariance.amplitude)
+
+
+def exact_structure(
+    covariance: Kernel, x: np.ndarray, how: Approximation, jitter: float | None
+) -> str | None:
+    """The Markov structure where it applies, since it is exact and linear in the rows."""
+    markov = isinstance(covariance, Kernel) and covariance.markov and x.shape[1] == 1
+    applies = markov and how.allows_exact and jitter is None
+    return "markov" if applies and from_data(MARKOV, lambda: True) else None
+
+
+def _at_inputs(
+    name: str,
+    covariance: Kernel,
+    inputs: _data.Columns,
+    mean: Any,
+    how: Approximation,
+    jitter: float | None,
+    outputs: int | None = None,
+) -> Array:
+    options: dict[str, Any] = {"outputs": outputs, "jitter": jitter, **how._asdict()}
+    options["structure"] = exact_structure(covariance, inputs.values, how, jitter)
+    return latent_gp(name, covariance, inputs.values, mean, merge_duplicates=True, **options)
+
+
 def latent_function(
     inputs: _data.Columns,
     kernel: KernelOption,
     how: Approximation,
+    jitter: float | None,
     mean: Any = 0.0,
     amplitude: float = 1.0,
     outputs: int | None = None,
@@ -84,9 +117,8 @@ def latent_function(
     """The site `f` of a supervised model."""
     if np.ndim(how.inducing):
         raise ValueError("inducing must be a number of points: only latent_gp takes locations")
-    covariance = sample_kernel(kernel, inputs.spread, amplitude)
-    options = {"outputs": outputs, "merge_duplicates": True, **how._asdict()}
-    return latent_gp("f", covariance, inputs.values, mean, **options)
+    covariance = _with_intercept(sample_kernel(kernel, inputs.spread, amplitude), kernel)
+    return _at_inputs("f", covariance, inputs, mean, how, jitter, outputs)
 
 
 def latent_log_noise(
@@ -97,8 +129,7 @@ def latent_log_noise(
     spread = np.where(inputs.spread > 0, inputs.spread, 1)
     with numpyro.handlers.scope(prefix="noise", divider="_"):
         covariance = sample_kernel("rbf" if callable(kernel) else kernel, spread, 0.5)
-    options = {"merge_duplicates": True, **how._asdict()}
-    return latent_gp("log_noise", covariance, inputs.values, mean, **options)
+    return _at_inputs("log_noise", covariance, inputs, mean, how, None)
 
 
 def sample_df(least: float) -> Array:

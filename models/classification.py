@@ -20,12 +20,13 @@ def gp_classification(
     inducing: int | None = None,
     basis: int | list[int] | None = None,
     boundary: float | None = None,
+    jitter: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
     """Two classes with a logit or probit link, or more with a softmax.
 
-    With two, P(y is the later class in sorted order) = link⁻¹(f), where f ~ GP(0, kernel).
+    With two, P(y is the later class) = link⁻¹(f), where f ~ GP(0, kernel).
     With more, P(y) = softmax(f), where f has one such column for each class.
     Sites: `f`, `lengthscale` and `amplitude`.
     """
@@ -38,6 +39,6 @@ def gp_classification(
     name_axes({"f": ["row", "class"], "y": ["row"]} if outputs else {}, {"class": classes})
     how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
-        f = latent_function(inputs, kernel, how, outputs=outputs)
+        f = latent_function(inputs, kernel, how, jitter, outputs=outputs)
     logits = f if link == "logit" else log_ndtr(f) - log_ndtr(-f)  # finite far into the tails
     numpyro.sample("y", (dist.Categorical if outputs else dist.Bernoulli)(logits=logits), obs=codes)

@@ -22,6 +22,7 @@ def gp_counts(
     inducing: int | None = None,
     basis: int | list[int] | None = None,
     boundary: float | None = None,
+    jitter: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -42,6 +43,6 @@ def gp_counts(
     how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
         intercept = numpyro.sample("intercept", dist.Normal(log_rate, 2))
-        mean = exposure * jnp.exp(latent_function(inputs, kernel, how, intercept))
+        mean = exposure * jnp.exp(latent_function(inputs, kernel, how, jitter, intercept))
         law = count_law(likelihood)
     numpyro.sample("y", law(mean), obs=y)

@@ -12,7 +12,7 @@ from latentzoo.gp.mark import latent_gp
 
 from . import _data
 from ._pattern import read_pattern
-from ._priors import KernelOption, Priors, replace_priors, sample_kernel
+from ._priors import KernelOption, Priors, exact_structure, replace_priors, sample_kernel
 
 
 def log_gaussian_cox(
@@ -25,6 +25,7 @@ def log_gaussian_cox(
     inducing: int | None = None,
     basis: int | list[int] | None = None,
     boundary: float | None = None,
+    jitter: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -40,8 +41,10 @@ def log_gaussian_cox(
         intercept = numpyro.sample("intercept", dist.Normal(pattern.log_intensity, 2))
         covariance = sample_kernel(kernel, pattern.widths / 8 / np.sqrt(len(pattern.widths)), 1.0)
     how = Approximation(approximation, inducing, basis, boundary)
-    structure = "grid" if how.allows_exact and covariance.separable else None
-    f = latent_gp("f", covariance, pattern.places, intercept, structure=structure, **how._asdict())
+    structure = exact_structure(covariance, pattern.places, how, jitter)
+    structure = "grid" if how.allows_exact and covariance.separable else structure
+    options = {"jitter": jitter, "structure": structure, **how._asdict()}
+    f = latent_gp("f", covariance, pattern.places, intercept, **options)
     expected = pattern.area * jnp.exp(f)
     numpyro.deterministic("expected_count", jnp.sum(expected))
     numpyro.sample("y", dist.Poisson(expected), obs=pattern.counts)

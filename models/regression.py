@@ -29,6 +29,7 @@ def gp_regression(
     inducing: int | None = None,
     basis: int | list[int] | None = None,
     boundary: float | None = None,
+    jitter: float | None = None,
     kernel: KernelOption = "rbf",
     priors: Priors = None,
 ) -> None:
@@ -46,7 +47,7 @@ def gp_regression(
     how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
         noise = numpyro.sample("noise", dist.LogNormal(np.log(spread / 4), 1.5))
-        f = latent_function(inputs, kernel, how, centre, spread)
+        f = latent_function(inputs, kernel, how, jitter, centre, spread)
         if likelihood == "heteroscedastic":
             noise = jnp.exp(latent_log_noise(inputs, kernel, how, jnp.log(noise)))
         df = sample_df(least=1) if likelihood == "student_t" else None

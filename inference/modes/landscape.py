@@ -1,0 +1,184 @@
+"""Searches θ for peaks, with the fields integrated out exactly or by Laplace's method."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from latentzoo.gp.compiling import jit_lightly
+from latentzoo.gp.joint import Joint
+from latentzoo.gp.laplace import Expansion, Laplace, climb
+from latentzoo.gp.marginal import log_marginal
+
+from ..starts import Starts
+from .ladders import Kernels, Ladder
+from .peaks import Peak, Place, laplace_covariance
+
+NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
+_SETTLED = 1.0  # a gain in log density too small to refit the sites for
+_STEPS, _STEPS_ON_A_RUNG = 50, 2
+_MOST_CLIMBS = 8  # from rungs
+_SAME_FIELD = 25.0  # the squared distance between modes of the fields, in the sites' precision
+
+
+class Landscape:
+    """Nothing is compiled or searched until it is asked for. One key gives one result."""
+
+    def __init__(self, joint: Joint, gaussian: bool, starts: Starts, key: Any) -> None:
+        self.joint, self.starts, self.key = joint, starts, key
+        self.laplace = None if gaussian else Laplace(joint)
+        self.kernels = Kernels(joint)
+        exact = jit_lightly(jax.value_and_grad(lambda theta, _: log_marginal(joint, theta)))
+        self.surrogate = self.laplace.surrogate if self.laplace else exact
+        self._rng = np.random.default_rng(np.asarray(key))
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        return self.starts.spread(self.key)
+
+    def at(self, theta: np.ndarray, guess: Expansion | None) -> Place:
+        """`guess` chooses among the modes of the fields."""
+        if self.laplace:
+            expansion = self.laplace.near(theta, guess)
+            return Place(theta, self.laplace.height(expansion), expansion)
+        log_density = float(self.surrogate(theta, None)[0])
+        return Place(theta, log_density if np.isfinite(log_density) else -np.inf, None)
+
+    def ascend(self, place: Place, known: list[Peak]) -> Place:
+        """Climb to a peak, or until one of the `known` ones is in reach."""
+
+        def arrived(theta: np.ndarray) -> bool:
+            return any(peak.covers(theta) for peak in known)
+
+        if self.laplace and place.expansion:
+            expansion = self.laplace.refit(place.expansion, self.spread, _SETTLED, arrived)
+            return Place(expansion.theta, self.laplace.height(expansion), expansion)
+        exact = lambda theta: self.surrogate(theta, None)  # noqa: E731
+        return self.at(climb(exact, place.theta, self.spread, _STEPS, arrived), None)
+
+    def peak(self, place: Place) -> Peak:
+        def slope(theta: np.ndarray) -> Array:
+            return self.surrogate(theta, place.expansion)[1]
+
+        return Peak(place, laplace_covariance(slope, place.theta, self.spread))
+
+    def from_prior(self, number: int) -> Place | None:
+        """The top of a climb from a random start, unless no start has a finite density."""
+        for theta in self.starts.free(self.key, number):
+            place = self.at(theta, None)
+            slope = self.surrogate(theta, place.expansion)[1]
+            if np.isfinite(place.log_density) and np.isfinite(slope).all():
+                return self.ascend(place, [])
+        return None
+
+    @cached_property
+    def peaks(self) -> list[Peak]:
+        """Those that matter, by falling mass. Peaks at one θ differ in the fields."""
+        if (first := self.from_prior(0)) is None:
+            return []
+        peaks = [self.peak(first)]
+        middle = self.starts.middle(self.key)
+        ladders = self.kernels.ladders(middle, self.spread) if self.joint.size else []
+        rungs = [place for ladder in ladders for place in self._promising(ladder, first)]
+        rungs.sort(key=lambda place: -place.log_density)
+        # Opposite sides of the prior, for modes that owe nothing to a kernel, such as of a sign.
+        offset = 1.5 * self.spread * self._rng.choice([-1, 1], self.joint.size)
+        for ladder in ladders:
+            offset[ladder.entries] = 0
+        sides = [self.at(middle + side * offset, first.expansion) for side in (1, -1)]
+        for start in (*rungs[:_MOST_CLIMBS], *sides):
+            if np.isfinite(start.log_density):
+                self._add(peaks, self.ascend(start, peaks))
+        peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass))
+        peaks.sort(key=lambda peak: -peak.log_mass)
+        return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE]
+
+    def peaks_for(self, chain: int) -> list[Peak]:
+        """Latent inputs have too many modes to list, so there each chain climbs to its own."""
+        if not self.joint.latent_inputs:
+            return self.peaks
+        top = self.from_prior(chain)
+        return [self.peak(top)] if top else []
+
+    def _add(self, peaks: list[Peak], top: Place) -> None:
+        highest = max(peak.place.log_density for peak in peaks)
+        same = [number for number, peak in enumerate(peaks) if peak.covers(top.theta)]
+        if same and top.log_density > peaks[same[0]].place.log_density + _SETTLED:
+            peaks[same[0]] = self.peak(self.ascend(top, []))  # the earlier climb had stopped short
+        elif not same and top.log_density > highest - 2 * NEGLIGIBLE:
+            new = self.peak(top)
+            lower = [peak for peak in peaks if peak.place.log_density < top.log_density]
+            absorbed = {id(peak) for peak in lower if new.covers(peak.place.theta)}
+            peaks[:] = [*(peak for peak in peaks if id(peak) not in absorbed), new]
+
+    def _promising(self, ladder: Ladder, base: Place) -> list[Place]:
+        """The rungs that have a peak before the next one uphill.
+
+        Other parameters follow from the roughest rung, where the noise is least. From the other
+        end, a large noise would hide whatever fine structure the data have.
+        """
+        free = self.spread.copy()
+        free[ladder.entries] = 0
+        place, places, slopes = base, [], []
+        for rung in ladder.rungs:
+            theta = place.theta.copy()
+            theta[ladder.entries] = rung
+            here, slope = self._on_rung(theta, free, place.expansion)
+            if np.isfinite(here.log_density):
+                places.append(place := here)
+                slopes.append(slope[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
+        heights = np.array([-np.inf, *(place.log_density for place in places), -np.inf])
+        uphill = np.where(np.array(slopes) > 0, heights[2:], heights[:-2])
+        return [places[rung] for rung in np.flatnonzero(heights[1:-1] > uphill)]
+
+    def _on_rung(
+        self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None
+    ) -> tuple[Place, np.ndarray]:
+        """A few steps of the free parameters, and the slope where they end."""
+        place, found = self.at(theta, guess), {}
+
+        def surrogate(theta: np.ndarray) -> tuple[Any, Any]:
+            key = theta.tobytes()
+            if key not in found:
+                found[key] = jax.device_get(self.surrogate(theta, place.expansion))
+            return found[key]
+
+        if not np.isfinite(place.log_density):
+            return place, free
+        moved = climb(surrogate, theta, free, _STEPS_ON_A_RUNG)
+        gain = surrogate(moved)[0] - surrogate(theta)[0]
+        if self.laplace:
+            return self.at(moved, place.expansion), surrogate(moved)[1]
+        return Place(moved, place.log_density + gain, None), surrogate(moved)[1]
+
+    def _other_field_modes(self, best: Peak) -> list[Peak]:
+        """A likelihood that is not log-concave, as of f², can have several at one θ."""
+        laplace, home = self.laplace, best.place.expansion
+        if laplace is None or home is None:
+            return []
+        noise = {name: self._rng.normal(size=field.shape) for name, field in home.anchor.items()}
+        level = {name: np.ones_like(field) for name, field in noise.items()}
+        opposites = [jax.tree.map(np.negative, each) for each in (home.anchor, level, noise)]
+        found = [home]
+        for direction in (level, noise, *opposites):
+            mode = laplace.mode_towards(home.theta, direction)
+            if all(_field_gap(mode, other) > _SAME_FIELD for other in found):
+                found.append(mode)
+        tops = [self.ascend(self.at(home.theta, mode), []) for mode in found[1:]]
+        return [
+            self.peak(top)
+            for top in tops
+            if top.expansion
+            and top.log_density > best.place.log_density - 2 * NEGLIGIBLE
+            and _field_gap(top.expansion, laplace.mode(top.theta, home)) > _SAME_FIELD
+        ]
+
+
+def _field_gap(first: Expansion, second: Expansion) -> float:
+    total = 0.0
+    for name, anchor in first.anchor.items():
+        precision = np.minimum(first.sites[name].precision, second.sites[name].precision)
+        total += float(np.sum(precision * (anchor - second.anchor[name]) ** 2))
+    return total
