@@ -17,6 +17,7 @@ from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import VARIANTS
+from latentzoo.gp.verification import require_repeatable
 from latentzoo.inference import route
 from latentzoo.inference.layout import Layout
 from latentzoo.inference.problem import Problem, bind, name_of, refusing_shared_keywords
@@ -47,7 +48,7 @@ class ModelCheck:
         lines = [f"{self.model} {'passes every check' if self.ok else 'has problems'}."]
         lines += [f"  ok      {check}" for check in self.passed]
         lines += [f"  FAILED  {check}: {problem}" for check, problem in self.problems.items()]
-        lines += ["Samplers:"] * bool(self.samplers)
+        lines += ["Samplers:"] if self.samplers else []
         for name, applies in self.samplers.items():
             lines.append(f"  {name:<7} {'yes' if applies else 'no':<4}{self.reasons[name]}")
         return "\n".join(lines)
@@ -88,7 +89,7 @@ def check_model(
     key = jax.random.PRNGKey(seed)
     attempt("simulation", partial(_check_simulation, problem, key))
     attempt("prediction", partial(_check_prediction, problem))
-    attempt("repeatability", partial(_check_repeatability, problem.joint))
+    attempt("repeatability", partial(require_repeatable, problem.joint))
     for name, variant in VARIANTS.items() if problem.joint.field_shapes else ():
         attempt(f"{name} variant", partial(_check_variant, problem, variant, key))
     if not problem.joint.field_shapes:
@@ -148,16 +149,6 @@ def _check_prediction(problem: Problem) -> None:
 def _points(joint: Joint, key: Array) -> list[np.ndarray]:
     start = jit_lightly(joint.start)
     return [np.asarray(start(each)) for each in jax.random.split(key, _POINTS)]
-
-
-def _check_repeatability(joint: Joint) -> None:
-    theta = np.zeros(joint.size)
-    first, second = (jit_lightly(partial(joint.log_density))(theta) for _ in range(2))
-    if not np.array_equal(first, second, equal_nan=True):
-        raise ValueError(
-            "the density changes from one call to the next: draw random numbers only with "
-            "numpyro.sample, and keep no state"
-        )
 
 
 def _check_gradient(joint: Joint, points: list[np.ndarray]) -> None:

@@ -1,60 +1,74 @@
 """Proves how a function's outputs depend on its inputs, by reading its JAX program.
 
-The proof is conservative: an operation that it does not know may depend on its inputs in any way.
+The proof is conservative: an operation that it does not know may depend on its inputs in any way,
+and one with an effect, such as reading a ref, may depend on them without taking them.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import numpy as jnp
 from jax.extend.core import Literal
 
+from .alignment import MOVES, Alignment, common, joined, moved
+from .origins import describe, is_library_rule
+
+
+class Obstacle(NamedTuple):
+    operation: str
+    understood: bool  # it combines entries, as opposed to being closed to the proof
+
 
 class Dependence(NamedTuple):
-    degree: float  # as a polynomial in the inputs: 0 if constant, infinity if not a polynomial
+    degree: float  # as a polynomial whose derivatives JAX gets right: 0 if constant, or infinity
     separable: bool  # each entry is a sum of terms, and each term reads one input entry
-    layout: Hashable | None  # if each entry reads one input entry, a token that says which
+    alignment: Alignment | None  # if each entry reads one input entry, which
+    obstacle: Obstacle | None = None  # if there is no alignment, the operation that lost it
+    custom_derivative: str | None = None  # an operation whose derivative may not be the true one
 
     @property
-    def source(self) -> Hashable | None:
+    def source(self) -> int | None:
         """The number of the input array that each entry reads one entry of, if there is one."""
-        token = self.layout
-        while isinstance(token, tuple):
-            token = token[0]
-        return token
+        return self.alignment.source if self.alignment else None
 
 
 CONSTANT = Dependence(0, True, None)
-_ANYTHING = Dependence(math.inf, False, None)
 
-_MOVES = {
-    "broadcast_in_dim", "dynamic_slice", "gather", "reshape", "rev", "slice", "split", "squeeze",
-    "transpose", "unstack",
-}  # fmt: skip
-_SUMS = {"concatenate", "cumsum", "pad", "reduce_sum", "stack"}
-_LINEAR = {"add", "add_any", "copy", "neg", "sub"}
+_JOINS = {"concatenate", "stack"}
+_SUMS = {"cumsum", "pad"}
+_REDUCTIONS = {"reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum"}
+_LINEAR = {"add", "add_any", "copy", "name", "neg", "sub"}
 _ELEMENTWISE = _LINEAR | {
-    "abs", "acos", "acosh", "and", "asin", "asinh", "atan", "atan2", "atanh", "bessel_i0e",
-    "bessel_i1e", "cbrt", "ceil", "clamp", "convert_element_type", "cos", "cosh", "digamma", "div",
-    "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "igamma",
-    "igammac", "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "max",
-    "min", "mul", "ne", "not", "or", "pow", "rem", "round", "rsqrt", "select_n", "sign", "sin",
-    "sinh", "sqrt", "square", "stop_gradient", "tan", "tanh", "xor", "polynomial",
+    "abs", "acos", "acosh", "acospi", "and", "asin", "asinh", "asinpi", "atan", "atan2", "atan2pi",
+    "atanh", "atanpi", "bessel_i0e", "bessel_i1e", "cbrt", "ceil", "clamp", "clz",
+    "convert_element_type", "cos", "cosh", "cospi", "digamma", "div", "eq", "erf", "erf_inv",
+    "erfc", "exp", "exp2", "exp2m1", "expm1", "floor", "fma", "fmuladd", "ge", "gt", "igamma",
+    "igammac", "integer_pow", "is_finite", "le", "lgamma", "log", "log1p", "log2", "log2p1",
+    "logistic", "lt", "max", "min", "mul", "ne", "nextafter", "not", "one_minus_square", "or",
+    "polygamma", "polynomial", "pow", "reduce_precision", "regularized_incomplete_beta", "rem",
+    "round", "rsqrt", "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical",
+    "sign", "sin", "sinh", "sinpi", "sqrt", "square", "stop_gradient", "tan", "tanh", "tanpi",
+    "xor", "zeta",
 }  # fmt: skip
-_CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit"}
+_CUSTOM = {"custom_jvp_call", "custom_vjp_call", "stop_gradient"}
+_CALLS = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit", "remat2"}
 
 
 def dependence(function: Callable[[Any, Any], Any], fixed: Any, varied: Any) -> Any:
     """For each array that `function(fixed, varied)` returns, its `Dependence` on `varied`."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(fixed, varied)
     inputs = [CONSTANT] * len(jax.tree.leaves(fixed))
-    inputs += [Dependence(1, True, leaf) for leaf in range(len(jax.tree.leaves(varied)))]
-    return jax.tree.unflatten(jax.tree.structure(shapes), _follow(program, inputs))
+    for number, leaf in enumerate(jax.tree.leaves(varied)):
+        inputs.append(Dependence(1, True, Alignment.of(number, np.shape(leaf))))
+    return jax.tree.unflatten(jax.tree.structure(shapes), _follow(program, inputs, ()))
 
 
-def _follow(program: Any, inputs: Sequence[Dependence]) -> list[Dependence]:
+def _follow(
+    program: Any, inputs: Sequence[Dependence], callers: tuple[Any, ...]
+) -> list[Dependence]:
     program = getattr(program, "jaxpr", program)
     known = dict(zip(program.invars, inputs, strict=True))
 
@@ -62,47 +76,88 @@ def _follow(program: Any, inputs: Sequence[Dependence]) -> list[Dependence]:
         return CONSTANT if isinstance(variable, Literal) else known.get(variable, CONSTANT)
 
     for equation in program.eqns:
+        name, path = equation.primitive.name, (*callers, equation)
         operands = [read(variable) for variable in equation.invars]
-        if not any(operand.degree for operand in operands):
+        if not (equation.effects or any(operand.degree for operand in operands)):
             continue
-        if equation.primitive.name in _CALLS:
+        if name in _CALLS:
             inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-            results = _follow(inner, operands)
+            results = _follow(inner, operands, path)
         else:
-            results = [_apply(equation, operands, index) for index in range(len(equation.outvars))]
+            results = [_step(path, operands, index) for index in range(len(equation.outvars))]
+        if name in _CUSTOM:
+            results = [_with_own_derivative(path, result, operands) for result in results]
         known.update(zip(equation.outvars, results, strict=True))
     return [read(variable) for variable in program.outvars]
 
 
-def _apply(equation: Any, operands: list[Dependence], output: int) -> Dependence:
-    name, varied = equation.primitive.name, [operand for operand in operands if operand.degree]
-    degree = max(operand.degree for operand in varied)
-    separable = all(operand.separable for operand in varied)
-    only_first = len(varied) == 1 and operands[0].degree > 0
-    if name in _MOVES and only_first:
-        # Indices are not compared, so two gathers never count as the same layout.
-        how = object() if len(operands) > 1 else repr(equation.params)
-        moved = (varied[0].layout, name, how, output, equation.invars[0].aval.shape)
-        return Dependence(degree, separable, None if varied[0].layout is None else moved)
-    if name in _SUMS or (name == "dot_general" and len(varied) == 1):
-        return Dependence(degree, separable, None)
-    same_shape = equation.invars[0].aval.shape == equation.outvars[0].aval.shape
-    if name not in _ELEMENTWISE and not (name == "bitcast_convert_type" and same_shape):
-        return _ANYTHING
+def _with_own_derivative(
+    path: tuple[Any, ...], result: Dependence, operands: list[Dependence]
+) -> Dependence:
+    """The value is the one that was followed, but the rule may give it any derivative."""
+    name = path[-1].primitive.name.removesuffix("_call")
+    custom = next(filter(None, (each.custom_derivative for each in operands)), None)
+    if not is_library_rule(path[-1]):
+        custom = custom or describe(name, *path[::-1])
+    if not result.degree:  # a constant, yet with a slope
+        return Dependence(
+            math.inf, False, None, Obstacle(describe(name, *path[::-1]), False), custom
+        )
+    return result._replace(degree=math.inf, custom_derivative=custom)
 
-    layouts = {operand.layout for operand in varied}
-    layout = layouts.pop() if len(layouts) == 1 else None
-    if (
-        name in _LINEAR
-        or (name == "mul" and len(varied) == 1)
-        or (name == "div" and only_first)
-        or (name == "select_n" and not operands[0].degree)
-        or (name == "convert_element_type" and equation.params["new_dtype"] == jnp.float64)
-    ):
-        return Dependence(degree, separable, layout)
+
+def _step(path: tuple[Any, ...], operands: list[Dependence], output: int) -> Dependence:
+    """One output of the last equation in `path`, with the blame for anything that it lacks."""
+    equation = path[-1]
+    found = None if equation.effects else _apply(equation, operands, output)
+    degree, separable, alignment = found or (math.inf, False, None)
+    # A sum of terms is blameless beside an operand that is not even that.
+    culprits = sorted(operands, key=lambda operand: operand.separable)
+    obstacle = next(filter(None, (operand.obstacle for operand in culprits)), None)
+    if alignment is None and obstacle is None:
+        obstacle = Obstacle(describe(equation.primitive.name, *path[::-1]), found is not None)
+    custom = next(filter(None, (operand.custom_derivative for operand in operands)), None)
+    return Dependence(degree, separable, alignment, obstacle, custom)
+
+
+def _apply(
+    equation: Any, operands: list[Dependence], output: int
+) -> tuple[float, bool, Alignment | None] | None:
+    """The degree, separability and alignment of one output, or None for an unknown operation."""
+    name, varied = equation.primitive.name, [operand for operand in operands if operand.degree]
+    before, after = equation.invars[0].aval, equation.outvars[output].aval
+    degree = max(operand.degree for operand in varied)
+    only_first = len(varied) == 1 and operands[0].degree > 0
+    alignments = [operand.alignment for operand in varied]
+
+    if name in MOVES and only_first:
+        linear, alignment = True, alignments[0] and moved(alignments[0], equation, output)
+    elif name in _JOINS:
+        shared = common(alignments, before.ndim)
+        linear, alignment = True, shared and joined(shared, equation)
+    elif name in _REDUCTIONS:
+        linear = name == "reduce_sum"
+        alignment = alignments[0] and alignments[0].without(equation.params["axes"])
+    elif name in _SUMS or name == "dot_general":
+        linear, alignment = name in _SUMS or len(varied) == 1, None
+    elif name in _ELEMENTWISE or (name == "bitcast_convert_type" and before.shape == after.shape):
+        alignment = common(alignments, after.ndim)
+        linear = (
+            name in _LINEAR
+            or (name == "mul" and len(varied) == 1)
+            or (name == "div" and only_first)
+            or (name == "select_n" and not operands[0].degree)
+            or (name == "convert_element_type" and after.dtype == jnp.float64)
+        )
+    else:
+        return None
+
+    rounds = name in ("div", "dot_general") and not jnp.issubdtype(after.dtype, jnp.inexact)
+    if linear and not rounds:
+        return degree, all(operand.separable for operand in varied), alignment
     power = {"square": 2, "integer_pow": equation.params.get("y")}.get(name)
     if name == "mul":
         degree = sum(operand.degree for operand in varied)
     else:
         degree = degree * power if power and power > 0 else math.inf
-    return Dependence(degree, layout is not None, layout)
+    return degree, alignment is not None, alignment

@@ -1,7 +1,8 @@
 """A model as functions of flat, unconstrained parameters and of its Gaussian fields."""
 
+import copy
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +54,13 @@ def site_log_density(site: Site) -> Array:
     return terms if site["scale"] is None else site["scale"] * terms
 
 
+def numbers_in(tree: Any) -> list[Array]:
+    """The numerical leaves of distributions and the like, each made flat and real."""
+    numerical = Array | np.ndarray | np.number | float | int
+    leaves = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, numerical))
+    return [jnp.ravel(jnp.asarray(leaf, float)) for leaf in leaves]
+
+
 def unconstrain(site: Site) -> Array:
     return biject_to(site["fn"].support).inv(site["value"])
 
@@ -97,6 +105,7 @@ class Joint:
         self.noise_shapes: dict[str, tuple[int, ...]] = {}
         self.nearest_precisions: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         self.latent_inputs: str | None = None  # the site that a mark takes as inputs, as in a GPLVM
+        self.computed_inputs: list[str] = []  # the marks whose inputs JAX computes in the model
         jax.eval_shape(self._measure)
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
 
@@ -115,6 +124,8 @@ class Joint:
                     self.latent_inputs = self.latent_inputs or name
         for mark in marks if self.fields_apart else []:
             self.field_shapes[mark.name] = mark.field_shape
+            if isinstance(mark.inputs, jax.core.Tracer):
+                self.computed_inputs.append(mark.name)
             self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
             if nearest := mark.prior.nearest_precision:
                 self.nearest_precisions[mark.name] = nearest
@@ -125,6 +136,17 @@ class Joint:
                 return self.model()
 
         return model
+
+    def under(self, handler: Callable[[], AbstractContextManager[Any]]) -> "Joint":
+        """The density of the model inside a handler that leaves its parameters and marks alone."""
+
+        def model() -> Any:
+            with handler():
+                return self.model()
+
+        handled = copy.copy(self)
+        handled.model = model
+        return handled
 
     def entries(self, *names: str) -> np.ndarray:
         """Where the named sites lie in θ."""

@@ -19,12 +19,14 @@ def slope_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fie
     return slopes, curvatures
 
 
-def exact_sites(joint: Joint, theta: Array) -> dict[str, Sites]:
-    """The likelihood itself as sites, for a model whose `Structure` is gaussian."""
-    slopes, curvatures = slope_and_curvature(joint, theta, joint.zero_fields())
+def exact_sites(joint: Joint, theta: Array, held: Fields | None = None) -> dict[str, Sites]:
+    """The likelihood itself as sites, for a model that is gaussian given any `held` fields."""
+    held = held or {}
+    slopes, curvatures = slope_and_curvature(joint, theta, joint.zero_fields() | held)
     return {
         name: Sites(precision, slopes[name] / jnp.where(precision > 0, precision, 1))
         for name, precision in curvatures.items()
+        if name not in held
     }
 
 

@@ -88,7 +88,8 @@ def latent_gp(
         x: inputs of shape (n,) or (n, d). They may be latent.
         mean: broadcasts to f's shape.
         outputs: the number of independent functions. f has shape (n, outputs), or (n,) if None.
-        jitter: the variance added to the diagonal. By default, 1e-6 of the kernel's variance.
+        jitter: the variance added to the diagonal. By default, a small share of the kernel's
+            variance.
         scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
         merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
         structure: makes the exact prior cheap. "markov" is for one input and the kernel AR1 or
@@ -186,13 +187,38 @@ def _sample(
     def start(key: Array) -> Array:
         return colour(_START_SPREAD * jax.random.normal(key, law.shape()))
 
-    return numpyro.sample(name, law, infer={"start": start, **infer})
+    with Listener("sample") as heard:
+        value = numpyro.sample(name, law, infer={"start": start, **infer})
+    _require_counted_once(heard[-1])
+    return value
+
+
+def _require_counted_once(site: dict[str, Any]) -> None:
+    """The site is one event, so a handler that works by row repeats its whole log density."""
+    latent = f"the latent_gp behind site {site['name']!r}"
+    for plate in site["cond_indep_stack"]:
+        if plate.size > 1:
+            raise ValueError(
+                f"{latent} is inside the plate {plate.name!r}, which would count its prior once "
+                "for each member: call latent_gp before the plate, with outputs= for several "
+                "functions"
+            )
+    if np.prod(site["fn"].batch_shape) > 1 or np.size(site["scale"]) > 1:
+        raise ValueError(
+            f"{latent} is inside a mask or scale handler with several values, which would count "
+            "its prior once for each: call latent_gp before the handler"
+        )
+
+
+def sample_white(mark: Mark) -> Array:
+    """ν ~ N(0, I), in the field's shape."""
+    white = _sample(mark.white_name, dist.Normal().expand(mark.site_shape).to_event())
+    return white.reshape(mark.field_shape)
 
 
 def sample_noncentered(mark: Mark) -> Array:
     """ν ~ N(0, I) and g = L ν."""
-    white = _sample(mark.white_name, dist.Normal().expand(mark.site_shape).to_event())
-    return mark.record(mark.prior.colour(white.reshape(mark.field_shape)))
+    return mark.record(mark.prior.colour(sample_white(mark)))
 
 
 def sample_centered(mark: Mark) -> Array:

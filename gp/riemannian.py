@@ -13,7 +13,7 @@ from .laplace import Laplace
 from .marginal import exact_sites
 from .mark import realise, sample_noncentered, sample_whitened
 from .sites import Sites
-from .structure import analyse
+from .structure import prove
 
 
 def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
@@ -23,7 +23,7 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
         return lambda: _run(model, realise(sample_noncentered))  # the metric is the identity
 
     joint = Joint(model)
-    structure = analyse(joint)
+    structure = prove(joint)
     start = np.asarray(jax.jit(joint.start)(jax.random.PRNGKey(0)))
     sites_at: Callable[[Any], dict[str, Sites]]
     if structure.gaussian:

@@ -21,9 +21,10 @@ from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.messages import Model, note
-from latentzoo.gp.structure import analyse
+from latentzoo.gp.structure import Structure, analyse
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import VARIANTS, unwrap
+from latentzoo.gp.verification import curvature_agrees
 
 from . import machine
 from .adequacy import check_approximations
@@ -34,7 +35,7 @@ from .fit import Fit
 from .objectives import LaplaceMarginal, Marginal, Objective, Point
 from .principal import principal_shift
 from .problem import Problem, refusing_shared_keywords
-from .route import NOT_POINTWISE, why_not_apart, why_not_gaussian
+from .route import why_derivatives_mislead, why_not_apart, why_not_gaussian, why_not_pointwise
 from .search import Climb, Search
 from .starts import Starts
 from .variational import Variational
@@ -102,15 +103,30 @@ def optimize(
     return run.fit(climbs, settings | {"init": given})
 
 
+def _why_not_integrated(joint: Joint, structure: Structure) -> str | None:
+    """Laplace's method reads the likelihood's derivatives, and nothing corrects a wrong one."""
+    if structure.gaussian:
+        return None
+    if joint.nearest_precisions:
+        return why_not_gaussian(joint, structure)
+    if not structure.pointwise:
+        return why_not_pointwise(structure)
+    if misleading := why_derivatives_mislead(structure):
+        return misleading
+    if not curvature_agrees(joint):
+        return "the likelihood's derivatives do not match its differences (see check_model)"
+    return None
+
+
 def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objective, str, str]:
     """The objective, the name of its coordinates, and a sentence on what it is."""
     joint, weights = deferring_ima(problem.joint.model)
     structure = analyse(joint) if any(weights.values()) else problem.structure
     barrier = why_not_apart(joint, structure)
-    penalty = ", less the IMA penalty given the data" * any(weights.values())
+    penalty = ", less the IMA penalty given the data" if any(weights.values()) else ""
     if method == "variational":
         if barrier or not structure.gaussian:
-            cause = barrier or why_not_gaussian(joint)
+            cause = barrier or why_not_gaussian(joint, structure)
             raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
         if any(problem.constants.get(basis_constant(n)) for n in joint.field_shapes):
             raise ValueError(
@@ -118,17 +134,14 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
                 'inducing=50, or use "map"'
             )
         bound = Variational(joint, weights, joint.latent_inputs)
-        over = f" and {joint.latent_inputs}" * bool(joint.latent_inputs)
+        over = f" and {joint.latent_inputs}" if joint.latent_inputs else ""
         how = "in closed form" if bound.closed_form else "with approximate expectations"
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
         return bound, "marginal", reason + penalty
-    if joint.nearest_precisions:
-        barrier = barrier or why_not_gaussian(joint)
-    if barrier or not structure.pointwise:
+    if obstacle := barrier or _why_not_integrated(joint, structure):
         variant = wrapper or "noncentered"
         whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
-        cause = barrier or NOT_POINTWISE
-        return Objective(whole, {}), variant, f"the joint density of all sites, because {cause}"
+        return Objective(whole, {}), variant, f"the joint density of all sites, because {obstacle}"
     if not structure.gaussian:
         reason = "the density with the latent integrated out by Laplace's method"
         return LaplaceMarginal(joint, weights), "laplace", reason + penalty

@@ -6,12 +6,12 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 from latentzoo.gp.fisher import FisherMetric, require_small_model
-from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.marginal import log_marginal
 from latentzoo.gp.metric import as_metric
-from latentzoo.gp.structure import Structure, analyse, with_parameters
+from latentzoo.gp.structure import Structure, prove, with_parameters
 from latentzoo.gp.variants import VARIANTS
+from latentzoo.gp.verification import without_ima
 
 from .block import BlockSampler
 from .kernel_sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
@@ -24,8 +24,11 @@ from .tuned.sampler import TunedSampler
 
 SAMPLERS = ("auto", "block", *KERNELS)
 COORDINATES = ("auto", *VARIANTS, "marginal", "tuned")
-NOT_POINTWISE = "the likelihood is not provably a sum of terms in one latent value each"
-_LATENT_FIRST = "the prior of another unobserved site depends on the latent"
+_LATENT_FIRST = (
+    "the prior of another unobserved site depends on the latent (sample that site from a fixed "
+    "law, and then shift or scale it by the latent)"
+)
+_ANYWAY = 'sampler="block" is exact even so, but may mix slowly'
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
 _MOST_SEARCHED_PARAMETERS = 1000
@@ -60,22 +63,52 @@ def why_not_apart(joint: Joint, structure: Structure) -> str | None:
     """Why the latents cannot be handled apart from the other parameters, if they cannot."""
     if not joint.field_shapes:
         return "the model has no latent_gp"
+    if structure.refuted:
+        return "the model's density is not what its JAX program implied (see check_model)"
     if structure.altered:
-        return "a plate or handler changes the site of a latent_gp"
+        return "a plate or handler changes the site of a latent_gp (call latent_gp outside it)"
     if structure.nested:
-        return "the prior of one latent_gp depends on another"
+        return "the prior of one latent_gp depends on another (only a mean or scale may do so)"
     return None
 
 
-def why_not_gaussian(joint: Joint) -> str:
+def why_not_pointwise(structure: Structure) -> str:
+    assert structure.coupling
+    site, (operation, understood) = structure.coupling
+    if understood:
+        return (
+            f"a term of site {site!r} reads several latent values, through {operation} (let each "
+            "term read one, and put any sum of latents or smoothing into the kernel)"
+        )
+    return (
+        f"site {site!r} reads the latent through {operation}, which the proof cannot follow "
+        "(write it with elementwise jax.numpy functions, such as where)"
+    )
+
+
+def why_derivatives_mislead(structure: Structure) -> str | None:
+    if not structure.custom_derivative:
+        return None
+    return (
+        f"the latent passes through {structure.custom_derivative}, whose derivative may not be "
+        "the true one (use the plain function)"
+    )
+
+
+def why_not_gaussian(joint: Joint, structure: Structure) -> str:
     if joint.nearest_precisions:
         return "a grid prior has no closed form under an arbitrary likelihood"
-    return "the latent does not provably enter only the mean of a Normal site, affinely"
+    if not structure.pointwise:
+        return why_not_pointwise(structure)
+    return (
+        why_derivatives_mislead(structure)
+        or "the latent does not provably enter only the mean of a Normal site, affinely"
+    )
 
 
 def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
     if not structure.orthogonal:
-        return NOT_POINTWISE
+        return why_not_pointwise(structure)
     if not structure.parameters_first:
         return _LATENT_FIRST
     if joint.size > _MOST_BLOCK_PARAMETERS:
@@ -100,8 +133,8 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
         return "there is only one row"
     if not structure.parameters_first:
         return _LATENT_FIRST
-    if not (structure.pointwise or analyse(deferring_ima(joint.model)[0]).pointwise):
-        return NOT_POINTWISE
+    if not (structure.pointwise or (unpenalised := prove(without_ima(joint))).pointwise):
+        return why_not_pointwise(unpenalised)
     of_plain_nuts = {
         *signature(KERNELS["nuts"]).parameters,
         *(f"{n}_white" for n in joint.field_shapes),
@@ -130,7 +163,7 @@ def choose(
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
         return Route("block", "block", "the block sampler was requested")
     if variant == "marginal" and (barrier or not (structure.gaussian or structure.scales)):
-        cause = barrier or why_not_gaussian(joint)
+        cause = barrier or why_not_gaussian(joint, structure)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
     if sampler != "auto":
         return Route(sampler, "noncentered" if variant == "auto" else variant, "as requested")
@@ -151,7 +184,10 @@ def choose(
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
         pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
+        if misleading := why_derivatives_mislead(structure):
+            pointwise += f"; nothing is integrated out, because {misleading}"
         return Route("block", "block", integrated if structure.gaussian else pointwise)
+    slow = barrier or f"{slow}; {_ANYWAY}"
     if barrier is None and structure.gaussian:
         return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")
     return Route("nuts", "noncentered", f"not the block sampler, because {slow}")

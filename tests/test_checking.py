@@ -5,9 +5,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from helpers import run_once
 from jax import numpy as jnp
 
 import latentzoo as lz
+from latentzoo.inference.problem import Problem
 from latentzoo.zoo import ZOO
 
 RNG = np.random.default_rng(0)
@@ -108,3 +110,74 @@ def test_variants_that_disagree_are_caught_and_samplers_are_explained():
     assert "a plate or handler changes" in found.problems["centered variant"]
     assert found.samplers["nuts"] and not found.samplers["block"] and not found.samplers["rmhmc"]
     assert "takes nuts" in found.reasons["auto"]
+
+
+def enclosed(handler):
+    def model(x, y=None):
+        with handler():
+            f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), x)
+        numpyro.sample("y", dist.Normal(f), obs=y)
+
+    return model
+
+
+@pytest.mark.parametrize(
+    ("handler", "words"),
+    [
+        (lambda: numpyro.plate("rows", 9), "inside the plate 'rows'"),
+        (lambda: numpyro.plate("groups", 2, dim=-2), "inside the plate 'groups'"),
+        (lambda: numpyro.handlers.mask(mask=Y > 0), "mask or scale handler"),
+        (lambda: numpyro.handlers.scale(scale=np.ones(9)), "mask or scale handler"),
+    ],
+)
+def test_a_prior_that_would_count_many_times_is_refused(handler, words):
+    model = enclosed(handler)
+    for run in (lz.sample, lz.optimize):
+        with pytest.raises(ValueError, match=words):
+            run(model, X, Y)
+    with pytest.raises(ValueError, match=words):
+        run_once(lz.centered(model), X, Y)
+
+
+@pytest.mark.parametrize(
+    "handler", [lambda: numpyro.plate("one", 1), lambda: numpyro.handlers.scale(scale=0.5)]
+)
+def test_a_handler_that_counts_the_prior_as_asked_is_accepted(handler):
+    assert Problem(enclosed(handler), (X, Y), {}, None).structure.altered
+
+
+def test_randomness_that_numpyro_cannot_see_is_refused():
+    def model(x, y=None):
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), x + RNG.normal(size=x.shape))
+        numpyro.sample("y", dist.Normal(f), obs=y)
+
+    with pytest.raises(ValueError, match=r"only with numpyro\.sample"):
+        lz.sample(model, X, Y)
+
+
+def test_levels_counted_from_one_are_refused():
+    def model(level, y=None):
+        effects = numpyro.sample("effects", dist.Normal().expand([3]))
+        numpyro.sample("y", dist.Normal(effects[level]), obs=y)
+
+    with pytest.raises(ValueError, match=r"line \d+ of test_checking.py lies past the end"):
+        lz.sample(model, 1 + np.arange(9) % 3, Y)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "warns"),
+    [
+        (lambda z, a: 1.0 * z, True),
+        (lambda z, a: jnp.column_stack([z[:, :1], X]), True),
+        (lambda z, a: z, False),
+        (lambda z, a: a * X, False),
+    ],
+)
+def test_latent_inputs_that_are_not_a_site_are_pointed_out(inputs, warns, recwarn):
+    def model(y):
+        z = numpyro.sample("z", dist.Normal().expand([9, 2]))
+        x = inputs(z, numpyro.sample("a", dist.LogNormal()))
+        numpyro.sample("y", dist.Normal(lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), x)), obs=y)
+
+    Problem(model, (Y,), {}, None)
+    assert any("not treated as a GPLVM" in str(each.message) for each in recwarn) == warns
