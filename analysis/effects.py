@@ -1,9 +1,25 @@
-"""Which of a fit's sampled sites carry over to new rows."""
+"""Which of a fit's sampled sites carry over to new rows, and whether they cover those rows."""
 
-from latentzoo.inference.fit import with_role
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+
+from latentzoo.gp.ima import defer_ima
+from latentzoo.gp.indexing import index_past_the_end
+from latentzoo.gp.joint import numbers_in
+from latentzoo.gp.mark import collecting_marks, realise
+from latentzoo.gp.messages import note
+from latentzoo.inference.fit import group, with_role
 from latentzoo.inference.layout import Layout
 
 from .new_arguments import NewArguments
+from .rerun import Unobserved
+
+_FAR_BELOW = -(10**8)  # an index that wrapping round does not bring into range
 
 
 def shared_parameters(arguments: NewArguments) -> list[str]:
@@ -13,9 +29,91 @@ def shared_parameters(arguments: NewArguments) -> list[str]:
         name for name in (*names, *with_role(arguments.fit, "latent")) if name not in shapes
     ]:
         raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
-    replaced = [name for name in arguments.row_wise if name in arguments.new]
-    if not replaced or not any(arguments.row_counts & set(shapes[name]) for name in names):
+    if not has_new_rows(arguments) or not any(_as_long_as_rows(arguments, n) for n in names):
         return names
     shorter = {name: arguments.stored[name][:-1] for name in arguments.row_wise}
     probed = Layout(arguments.bound(arguments.stored | shorter)).shapes
     return [name for name in names if probed.get(name) == shapes[name]]
+
+
+def has_new_rows(arguments: NewArguments) -> bool:
+    return any(name in arguments.new for name in arguments.row_wise)
+
+
+def _as_long_as_rows(arguments: NewArguments, site: str) -> bool:
+    return bool(arguments.row_counts & set(arguments.training.shapes[site]))
+
+
+def note_effects(
+    arguments: NewArguments, layout: Layout, shared: list[str], redrawn: list[str]
+) -> None:
+    """Say what becomes of each site that the new rows could take in more than one way."""
+    if redrawn:
+        note(
+            f"the values of {', '.join(map(repr, redrawn))} belong to the fitted rows, so they are "
+            "drawn afresh from the prior, as for new rows. To keep the fitted values, call "
+            "predict(fit) with no new data, or posterior_predictive(fit)"
+        )
+    counts = {n for site in (*layout.latents, *layout.responses) for n in layout.shapes[site][:1]}
+    for name in shared:
+        fitted, now = arguments.training.shapes[name], layout.shapes.get(name)
+        if now not in (None, fitted):
+            note(
+                f"site {name!r} was fitted with shape {fitted}, but the new data gives it {now}. "
+                "The fitted values are used, which is right only if levels are numbered as in the "
+                "fit: compute their list with latentzoo.from_data"
+            )
+        elif has_new_rows(arguments) and counts & arguments.row_counts & set(fitted):
+            note(
+                f"site {name!r} has as many values as the fit had rows, and they are kept for the "
+                "new rows. If each row has its own, take their number from the data, as in "
+                "plate('rows', len(x)), so that they are drawn afresh"
+            )
+
+
+def require_fitted_levels(arguments: NewArguments, shared: list[str]) -> None:
+    """JAX would give a level past the last one its effect, and count a negative one backwards."""
+    posterior = group(arguments.fit, "posterior")
+    held = {name: posterior[name].values[0, 0] for name in shared}
+    if index := _index_past_the_end(arguments, arguments.values, held):
+        raise ValueError(
+            f"with the new data, the index in {index} lies past the end of its array, so it names "
+            "a level that the fit has no effect for. To predict a new level from its prior, fit a "
+            "model whose array has an entry for it"
+        )
+    for name, new in arguments.new.items():
+        if _lowest_code(new) < 0 <= _lowest_code(arguments.stored.get(name)):
+            far = np.where(np.asarray(new) < 0, _FAR_BELOW, np.asarray(new, int))
+            if index := _index_past_the_end(arguments, arguments.values | {name: far}, held):
+                note(
+                    f"{name} is negative in the new data, so {index} counts from the last level: "
+                    "if that is the code for an unseen level, as in pandas, the result is wrong"
+                )
+
+
+def _lowest_code(value: Any) -> float:
+    """NaN, unless the value is an array or a series of whole numbers."""
+    whole = getattr(getattr(value, "dtype", None), "kind", None) == "i"
+    return float(np.min(value)) if whole and np.size(value) else np.nan
+
+
+def _index_past_the_end(
+    arguments: NewArguments, values: Mapping[str, Any], held: Mapping[str, Any]
+) -> str | None:
+    def laws(held: Mapping[str, Array]) -> list[Any]:
+        with (
+            handlers.block(),
+            collecting_marks() as marks,
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=0),
+            handlers.substitute(data=held),
+            Unobserved(),
+            defer_ima({}),
+            realise(lambda mark: mark.record(jnp.ones(mark.field_shape))),
+        ):
+            arguments.bound(values)()
+        parts = [site["fn"] for site in trace.values() if site["type"] == "sample"]
+        parts += [(m.prior.x, m.prior.variances(), m.mean, m.scale) for m in marks]
+        return numbers_in(parts)
+
+    return index_past_the_end(laws, held)

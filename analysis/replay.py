@@ -1,6 +1,7 @@
 """Reruns a fitted model at each of its draws, to recover its Gaussian processes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,9 +10,11 @@ from jax import Array
 from numpyro import handlers
 
 from latentzoo.gp.checks import check_count
-from latentzoo.gp.ima import deferring_ima
+from latentzoo.gp.compiling import jit_lightly
+from latentzoo.gp.hidden import completed_field, hidden_values
+from latentzoo.gp.ima import defer_ima, deferring_ima
 from latentzoo.gp.marginal import sites_around
-from latentzoo.gp.mark import Mark, realise
+from latentzoo.gp.mark import Mark, collecting_marks, realise
 from latentzoo.gp.sites import Sites
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, is_optimised, with_role
@@ -21,6 +24,7 @@ from latentzoo.inference.problem import bind
 from .new_arguments import require_model
 
 _BATCH = 20
+_HIDDEN_STREAM = 2**30  # apart from the streams that are numbered by latent
 _ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 Draw = dict[str, Array]
 Fitted = dict[str, tuple[Mark, Array]]  # each mark of the fitted model, and its field
@@ -54,6 +58,7 @@ class Replay:
         if with_role(fit, "embedding"):
             _, origin, axes = frames(fit)
             self._values |= {_ORIGIN: origin, _AXES: axes}
+        self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}
         if self.at_mode and fit.variant in ("marginal", "laplace"):
             self.sites = jax.jit(self._sites_at)(self._draws(0))
@@ -62,24 +67,42 @@ class Replay:
         chains, draws = np.divmod(numbers, self.shape[1])
         return {name: values[chains, self._picks[draws]] for name, values in self._values.items()}
 
-    def _stored_fields(self, draw: Draw) -> Fitted:
-        fields = {}
-
-        def replay(mark: Mark) -> Array:
-            fields[mark.name] = mark, mark.field_of(draw[mark.name])
-            return draw[mark.name]
-
-        with handlers.block(), handlers.substitute(data=draw), realise(replay):
+    def _marks(self, draw: Draw) -> list[Mark]:
+        stored = realise(lambda mark: draw[mark.name])
+        with handlers.block(), handlers.substitute(data=draw), collecting_marks() as marks, stored:
             self.model()
+        return marks
+
+    def _find_hidden(self) -> set[str]:
+        """The latents that have a scale of zero in some row and draw."""
+
+        def hides(draw: Draw) -> Draw:
+            with defer_ima({}):
+                return {mark.name: hidden_values(mark).any() for mark in self._marks(draw)}
+
+        draws = {
+            name: values.reshape(-1, *values.shape[2:]) for name, values in self._values.items()
+        }
+        found = jit_lightly(partial(jax.lax.map, hides))(draws)
+        return {name for name, by_draw in jax.device_get(found).items() if by_draw.any()}
+
+    def _stored_fields(self, key: Array, draw: Draw) -> Fitted:
+        fields = {}
+        for mark in self._marks(draw):
+            if mark.name in self._partly_hidden:
+                key, own = jax.random.split(key)
+                fields[mark.name] = mark, completed_field(mark, draw[mark.name], own)
+            else:
+                fields[mark.name] = mark, mark.field_of(draw[mark.name])
         return fields
 
     def _sites_at(self, draw: Draw) -> dict[str, Sites]:
-        joint = deferring_ima(self.model)[0]
-        fields = {name: field for name, (_, field) in self._stored_fields(draw).items()}
-        return sites_around(joint, joint.start(jax.random.PRNGKey(0), draw), fields)
+        joint, key = deferring_ima(self.model)[0], jax.random.PRNGKey(0)
+        fields = {name: field for name, (_, field) in self._stored_fields(key, draw).items()}
+        return sites_around(joint, joint.start(key, draw), fields)
 
     def fields(self, key: Array, draw: Draw) -> Fitted:
-        fields = self._stored_fields(draw)
+        fields = self._stored_fields(jax.random.fold_in(key, _HIDDEN_STREAM), draw)
         for number, (name, sites) in enumerate(self.sites.items()):
             mark = fields[name][0]
             fields[name] = mark, mark.prior.draw_given(sites, jax.random.fold_in(key, number))

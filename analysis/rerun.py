@@ -63,13 +63,18 @@ def rerun(
         draw, mean = output_names(name, responses)
         by_class = mean in values and values[mean].ndim > values[draw].ndim
         layout.dims[draw] = layout.dims[name]
-        layout.dims[mean] = layout.dims[name] + ["class"] * by_class
+        layout.dims[mean] = [*layout.dims[name], "class"] if by_class else layout.dims[name]
     return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
 
 
 class Unobserved(Messenger):
+    """Draws each response anew: one draw for each value, though its law was only broadcast."""
+
     def process_message(self, site: dict[str, Any]) -> None:
         if is_response(site):
+            law, shape = site["fn"], jnp.shape(site["value"])
+            batch = jnp.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
+            site["fn"] = law.expand(batch)
             site["value"], site["is_observed"] = None, False
 
 

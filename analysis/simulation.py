@@ -12,7 +12,6 @@ from numpyro import handlers
 
 from latentzoo.gp.checks import check_count
 from latentzoo.gp.compiling import jit_lightly
-from latentzoo.gp.joint import Site, is_response
 from latentzoo.gp.messages import Model
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
@@ -25,22 +24,11 @@ from .replay import Draw, Fitted, Replay
 from .rerun import Unobserved, rerun
 
 
-class _Redrawn(Unobserved):
-    """A law that is only broadcast against its data still has a draw for each value."""
-
-    def process_message(self, site: Site) -> None:
-        if is_response(site):
-            law, shape = site["fn"], jnp.shape(site["value"])
-            batch = jnp.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
-            site["fn"] = law.expand(batch)
-        super().process_message(site)
-
-
 def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], Array]:
     """Every site's draws from the prior, with new data, and the log likelihood of that data."""
 
     def one_draw(key: Array) -> tuple[dict[str, Array], Array]:
-        with handlers.block(), handlers.trace() as trace, handlers.seed(rng_seed=key), _Redrawn():
+        with handlers.block(), handlers.trace() as trace, handlers.seed(rng_seed=key), Unobserved():
             layout.model()
         terms = (trace[name]["fn"].log_prob(trace[name]["value"]) for name in layout.observed)
         sites = {name: jnp.asarray(trace[name]["value"]) for name in layout.shapes}
