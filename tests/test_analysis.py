@@ -94,7 +94,8 @@ def test_constants_are_replayed_and_row_effects_are_not():
 
     x, y = np.arange(4.0), np.array([48.0, 52, 48, 52])
     fit = lz.sample(model, x, y, progress=False)
-    assert_mean(lz.predict(fit, x + 100, progress=False)["y"], 50)
+    with pytest.warns(lz.LatentzooWarning, match="drawn afresh"):
+        assert_mean(lz.predict(fit, x + 100, progress=False)["y"], 50)
     assert calls == [1]
 
 

@@ -134,7 +134,7 @@ def varying_slope(x, z, y=None):
     numpyro.sample("y", dist.Normal(f, numpyro.sample("s", dist.Normal(0.3, 1e-3))), obs=y)
 
 
-@pytest.mark.parametrize("run", [lz.optimize, pytest.param(lz.sample, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("run", [lz.sample, pytest.param(lz.optimize, marks=pytest.mark.slow)])
 def test_a_scale_with_zeros_predicts_as_the_closed_form(run):
     z = np.where(abs(X - 3) < 1.5, 0.0, 1.0)
     z[10] = np.sin(np.pi)
