@@ -121,7 +121,7 @@ class Laplace:
         self._local = jit_lightly(self._derivatives)
         self._mean = jit_lightly(self._mean_given)
         self._scatter = jit_lightly(self._deviation)
-        self.scale_slopes = jit_lightly(jax.jacfwd(self._log_scales))
+        self.scale_slopes = jit_lightly(jax.jacrev(self._log_scales))
         self.surrogate = jit_lightly(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:
@@ -137,7 +137,8 @@ class Laplace:
         followed = np.arange(len(theta)) if self.followed is None else self.followed
 
         def slope(part: Array) -> Fields:
-            return jax.grad(self.joint.log_density, 1)(theta.at[followed].set(part), fields)
+            # Also in θ, because forward mode fails on a custom_vjp that reverse mode has not met.
+            return jax.grad(self.joint.log_density, (0, 1))(theta.at[followed].set(part), fields)[1]
 
         cross = jax.jacfwd(slope)(theta[followed])
         floor = {n: _PRECISION_FLOOR / jnp.mean(m.prior.variances()) for n, m in marks.items()}

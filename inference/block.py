@@ -198,7 +198,7 @@ class BlockSampler:
         landscape, starts, blank = self.landscape, self.landscape.starts, self.blank()
         rng, states = np.random.default_rng(np.asarray(key)), []
         for chain in range(chains):
-            if not (peaks := landscape.peaks_for(chain)):
+            if not (peaks := landscape.peaks_for(key, chain)):
                 raise ValueError(NO_START)
             home, own = assign(peaks, chain)
 

@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array
 
 from latentzoo.gp.approximation import describe
-from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.jitter import jitter_constant
 from latentzoo.gp.joint import Fields
-from latentzoo.gp.marginal import exact_sites, slope_and_curvature
+from latentzoo.gp.marginal import slope_and_curvature
 
 from .coordinates import over_draws
 from .fit import JITTER, Fit, draw_count, record_flaws
@@ -25,27 +24,27 @@ _ROUNDING_APPROXIMATED = 1e-14
 _DRAWS, _LEAST_DRAWS = 200, 20
 
 
-def loads(landscape: Landscape) -> dict[str, float]:
+def _loads(landscape: Landscape | None) -> dict[str, float]:
     """Each jitter times all the data's precision, a bound on its share of a posterior variance."""
-    if not landscape.peaks:
+    if not (landscape and landscape.peaks):
         return {}
     theta, _, expansion = landscape.peaks[0].place
-    exact = jit_lightly(lambda theta: exact_sites(landscape.joint, theta))
-    sites = expansion.sites if expansion else jax.device_get(exact(theta))
+    sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
     jitters = landscape.kernels.jitters(theta)
     return {name: jitters[name] * site.precision.sum(0).max() for name, site in sites.items()}
 
 
-def lowered(problem: Problem, landscape: Landscape) -> dict[str, float]:
-    """New constants for each default jitter that could matter, and can still fall."""
+def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:
+    """Lower each default jitter that could matter. If any fell, anything compiled is outdated."""
     constants = {}
-    for name, load in loads(landscape).items():
+    for name, load in _loads(landscape).items():
         share = problem.constants.get(jitter_constant(name))
         if share is not None and load > _MOST_SHARE and share > (least := _least(problem, name)):
             # A power of ten, so that other seeds and routes get the same model.
             power = math.floor(math.log10(share * _MOST_SHARE / load / _MARGIN))
             constants[jitter_constant(name)] = max(10.0**power, least)
-    return constants
+    problem.constants.update(constants)
+    return bool(constants)
 
 
 def _least(problem: Problem, name: str) -> float:
@@ -53,11 +52,11 @@ def _least(problem: Problem, name: str) -> float:
     return rounding * problem.joint.field_shapes[name][0]
 
 
-def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None = None) -> None:
+def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> None:
     joint, fixed = problem.joint, set[str]()
     if not joint.field_shapes or problem.structure.altered:
         return
-    if landscape and max(loads(landscape).values(), default=np.inf) < _MOST_SHARE / 4:
+    if max(_loads(landscape).values(), default=np.inf) < _MOST_SHARE / 4:
         return
     has_spread = draw_count(fit) >= _LEAST_DRAWS
 

@@ -32,10 +32,18 @@ from .arviz_compat import assemble, groups_of
 from .continuation import argument_digests
 from .draws import Draws, record
 from .fit import Fit
+from .jitter import check_jitter, lower_jitter
+from .modes.landscape import Landscape
 from .objectives import LaplaceMarginal, Marginal, Objective, Point
 from .principal import principal_shift
 from .problem import Problem, refusing_shared_keywords
-from .route import why_derivatives_mislead, why_not_apart, why_not_gaussian, why_not_pointwise
+from .route import (
+    landscape_for,
+    why_derivatives_mislead,
+    why_not_apart,
+    why_not_gaussian,
+    why_not_pointwise,
+)
 from .search import Climb, Search
 from .starts import Starts
 from .variational import Variational
@@ -71,8 +79,8 @@ def optimize(
         method: "map" finds the mode of the parameters, in the model's own units, with each
             `latent_gp` integrated out where it can be. Its fit is one draw. "variational" needs a
             Gaussian likelihood, and gives a GPLVM's latents a distribution. Its fit is 100 draws.
-        restarts: how many starts to climb from. The first is the middle of the model's starting
-            points (for a GPLVM, the principal components), and the rest are random ones.
+        restarts: how many starts to climb from. The first is the highest peak that a search
+            finds (for a GPLVM, the principal components), and the rest are random ones.
         iterations: the most for each restart.
         tolerance: a restart has converged once 100 iterations gain less log density than this,
             and the gradient promises no more. By default, 1e-4 for each observed value.
@@ -170,6 +178,8 @@ class Optimisation:
         if not (tolerance is None or (isinstance(tolerance, Real) and 0 < tolerance < np.inf)):
             raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
         self.problem = Problem(model, args, model_options, model_kwargs)
+        self.key: Any = np.random.SeedSequence(seed).generate_state(2)
+        self.landscape = self._searched()
         self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
         inputs, joint = self.problem.joint.latent_inputs, self.problem.joint
         outputs = sum(shape[1] for shape in joint.field_shapes.values())
@@ -183,9 +193,17 @@ class Optimisation:
             values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
             tolerance = _TOLERANCE_PER_VALUE * max(values, 1)
         self.search = Search(self.objective, seed, tolerance)
-        self.key: Any = np.random.SeedSequence(seed).generate_state(2)
         self.attrs: dict[str, Any] = {"sampler": method, "variant": variant, "seed": seed}
         self.attrs |= {"reason": f"L-BFGS on {reason}", "tolerance": tolerance}
+
+    def _searched(self) -> Landscape | None:
+        problem = self.problem
+        while landscape := landscape_for("lbfgs", problem.joint, problem.structure):
+            with threadpool_limits(1, "blas"):
+                landscape.search(self.key)
+            if not lower_jitter(problem, landscape):
+                break
+        return landscape
 
     @contextmanager
     def working(self, restarts: int, progress: bool) -> Iterator[Callable[[], None]]:
@@ -199,7 +217,7 @@ class Optimisation:
             yield lambda: bar.advance(task)
 
     def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
-        """The middle of the model's starting points, and then random ones."""
+        """The search's highest peak or else the middle of the starting points, then random ones."""
         joint, inputs = self.objective.joint, self.problem.joint.latent_inputs
         starts = Starts(joint, init)
         drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
@@ -210,7 +228,10 @@ class Optimisation:
             position = self.search.position(self.objective.begin(theta + shift))
             return theta + shift, np.append(*self.search.value_and_slope(position))
 
-        middle, outcome = tried(drawn.mean(0))
+        first = drawn.mean(0)
+        if self.landscape and self.landscape.peaks and joint.fields_apart and not init:
+            first = max(self.landscape.peaks, key=lambda peak: peak.place.log_density).place.theta
+        middle, outcome = tried(first)
         if np.isfinite(outcome).all():
             yield middle
         for restart in itertools.count(1):
@@ -250,6 +271,7 @@ class Optimisation:
         fit.idata = assemble(groups, fit.idata.attrs)
         if not self.problem.joint.latent_inputs:  # there, the points are fitted to a bound
             check_approximations(self.problem, fit)
+            check_jitter(self.problem, fit, self.landscape)
         if not best.converged:
             note(
                 f"this run has not converged (after {best.ascent.iterations} iterations, the "

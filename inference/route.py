@@ -194,16 +194,16 @@ def choose(
 
 
 def landscape_for(
-    route: Route, joint: Joint, structure: Structure, init: Mapping[str, Any] | None, key: Any
+    sampler: str, joint: Joint, structure: Structure, init: Mapping[str, Any] | None = None
 ) -> Landscape | None:
     """The posterior to search for modes, where the fields can be integrated out cheaply enough."""
-    if route.sampler == "block":
-        return Landscape(joint, structure.gaussian, Starts(joint, init), key)
+    if sampler == "block":
+        return Landscape(joint, structure.gaussian, Starts(joint, init))
     if joint.latent_inputs or why_not_apart(joint, structure):
         return None
     integrable = structure.gaussian and joint.size <= _MOST_SEARCHED_PARAMETERS
     if integrable or not why_block_is_slow(joint, structure):
-        return Landscape(joint, structure.gaussian, Starts(joint, None), key)
+        return Landscape(joint, structure.gaussian, Starts(joint, None))
     return None
 
 
@@ -211,12 +211,13 @@ def build(
     route: Route,
     joint: Joint,
     structure: Structure,
-    landscape: Landscape | None,
     warmup: int,
     init: Mapping[str, Any] | None,
     options: Mapping[str, Any],
+    landscape: Landscape | None = None,
 ) -> tuple[Sampler, Joint]:
     """The route's sampler, and the density whose parameters its positions hold."""
+    landscape = landscape or landscape_for(route.sampler, joint, structure, init)
     if route.sampler == "block":
         assert landscape is not None
         return BlockSampler(landscape, warmup, options), joint

@@ -10,7 +10,7 @@ from latentzoo.gp.messages import Model, note
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.gp.variants import unwrap
 
-from . import jitter, machine, route
+from . import machine, route
 from .adequacy import check_approximations
 from .checkpoints import Checkpoints
 from .continuation import Continuation, defaults_as_before, route_as_before
@@ -18,6 +18,7 @@ from .convergence import Convergence
 from .draws import record
 from .files import PathLike
 from .fit import Fit
+from .jitter import check_jitter, lower_jitter
 from .modes.missed import check_modes
 from .problem import Problem, refusing_shared_keywords
 from .runner import Runner, RunState, random_key
@@ -100,18 +101,19 @@ def sample(
     with machine.workers() as pool, machine.progress_bar(progress) as bar:
         task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + rule.goal)
         while True:
-            landscape = route.landscape_for(chosen, joint, structure, init, random_key(seed))
-            parts = chosen, joint, structure, landscape, warmup, init, options
-            transition, density = route.build(*parts)
+            landscape = route.landscape_for(chosen.sampler, joint, structure, init)
+            transition, density = route.build(
+                chosen, joint, structure, warmup, init, options, landscape
+            )
             integrable = joint if kind == "leave_one_out" else None
             keep = functools.partial(record, density, integrable=integrable)
             runner = Runner(transition, keep, seed, warmup, pool)
             run = continuation.unpack(runner) if earlier else runner.start(chains)
-            searched = None if joint.latent_inputs else landscape
+            if landscape:
+                landscape.search(random_key(seed))  # unless starting the chains already has
             # The sampler compiles during the search, so a new jitter means building it again.
-            if earlier or not (searched and (lower := jitter.lowered(problem, searched))):
+            if earlier or not lower_jitter(problem, landscape):
                 break
-            problem.constants.update(lower)
 
         def fit_of(run: RunState) -> Fit:
             other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
@@ -130,10 +132,9 @@ def sample(
         run, fit, found = _run_to_the_end(runner, run, rule, checkpoints, fit_of, show)
         if found is not None:
             check_approximations(problem, fit)
-            jitter.check_jitter(problem, fit, searched)
-            if searched:
-                began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
-                check_modes(searched, fit, began_at_peaks)
+            check_jitter(problem, fit, landscape)
+            began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
+            check_modes(landscape, fit, began_at_peaks)
 
     if checkpoints.result_too or found is None:
         checkpoints.write(fit)

@@ -181,3 +181,8 @@ def test_a_crossing_is_undone_by_its_reverse(seed):
     back, backward = basins.cross(there, 2, origin, *gaussians)
     np.testing.assert_allclose(back, theta)
     assert forward == (pytest.approx(-backward) if basins.of(there) == 2 else -np.inf)
+
+
+def test_the_optimiser_finds_the_weekly_cycle_too():
+    fit = lz.optimize(lz.models.gp_regression, DAYS, WEEKLY, progress=False)
+    assert fit.idata.posterior["noise"].item() == pytest.approx(0.085, abs=0.01)

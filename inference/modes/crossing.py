@@ -40,7 +40,7 @@ class CrossingSampler(KernelSampler):
         return self._state(*self._inner, Basins(), None)
 
     def start(self, key: Array, chains: int) -> list[Tree]:
-        if not (peaks := self.landscape.peaks):
+        if not (peaks := self.landscape.search(key)):
             return [self._state(*each, Basins(), None) for each in super().start(key, chains)]
         rng, states = np.random.default_rng(np.asarray(key)), []
         for chain in range(chains):

@@ -1,6 +1,5 @@
 """Searches θ for peaks, with the fields integrated out exactly or by Laplace's method."""
 
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,13 +9,13 @@ from jax import Array
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
 from latentzoo.gp.laplace import Expansion, Laplace, climb
-from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.marginal import exact_sites, log_marginal
 
 from ..starts import Starts
 from .ladders import Kernels, Ladder
 from .peaks import Peak, Place, laplace_covariance
 
-NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
+_NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
 _SETTLED = 1.0  # a gain in log density too small to refit the sites for
 _STEPS, _STEPS_ON_A_RUNG = 50, 2
 _MOST_CLIMBS = 8  # from rungs
@@ -24,19 +23,33 @@ _SAME_FIELD = 25.0  # the squared distance between modes of the fields, in the s
 
 
 class Landscape:
-    """Nothing is compiled or searched until it is asked for. One key gives one result."""
+    """Nothing is compiled until `search`, which sets `spread` and `peaks`."""
 
-    def __init__(self, joint: Joint, gaussian: bool, starts: Starts, key: Any) -> None:
-        self.joint, self.starts, self.key = joint, starts, key
+    def __init__(self, joint: Joint, gaussian: bool, starts: Starts) -> None:
+        self.joint, self.starts = joint, starts
         self.laplace = None if gaussian else Laplace(joint)
         self.kernels = Kernels(joint)
         exact = jit_lightly(jax.value_and_grad(lambda theta, _: log_marginal(joint, theta)))
         self.surrogate = self.laplace.surrogate if self.laplace else exact
-        self._rng = np.random.default_rng(np.asarray(key))
+        self.exact_sites = jit_lightly(lambda theta: exact_sites(joint, theta))
+        self.spread = np.ones(joint.size)  # of the prior
+        self.peaks: list[Peak] = []  # by falling mass; those at one θ differ in the fields
+        self._key: Any = None
 
-    @cached_property
-    def spread(self) -> np.ndarray:
-        return self.starts.spread(self.key)
+    def search(self, key: Any) -> list[Peak]:
+        """One key gives one result. Latent inputs have too many modes to list, so they get none."""
+        if not np.array_equal(key, self._key):
+            self._key, self.spread = key, self.starts.spread(key)
+            first = None if self.joint.latent_inputs else self._from_prior(0)
+            self.peaks = self._peaks_from(first, np.random.default_rng(key)) if first else []
+        return self.peaks
+
+    def peaks_for(self, key: Any, chain: int) -> list[Peak]:
+        """Where the search lists none, each chain climbs to its own."""
+        if peaks := self.search(key):
+            return peaks
+        top = self._from_prior(chain)
+        return [self.peak(top)] if top else []
 
     def at(self, theta: np.ndarray, guess: Expansion | None) -> Place:
         """`guess` chooses among the modes of the fields."""
@@ -64,50 +77,39 @@ class Landscape:
 
         return Peak(place, laplace_covariance(slope, place.theta, self.spread))
 
-    def from_prior(self, number: int) -> Place | None:
+    def _from_prior(self, number: int) -> Place | None:
         """The top of a climb from a random start, unless no start has a finite density."""
-        for theta in self.starts.free(self.key, number):
+        for theta in self.starts.free(self._key, number):
             place = self.at(theta, None)
             slope = self.surrogate(theta, place.expansion)[1]
             if np.isfinite(place.log_density) and np.isfinite(slope).all():
                 return self.ascend(place, [])
         return None
 
-    @cached_property
-    def peaks(self) -> list[Peak]:
-        """Those that matter, by falling mass. Peaks at one θ differ in the fields."""
-        if (first := self.from_prior(0)) is None:
-            return []
+    def _peaks_from(self, first: Place, rng: np.random.Generator) -> list[Peak]:
         peaks = [self.peak(first)]
-        middle = self.starts.middle(self.key)
+        middle = self.starts.middle(self._key)
         ladders = self.kernels.ladders(middle, self.spread) if self.joint.size else []
         rungs = [place for ladder in ladders for place in self._promising(ladder, first)]
         rungs.sort(key=lambda place: -place.log_density)
         # Opposite sides of the prior, for modes that owe nothing to a kernel, such as of a sign.
-        offset = 1.5 * self.spread * self._rng.choice([-1, 1], self.joint.size)
+        offset = 1.5 * self.spread * rng.choice([-1, 1], self.joint.size)
         for ladder in ladders:
             offset[ladder.entries] = 0
         sides = [self.at(middle + side * offset, first.expansion) for side in (1, -1)]
         for start in (*rungs[:_MOST_CLIMBS], *sides):
             if np.isfinite(start.log_density):
                 self._add(peaks, self.ascend(start, peaks))
-        peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass))
+        peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass), rng)
         peaks.sort(key=lambda peak: -peak.log_mass)
-        return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE]
-
-    def peaks_for(self, chain: int) -> list[Peak]:
-        """Latent inputs have too many modes to list, so there each chain climbs to its own."""
-        if not self.joint.latent_inputs:
-            return self.peaks
-        top = self.from_prior(chain)
-        return [self.peak(top)] if top else []
+        return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _NEGLIGIBLE]
 
     def _add(self, peaks: list[Peak], top: Place) -> None:
         highest = max(peak.place.log_density for peak in peaks)
         same = [number for number, peak in enumerate(peaks) if peak.covers(top.theta)]
         if same and top.log_density > peaks[same[0]].place.log_density + _SETTLED:
             peaks[same[0]] = self.peak(self.ascend(top, []))  # the earlier climb had stopped short
-        elif not same and top.log_density > highest - 2 * NEGLIGIBLE:
+        elif not same and top.log_density > highest - 2 * _NEGLIGIBLE:
             new = self.peak(top)
             lower = [peak for peak in peaks if peak.place.log_density < top.log_density]
             absorbed = {id(peak) for peak in lower if new.covers(peak.place.theta)}
@@ -153,12 +155,12 @@ class Landscape:
             return self.at(moved, place.expansion), surrogate(moved)[1]
         return Place(moved, place.log_density + gain, None), surrogate(moved)[1]
 
-    def _other_field_modes(self, best: Peak) -> list[Peak]:
+    def _other_field_modes(self, best: Peak, rng: np.random.Generator) -> list[Peak]:
         """A likelihood that is not log-concave, as of f², can have several at one θ."""
         laplace, home = self.laplace, best.place.expansion
         if laplace is None or home is None:
             return []
-        noise = {name: self._rng.normal(size=field.shape) for name, field in home.anchor.items()}
+        noise = {name: rng.normal(size=field.shape) for name, field in home.anchor.items()}
         level = {name: np.ones_like(field) for name, field in noise.items()}
         opposites = [jax.tree.map(np.negative, each) for each in (home.anchor, level, noise)]
         found = [home]
@@ -171,7 +173,7 @@ class Landscape:
             self.peak(top)
             for top in tops
             if top.expansion
-            and top.log_density > best.place.log_density - 2 * NEGLIGIBLE
+            and top.log_density > best.place.log_density - 2 * _NEGLIGIBLE
             and _field_gap(top.expansion, laplace.mode(top.theta, home)) > _SAME_FIELD
         ]
 

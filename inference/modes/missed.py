@@ -25,9 +25,10 @@ def _field_gaps(peak: Peak, fields: dict[str, np.ndarray]) -> Any:
     return sum(np.sum((fields[name] - each) ** 2, (1, 2)) for name, each in anchor.items())
 
 
-def check_modes(landscape: Landscape, fit: Fit, began_at_peaks: bool) -> None:
-    peaks = landscape.peaks
-    if len(peaks) > (1 if began_at_peaks else 0):
+def check_modes(landscape: Landscape | None, fit: Fit, began_at_peaks: bool) -> None:
+    """Chains that began at the only peak need no check."""
+    peaks = landscape.peaks if landscape else []
+    if landscape and len(peaks) > (1 if began_at_peaks else 0):
         rivals = [p for p in peaks if p.overlaps(peaks[0]) and p.matters_beside(peaks[0])]
         fit.idata.attrs["latent_modes"] = len(rivals)
         missed = _missed_peak(landscape, fit)
