@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from . import oil_files
 from .mixtures import mobius, polar, sheared
 
 __all__ = [
@@ -27,25 +28,29 @@ def _read(name: str) -> pd.DataFrame:
     return pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
 
 
-def _read_split(name: str, split: str) -> pd.DataFrame:
+def _checked(split: str) -> str:
     if split not in ("train", "test"):
         raise ValueError(f"split must be 'train' or 'test', not {split!r}")
-    return _read(f"{name}_{split}")
+    return split
 
 
 def oil_flow(split: str = "train") -> pd.DataFrame:
-    """Simulated gamma densitometry `x1` to `x12`, and a flow `label` (Bishop and James 1993)."""
-    return _read_split("oil_flow", split)
+    """Simulated gamma densitometry `x1` to `x12`, and a flow `label` (Bishop and James 1993).
+
+    This set is not bundled. If the environment variable `LATENTZOO_DATA` is set, it is read from
+    that folder. Otherwise the first call downloads it, and keeps it in your cache folder.
+    """
+    return oil_files.read(_checked(split))
 
 
 def pima(split: str = "train") -> pd.DataFrame:
     """Health records of Pima women, with `diabetes` as 0 or 1 (NIDDK; Smith et al. 1988)."""
-    return _read_split("pima", split)
+    return _read(f"pima_{_checked(split)}")
 
 
 def ripley(split: str = "train") -> pd.DataFrame:
     """Synthetic inputs `xs` and `ys`, and the class `yc` (Ripley 1994)."""
-    return _read_split("ripley_synth", split)
+    return _read(f"ripley_synth_{_checked(split)}")
 
 
 def motorcycle() -> pd.DataFrame:
@@ -59,5 +64,9 @@ def coal_mining() -> pd.DataFrame:
 
 
 def pound_dollar() -> pd.DataFrame:
-    """Daily `log_return_pct`, 1981 to 1985; `date` is approximate (Harvey et al. 1994)."""
+    """Daily `log_return_pct` of the pound in dollars, by `date`, 1981 to 1985 (Verbeek 2004).
+
+    These are the days that Harvey, Ruiz and Shephard (1994) studied, from another record of the
+    rates, so the values differ from theirs. 35 of the 945 returns are exactly zero.
+    """
     return _read("pound_dollar")

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import records
+import shared_data
 from scipy.spatial import KDTree
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 import latentzoo as lz
 
-TRAIN, TEST = lz.datasets.oil_flow(), lz.datasets.oil_flow("test")
+TRAIN, TEST = shared_data.read("oil_flow_train"), shared_data.read("oil_flow_test")
 TRAIN_LABELS, TEST_LABELS = TRAIN.pop("label").to_numpy(), TEST.pop("label").to_numpy()
 Row = dict[str, Any]
 

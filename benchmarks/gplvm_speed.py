@@ -17,6 +17,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import records
+import shared_data
 import xarray as xr
 from jax import numpy as jnp
 from numpyro.infer import MCMC, NUTS, init_to_value
@@ -24,7 +25,7 @@ from scipy.spatial.distance import pdist
 
 import latentzoo as lz
 
-OIL = lz.datasets.oil_flow()[:100].drop(columns="label")
+OIL = shared_data.read("oil_flow_train")[:100].drop(columns="label")
 Y = ((OIL - OIL.mean()) / OIL.std(ddof=0)).to_numpy()
 SITES = ("z", "lengthscale", "amplitude", "noise")
 Draws = dict[str, np.ndarray]

@@ -1,10 +1,9 @@
 """The benchmark problems' data. Each `with_*.py` writes their models in one library."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import shared_data
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 from scipy.special import expit
@@ -14,7 +13,8 @@ import latentzoo as lz
 JITTER = 1e-6  # relative to the kernel's variance, as latentzoo's default is
 LOG_RATE = 2  # of the counts, where f is 0
 LENGTHSCALE, AMPLITUDE = np.array([0.7, 1.2]), {"logistic": 2.0, "poisson": 1.0}
-PINES = Path(__file__).parents[2] / "shared" / "data" / "finpines.csv"
+# The published figures are for the classic pound/dollar series, and not the bundled one.
+NOT_BUNDLED = {"pines": "finpines", "volatility": "pound_dollar"}
 
 
 def squared_gaps(x: np.ndarray) -> np.ndarray:
@@ -116,13 +116,14 @@ def load(name: str) -> Problem:
     family, _, size = name.removesuffix("-fixed").partition("-")
     rng, rows = np.random.default_rng(0), int(size or 0)
     if name == "pines":
-        return Pattern(pd.read_csv(PINES)[["x", "y"]].to_numpy(), [(-5, 5), (-8, 2)], 64)
+        points = shared_data.read(NOT_BUNDLED[name])[["x", "y"]].to_numpy()
+        return Pattern(points, [(-5, 5), (-8, 2)], 64)
     if name == "pima":
         table = lz.datasets.pima()
         y, x = table.pop("diabetes").to_numpy(), table.to_numpy()
         return Dense((x - x.mean(0)) / x.std(0), y, False, np.sqrt(7))
     if name == "volatility":
-        returns = lz.datasets.pound_dollar()["log_return_pct"].to_numpy()
+        returns = shared_data.read(NOT_BUNDLED[name])["log_return_pct"].to_numpy()
         return Returns(returns - returns.mean())
     if family == "volatility":
         f = lfilter([0.16], [1, -0.975], rng.normal(size=rows)) - 0.9

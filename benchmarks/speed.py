@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import records
+import shared_data
 import speed_summary
 from cell import cell
-from problems import PINES
+from problems import NOT_BUNDLED
 
 PLOT = Path(__file__).parents[1] / "docs/images/speed.png"
 # Each peer's warm-up and draws. Its warm-up counts against it, so short runs favour it.
@@ -75,13 +76,10 @@ if __name__ == "__main__":
     chosen = sys.argv[1:] or known
     if set(chosen) - set(known):
         sys.exit(f"{__doc__}\nThe problems are {', '.join(known)}.")
-    if "pines" in chosen and not PINES.exists():
-        print(f"Skipping pines, whose data is not bundled: it is read from {PINES}")
-        chosen.remove("pines")
     for problem in chosen:
         if problem in OWN_SCRIPTS:
             subprocess.check_call([sys.executable, Path(__file__).with_name(OWN_SCRIPTS[problem])])
-        else:
+        elif problem not in NOT_BUNDLED or shared_data.available(NOT_BUNDLED[problem]):
             records.write("speed", pd.DataFrame(measure(problem)), replacing="problem")
     results = records.read("speed").sort_values("problem", key=lambda p: p.map(list(PEERS).index))
     print(speed_summary.table(results), *speed_summary.oil_flow_rows(), sep="\n")

@@ -3,24 +3,22 @@
 Usage: python benchmarks/variational.py
 
 An error is a row whose nearest neighbour in the embedding has another label. See embed.py for how
-fits are run. The Guo table is not bundled: it is read from ../shared/data, or skipped.
+fits are run. The oil-flow and Guo tables are not bundled: see shared_data.py.
 """
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import records
+import shared_data
 from embed import embed
 from scipy.spatial import KDTree
 
 import latentzoo as lz
 
-HERE = Path(__file__).parent
-GUO = Path(os.environ.get("GUO_TABLE", HERE.parents[1] / "shared" / "data" / "guo_qpcr.csv"))
+TABLES = {"oil flow": ("oil_flow_train", "label"), "Guo": ("guo_qpcr", "stage")}
 OPTIONS = {"latent_dim": 2, "inducing": 50}
 LIBRARIES = {"latentzoo": "optimize", "GPy": "gpy"}
 SEEDS = 3
@@ -28,13 +26,10 @@ GROWTH_ITERATIONS = 300
 
 
 def tables() -> Iterator[tuple[str, pd.DataFrame, pd.Series]]:
-    oil = lz.datasets.oil_flow()
-    yield "oil flow", oil.drop(columns="label"), oil["label"]
-    if GUO.exists():
-        guo = pd.read_csv(GUO)
-        yield "Guo", guo.drop(columns="stage"), guo["stage"]
-    else:
-        print(f"Skipping Guo: there is no table at {GUO}. Set GUO_TABLE to name one.")
+    for name, (file, label) in TABLES.items():
+        if shared_data.available(file):
+            rows = shared_data.read(file)
+            yield name, rows.drop(columns=label), rows[label]
 
 
 def quality(library: str) -> Iterator[dict[str, Any]]:
@@ -71,5 +66,4 @@ def table(results: pd.DataFrame) -> str:
 
 if __name__ == "__main__":
     results = pd.DataFrame([*(row for each in LIBRARIES for row in quality(each)), *growth()])
-    records.write("variational", results.round(3))
-    print(table(results))
+    print(table(records.write("variational", results.round(3), replacing="data")))

@@ -1,8 +1,22 @@
-"""A fully Bayesian GPLVM of 100 oil-flow rows with gaps: diagnose, impute, project and plot."""
+"""A fully Bayesian GPLVM of 100 oil-flow rows with gaps: diagnose, impute, project and plot.
+
+The data is not bundled. It is read from the folder in LATENTZOO_DATA, or else ../shared/data.
+With --download, `oil_flow` fetches it.
+"""
+
+import os
+import sys
+from pathlib import Path
 
 import numpy as np
 
 import latentzoo as lz
+
+if "--download" not in sys.argv:
+    folder = os.environ.setdefault("LATENTZOO_DATA", str(Path(__file__).parents[2] / "shared/data"))
+    if not Path(folder).is_dir():
+        print(f"Skipped: there is no oil-flow data in {folder}. Pass --download to fetch it.")
+        sys.exit()
 
 oil, new = lz.datasets.oil_flow()[:100], lz.datasets.oil_flow("test")[:200]
 labels, new_labels = oil.pop("label"), new.pop("label")

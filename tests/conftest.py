@@ -9,10 +9,17 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpyro
 import pytest
+from helpers import SHARED
 from hypothesis import settings
+from sklearn.datasets import load_wine
 
 import latentzoo as lz
-from latentzoo import cli
+from latentzoo import cli, oil_files
+
+# No test may download. Fresh processes inherit the folder, and fail if it is absent. A test that
+# unsets it finds no address, until it gives that of its own server.
+os.environ["LATENTZOO_DATA"] = str(SHARED)
+oil_files.SOURCE = "no-address/"
 
 numpyro.enable_x64()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -32,14 +39,18 @@ def classifier(ripley):
 
 @pytest.fixture(scope="session")
 def embedded():
-    oil = lz.datasets.oil_flow().iloc[:12, :4]
-    return lz.sample(lz.models.gplvm, oil, chains=2, warmup=60, draws=40, progress=False)
+    wines = load_wine(as_frame=True).data.iloc[::15, :4].reset_index(drop=True)
+    return lz.sample(lz.models.gplvm, wines, chains=2, warmup=60, draws=40, progress=False)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command line in this process and in an empty folder, and returns its output."""
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(empty_folder, monkeypatch, capsys):
+    """Runs the command line in this process and in an empty folder, and returns its output."""
 
     def run(line, *words, status=0):
         monkeypatch.setattr(sys, "argv", ["latentzoo", *line.split(), *map(str, words)])

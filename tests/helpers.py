@@ -1,4 +1,4 @@
-"""Comparisons whose tolerances come from Monte Carlo error."""
+"""Small models, outside data, and comparisons whose tolerances come from Monte Carlo error."""
 
 import copy
 import json
@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import pytest
 import xarray as xr
 from jax import numpy as jnp
 from numpyro import handlers
@@ -18,8 +19,14 @@ from latentzoo.inference.convergence import as_draws
 from latentzoo.inference.fit import group
 
 ROOT = Path(__file__).parents[1]
-POSTERIORDB = pd.read_csv(ROOT / "tests/data/gp_pois_regr.csv")
-REFERENCE = json.loads((ROOT / "tests/data/gp_pois_regr_reference.json").read_text())
+SHARED = ROOT.parent / "shared" / "data"
+
+
+def shared(name):
+    """The path of a data file that the project may not hold. The test is skipped without it."""
+    if not (SHARED / name).exists():
+        pytest.skip(f"{name} is not bundled, and is not in ../shared/data")
+    return SHARED / name
 
 
 def mean_and_error(draws):
@@ -60,14 +67,25 @@ def posteriordb_regression(x, y=None):
     numpyro.sample("y", dist.Normal(f, jnp.sqrt(sigma)), obs=y)
 
 
+_X, _RNG = np.linspace(-10, 10, 11), np.random.default_rng(0)
+_F = 2 + 1.5 * np.sin(_X / 4)
+# posteriordb's models on simulated data, for tests that need only some small model.
 POSTERIORDB_MODELS = {
-    "gp_pois_regr": (posteriordb_counts, POSTERIORDB["x"].to_numpy(), POSTERIORDB["k"].to_numpy()),
-    "gp_regr": (posteriordb_regression, POSTERIORDB["x"].to_numpy(), POSTERIORDB["y"].to_numpy()),
+    "gp_pois_regr": (posteriordb_counts, _X, _RNG.poisson(np.exp(_F))),
+    "gp_regr": (posteriordb_regression, _X, _RNG.normal(_F)),
 }
 
 
+def posteriordb(name):
+    """A model with the data that Stan's reference draws are for."""
+    table = pd.read_csv(shared("gp_pois_regr.csv"))
+    response = table["k" if name == "gp_pois_regr" else "y"]
+    return POSTERIORDB_MODELS[name][0], table["x"].to_numpy(), response.to_numpy()
+
+
 def assert_matches_stan(posterior, name):
-    for parameter, stan in REFERENCE[f"gp_pois_regr-{name}"]["parameters"].items():
+    reference = json.loads(shared("gp_pois_regr_reference.json").read_text())
+    for parameter, stan in reference[f"gp_pois_regr-{name}"]["parameters"].items():
         site, _, row = parameter.rstrip("]").partition("[")
         draws = np.asarray(posterior[site])
         assert_mean(draws[..., int(row) - 1] if row else draws, stan["mean"], stan["mcse_mean"])

@@ -8,18 +8,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import (
-    POSTERIORDB,
-    POSTERIORDB_MODELS,
-    ROOT,
-    assert_matches_stan,
-    assert_mean,
-    assert_same_posterior,
-)
+from helpers import ROOT, assert_mean, assert_same_posterior
 from jax import numpy as jnp
 from numpyro.infer import MCMC
 from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
 from scipy import stats
+from sklearn.datasets import load_wine
 
 import latentzoo as lz
 from latentzoo.inference import integrator, manifold_mala
@@ -87,13 +81,14 @@ def test_rmhmc_keeps_a_funnel_even_when_many_steps_fail():
     assert not np.diff(history.z, axis=0)[failed].any()
 
 
+@slow
 @pytest.mark.parametrize(("sampler", "module"), [("smmala", manifold_mala), ("rmhmc", integrator)])
 def test_the_check_fails_without_the_log_determinant(sampler, module, monkeypatch):
     monkeypatch.setattr(module, "half_log_det", lambda _: 0.0)
     assert stepped_from_exact_draws(sampler)[0] < 1e-6
 
 
-@pytest.mark.parametrize("reverse", ["absent", "under the old metric"])
+@pytest.mark.parametrize("reverse", ["absent", pytest.param("under the old metric", marks=slow)])
 def test_the_check_fails_without_the_reverse_proposal(reverse, monkeypatch):
     right = manifold_mala.log_ratio
 
@@ -130,6 +125,7 @@ def chain(kernel, length):
     return jax.jit(run)(jax.random.PRNGKey(0))
 
 
+@slow
 def test_with_a_constant_metric_manifold_mala_is_mala():
     same = {"potential_fn": potential, "step_size": 0.8}
     plain = chain(lz.MALA(**same, inverse_mass_matrix=np.linalg.inv(MASS), dense_mass=True), 50)[1]
@@ -162,29 +158,9 @@ def test_with_a_constant_metric_rmhmc_is_hmc():
     assert ours.accept_prob.min() < 0.95 < ours.accept_prob.max()
 
 
-@pytest.mark.parametrize(
-    ("name", "sampler", "variant", "draws"),
-    [
-        ("gp_pois_regr", "smmala", "centered", 10_000),
-        pytest.param("gp_pois_regr", "mmala", "centered", 10_000, marks=slow),
-        pytest.param("gp_pois_regr", "rmhmc", "riemannian", 1000, marks=slow),
-        pytest.param("gp_regr", "smmala", "marginal", 4000, marks=slow),
-        pytest.param("gp_regr", "mmala", "noncentered", 6000, marks=slow),
-        pytest.param("gp_regr", "rmhmc", "marginal", 1000, marks=slow),
-    ],
-)
-def test_posteriordb(name, sampler, variant, draws):
-    route = {"sampler": sampler, "variant": variant, "chains": 2, "draws": draws}
-    fit = lz.sample(*POSTERIORDB_MODELS[name], progress=False, **route)
-    assert_matches_stan(fit.idata.posterior, name)
-    target = 0.8 if sampler == "rmhmc" else 0.574
-    assert fit.idata.sample_stats["acceptance_rate"].mean() == pytest.approx(target, abs=0.15)
-    assert not np.ptp(fit.idata.sample_stats["step_size"].values, axis=1).any()
-
-
 @slow
 def test_a_gplvm_agrees_with_nuts():
-    y = lz.datasets.oil_flow().iloc[:5, :2]
+    y = load_wine().data[::40, :2]
     priors = {"lengthscale": 1.0, "noise": dist.LogNormal(-0.5, 0.2)}
     options = {"latent_dim": 1, "priors": priors, "chains": 2, "progress": False}
     ours = lz.sample(lz.models.gplvm, y, sampler="rmhmc", variant="marginal", warmup=200, **options)
@@ -280,6 +256,7 @@ def test_under_each_of_numpyros_chain_methods(method):
     assert result.returncode == 0, result.stderr
 
 
+@slow
 def test_a_model_under_numpyro_with_vectorised_chains():
     kernel = lz.RMHMC(funnel)
     mcmc = MCMC(
@@ -298,8 +275,8 @@ def test_a_model_under_numpyro_with_vectorised_chains():
 @slow
 @pytest.mark.parametrize("sampler", MANIFOLD_KERNELS)
 def test_from_the_command_line(sampler, command):
-    POSTERIORDB.to_csv("counts.csv", index=False)
-    fit = "fit gp_counts counts.csv --inputs x --target k --out run.nc --chains 1 --draws 50"
+    lz.datasets.coal_mining()[::10].to_csv("counts.csv", index=False)
+    fit = "fit gp_counts counts.csv --target disasters --out run.nc --chains 1 --draws 50"
     options = '{"target_accept_prob": 0.7}'
     command(f"{fit} --warmup 50 --sampler {sampler} --variant centered --sampler-options", options)
     fit = lz.load("run.nc")

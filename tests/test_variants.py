@@ -7,7 +7,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import POSTERIORDB_MODELS, assert_matches_stan, run_once
+from helpers import assert_matches_stan, posteriordb, run_once
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import stats
@@ -31,7 +31,11 @@ DISCRETE = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    ["counts", "gplvm"]
+    + [pytest.param(case, marks=pytest.mark.slow) for case in ("classification", "regression")],
+)
 @pytest.mark.parametrize("variant", [lz.noncentered, lz.riemannian])
 def test_densities_agree_under_the_change_of_variables(case, variant):
     model, *data = CASES[case]
@@ -144,7 +148,7 @@ def test_without_y_every_variant_simulates_the_prior(variant):
     ("kernel", "draws", "chain_method"), [(NUTS, 1000, "sequential"), (lz.MALA, 8000, "vectorized")]
 )
 def test_stock_mcmc_matches_stan_on_the_riemannian_variant(kernel, draws, chain_method):
-    model, *data = POSTERIORDB_MODELS["gp_pois_regr"]
+    model, *data = posteriordb("gp_pois_regr")
     mcmc = MCMC(
         kernel(lz.riemannian(model)),
         num_warmup=draws // 2,

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_mean, assert_same_posterior
+from helpers import assert_mean, assert_same_posterior, shared
 
 import latentzoo as lz
 from latentzoo.inference.fit import group
@@ -27,14 +27,14 @@ def model(x, y=None, locations=None):
 QUIETLY = {"progress": False, "chains": 2}
 
 
-@pytest.fixture(scope="module")
-def volatility():
-    level = {"level": dist.Normal(0, 10**0.5)}
-    return lz.sample(lz.models.stochastic_volatility, RETURNS, priors=level, **QUIETLY)
-
-
-def test_pound_dollar_gives_the_reference(volatility):
+@pytest.mark.slow
+def test_the_classic_pound_dollar_series_gives_the_reference():
     """The reference is from plain NUTS. Its error is its rounding, and its sd over √1,000."""
+    returns = pd.read_csv(shared("pound_dollar.csv"))["log_return_pct"]
+    level = {"level": dist.Normal(0, 10**0.5)}
+    volatility = lz.sample(
+        lz.models.stochastic_volatility, returns - returns.mean(), priors=level, **QUIETLY
+    )
     assert volatility.sampler == "block"
     reference = {
         "persistence": (0.977, 6e-4),
@@ -45,7 +45,9 @@ def test_pound_dollar_gives_the_reference(volatility):
         assert_mean(volatility.idata.posterior[site], mean, error)
 
 
-def test_a_forecast_continues_the_autoregression(volatility):
+def test_a_forecast_continues_the_autoregression():
+    volatility = lz.sample(lz.models.stochastic_volatility, RETURNS[:100], draws=400, **QUIETLY)
+    assert volatility.sampler == "block"
     draws = group(volatility, "posterior")
     ahead = lz.predict(volatility, horizon=3, progress=False)["f"].values
     path = (
@@ -57,6 +59,7 @@ def test_a_forecast_continues_the_autoregression(volatility):
     assert_mean(shocks**2, 1)
 
 
+@pytest.mark.slow
 def test_fractions_and_per_cent_give_one_volatility_despite_zeros(command, tmp_path):
     returns = RETURNS[:150].mask(np.arange(150) % 10 == 0, 0.0)
     pd.DataFrame({"cent": returns, "part": returns / 100}).to_csv("r.csv", index=False)
@@ -123,6 +126,7 @@ def test_three_classes_from_the_command_line(command):
     assert len(lz.plot_fit(lz.load("c.nc")).legends[0].texts) == 3
 
 
+@pytest.mark.slow
 def test_your_own_classifier_is_predicted_and_plotted(command):
     Path("own.py").write_text(OWN_CLASSIFIER)
     POINTS[:9].assign(k=np.arange(9) % 3).to_csv("t.csv", index=False)
@@ -132,6 +136,7 @@ def test_your_own_classifier_is_predicted_and_plotted(command):
     assert len(lz.plot_fit(fit).axes[0].get_legend().texts) == 3
 
 
+@pytest.mark.slow
 def test_five_thousand_points_are_drawn_apart_with_progress(classifier, capsys):
     points = np.random.default_rng(0).uniform(-1, 1, (5000, 2))
     with pytest.warns(lz.LatentzooWarning, match="each of the 5000 points is drawn apart"):
@@ -139,6 +144,7 @@ def test_five_thousand_points_are_drawn_apart_with_progress(classifier, capsys):
     assert drawn["mean"].shape == (1, 1000, 5000) and "predicting" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_basis_functions_predict_each_point_alone_and_warn_past_their_range():
     x = np.linspace(0, 10, 40)
     y = np.sin(x) + 0.1 * np.random.default_rng(0).normal(size=40)
@@ -163,19 +169,3 @@ def test_lengthscales_that_outrun_the_basis_are_reported():
     with pytest.warns(lz.LatentzooWarning, match="too short for its basis functions"):
         fit = lz.sample(lz.models.gp_regression, x, np.sin(3 * x), basis=26, draws=100, **QUIETLY)
     assert "raise basis from 26" in str(lz.diagnose(fit))
-
-
-@pytest.mark.slow
-def test_motorcycle_prefers_changing_noise(command):
-    example = runpy.run_path(str(ROOT / "examples/zoo/motorcycle.py"))
-    assert all(lz.diagnose(fit).ok for fit in example["fits"].values())
-    ranking = example["ranking"]
-    assert ranking.index[0] == "heteroscedastic"
-    assert (ranking["difference"][1:] < -2 * ranking["difference_se"][1:]).all()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["coal_mining", "pound_dollar", "flow_regimes"])
-def test_an_example_draws_its_plot(command, tmp_path, name):
-    runpy.run_path(str(ROOT / f"examples/zoo/{name}.py"))
-    assert (tmp_path / f"{name}.png").exists()

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from sklearn.datasets import load_wine
+
 from latentzoo import datasets, models
 from latentzoo.analysis.comparison import compare
 from latentzoo.analysis.diagnostics import diagnose
@@ -23,7 +25,6 @@ _ROUTES: dict[str, dict[str, Any]] = {
     "mala-centered": {"sampler": "mala", "variant": "centered"},
 }
 _PLOTS = ("efficiency.png", "classifier.png", "gplvm.png")
-_OIL_ROWS = 30
 
 
 def run(folder: Path, overwrite: bool) -> None:
@@ -42,10 +43,10 @@ def run(folder: Path, overwrite: bool) -> None:
     show(table)
     say(f"\nWhat `diagnose` says of mala-centered:\n{diagnose(fits['mala-centered'])}")
 
-    oil = datasets.oil_flow()[:_OIL_ROWS]
-    labels = oil.pop("label")
-    say(f"\nA short run of a GPLVM on {_OIL_ROWS} oil-flow rows\n")
-    embedded = quietly(sample, models.gplvm, oil, chains=2, warmup=200, draws=300)
+    wines = load_wine(as_frame=True).frame[::6]
+    labels = wines.pop("target").rename("cultivar")
+    say(f"\nA short run of a GPLVM on {len(wines)} rows of scikit-learn's wine data\n")
+    embedded = quietly(sample, models.gplvm, wines, chains=2, warmup=200, draws=300)
     save(embedded, folder / "gplvm.nc")
     low, middle, high = embedded.idata.posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values
     say(f"c_IMA has median {middle:.2f} and 90% interval {low:.2f} to {high:.2f}")

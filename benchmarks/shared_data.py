@@ -1,0 +1,24 @@
+"""The tables that are not bundled: from the folder in LATENTZOO_DATA, or else ../shared/data."""
+
+import os
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+FOLDER = Path(os.environ.get("LATENTZOO_DATA") or Path(__file__).parents[2] / "shared" / "data")
+
+
+def available(name: str) -> bool:
+    """Says why, if it is not."""
+    path = FOLDER / f"{name}.csv"
+    if not path.exists():
+        print(f"Skipping what needs {path}, which is absent and is not bundled.")
+    return path.exists()
+
+
+def read(name: str) -> pd.DataFrame:
+    """Ends the script if the table is absent."""
+    if not available(name):
+        sys.exit()
+    return pd.read_csv(FOLDER / f"{name}.csv")
