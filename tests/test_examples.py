@@ -1,86 +1,72 @@
-"""The introductory examples and the README's code run, and give sound results."""
+"""Each example runs in a fresh process, and gives sound results."""
 
-import re
-import runpy
+import sys
 
-import matplotlib
-import numpy as np
+import fresh
+import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, shared
 
-import latentzoo as lz
 from latentzoo.studies.plan import read_plan
 
-pytestmark = pytest.mark.usefixtures("command")
-matplotlib.use("agg")
-
-
-def run(name):
-    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
-
-
-def test_run_a_model():
-    names = run("run_a_model")
-    assert ((names["chance"] > 0.5) != names["truth"]).mean() < 0.15
-
-
-@pytest.mark.arviz
-def test_compare_in_arviz(tmp_path):
-    assert lz.compare(run("compare_in_arviz")["fits"])["agrees"]["non-centered NUTS"]
-    assert len(list(tmp_path.glob("ranks_*.png"))) == 3
-
-
-@pytest.mark.slow
-def test_add_a_model():
-    fit = run("add_a_model")["fit"]
-    assert fit.sampler == "block"
-    assert lz.diagnose(fit).ok
+pytestmark = pytest.mark.usefixtures("empty_folder")
+EXAMPLES = ROOT / "examples"
+# The number of plots that each writes, and what must hold of its variables afterwards.
+RESULTS = {
+    "run_a_model": (0, "assert ((chance > 0.5) != truth).mean() < 0.15"),
+    "add_a_model": (0, "assert fit.sampler == 'block' and lz.diagnose(fit).ok"),
+    "compare_in_arviz": (3, "assert lz.compare(fits)['agrees']['non-centered NUTS']"),
+    "gplvm_counts": (2, "assert np.corrcoef(rates[0], counts[0])[0, 1] > 0.9"),
+    "gplvm_oil_flow": (4, "assert covered > 0.75 and wrong < 0.2"),
+    "zoo/coal_mining": (1, "assert all(lz.diagnose(each).ok for each in fits.values())"),
+    "zoo/pound_dollar": (1, "assert lz.diagnose(fit).ok and 0.3 < sd.median() < 2"),
+    "zoo/wine_cultivars": (1, "assert wrong < 0.2"),
+    "zoo/motorcycle": (
+        1,
+        """
+        assert all(lz.diagnose(each).ok for each in fits.values())
+        assert ranking.index[0] == "heteroscedastic"
+        assert (ranking["difference"][1:] < -2 * ranking["difference_se"][1:]).all()
+        """,
+    ),
+}
 
 
 @pytest.mark.slow
-def test_the_oil_flow_gplvm(tmp_path):
-    names = run("gplvm_oil_flow")
-    assert names["covered"] > 0.75 and names["wrong"] < 0.2
-    assert len(list(tmp_path.glob("oil_*.png"))) == 4
+@pytest.mark.parametrize("name", RESULTS)
+def test_an_example(name, tmp_path):
+    if name == "gplvm_oil_flow":
+        shared("oil_flow_train.csv")
+    plots, checks = RESULTS[name]
+    script = f"runpy.run_path({str(EXAMPLES / f'{name}.py')!r}, run_name='__main__')"
+    fresh.python(f"import runpy; globals().update({script})", checks)
+    assert len(list(tmp_path.glob("*.png"))) == plots
 
 
 @pytest.mark.slow
-def test_the_count_gplvm(tmp_path):
-    names = run("gplvm_counts")
-    assert np.corrcoef(names["rates"][0], names["counts"][0])[0, 1] > 0.9
-    assert len(list(tmp_path.glob("digits_*.png"))) == 2
+def test_the_oil_flow_example_says_why_it_skips(tmp_path, monkeypatch):
+    monkeypatch.setenv("LATENTZOO_DATA", str(tmp_path / "absent"))
+    assert "Skipped: there is no" in fresh.run(sys.executable, EXAMPLES / "gplvm_oil_flow.py")
+
+
+@pytest.mark.slow
+def test_the_finnish_pines(tmp_path):
+    fresh.run(sys.executable, EXAMPLES / "zoo/finnish_pines.py", shared("finpines.csv"))
+    assert (tmp_path / "finnish_pines.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["figure1", "figure2", "figure3", "decay"])
+def test_the_ima_figures_in_quick_mode(name, tmp_path):
+    fresh.run(sys.executable, EXAMPLES / f"ima/{name}.py", "--quick")
+    assert (tmp_path / f"{name}.png").stat().st_size > 10_000
 
 
 def test_the_example_plan_is_valid():
-    assert len(read_plan(ROOT / "examples" / "study.toml")[0]) == 6
-
-
-def run_page(path):
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / path).read_text(), re.DOTALL):
-        exec(code, names)
-    return names
-
-
-@pytest.mark.arviz
-def test_the_readme():
-    assert lz.diagnose(run_page("README.md")["fit"]).ok
+    assert len(read_plan(EXAMPLES / "study.toml")[0]) == 6
 
 
 @pytest.mark.slow
-def test_getting_started(command):
-    names = run_page("docs/getting-started.md")
-    assert names["verdict"].ok and names["error_rate"] < 0.2
-    command("report ripley.nc --out ripley.html")
-
-
-def test_the_api_page_has_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
-    assert {*lz.__all__, *lz.models.__all__, *lz.kernels.__all__, *lz.datasets.__all__} <= listed
-
-
-@pytest.mark.slow
-def test_the_tutorial():
-    names = run_page("docs/adding-a-model.md")
-    assert names["check"].ok and lz.diagnose(names["fit"]).ok
-    assert 1885 < names["fit"].idata.posterior["when"].median() < 1895
+def test_the_example_plan_runs():
+    fresh.run("latentzoo", "study", EXAMPLES / "study.toml", "--out", "study")
+    assert len(pd.read_csv("study/study-results.csv")) == 6

@@ -1,13 +1,11 @@
 """Finding true sources, the embedding, and the IMA penalty under sampling."""
 
-import runpy
-import sys
 from itertools import islice
 
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from helpers import ROOT, assert_mean, edited, mean_and_error
+from helpers import assert_mean, edited, mean_and_error
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
@@ -15,6 +13,7 @@ import latentzoo as lz
 from latentzoo.recovery import _candidates
 
 
+@pytest.mark.slow
 def test_sources_are_recovered_from_a_map_that_is_not_conformal():
     y, sources, _ = lz.datasets.polar(150, 2, seed=100)
     fit = lz.recover_sources(1e4 * y + 1e6, inducing=15, progress=False)
@@ -82,12 +81,3 @@ def test_sampling_with_the_penalty_reweights_the_posterior_without_it():
     error = mean_and_error(weights / weights.mean() * (contrasts - expected))[1]
     assert contrasts.mean() - expected > 8 * error
     assert_mean(penalised.idata.posterior["c_ima"].values, expected, error)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["figure1", "figure2", "figure3", "decay"])
-def test_the_figures_run_in_quick_mode(name, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples" / "ima")
-    monkeypatch.setattr(sys, "argv", [name, "--quick", "--out", str(tmp_path)])
-    runpy.run_path(str(ROOT / "examples" / "ima" / f"{name}.py"))
-    assert (tmp_path / f"{name}.png").stat().st_size > 10_000

@@ -1,0 +1,78 @@
+"""The README and the manual's introductions run as written, each in a fresh process."""
+
+import re
+from pathlib import Path
+
+import fresh
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+import latentzoo as lz
+
+pytestmark = pytest.mark.usefixtures("empty_folder")
+
+
+def run_commands(block):
+    """The pages' paths start from the project's folder."""
+    Path("app").symlink_to(ROOT / "app")
+    return fresh.shell(block)
+
+
+@pytest.mark.arviz
+def test_the_readmes_python():
+    checks = """
+        assert lz.diagnose(fit).ok
+        assert 0.5 < rate[..., 0].mean() < 2.5 and rate[..., 1].std() > 0.1
+        """
+    said = fresh.python(*fresh.blocks("README.md", "python"), checks)
+    assert "Converged" in said and "centered MALA" in said
+
+
+@pytest.mark.arviz
+def test_the_readmes_commands():
+    make, commands = fresh.blocks("README.md", "sh")
+    # `make test` cannot run within itself, so make only says what it would do.
+    planned = fresh.shell(f"cd '{ROOT}'; export MAKEFLAGS=n\n{make}")
+    assert "latentzoo demo" in planned and "pytest" in planned
+
+    said = run_commands(commands)
+    assert "Converged" in said
+    assert float(re.search(r"log loss ([\d.]+),", said)[1]) < 0.46
+    assert len(pd.read_csv("predictions.csv")) == len(lz.datasets.pima("test"))
+    assert "<img" in Path("pima.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_getting_started():
+    page = fresh.blocks("docs/getting-started.md", "python")
+    fresh.python(*page, "assert verdict.ok and error_rate < 0.2")
+    fresh.shell("latentzoo report ripley.nc --out ripley.html")
+
+
+@pytest.mark.slow
+def test_the_tutorial():
+    checks = """
+        assert check.ok and lz.diagnose(fit).ok
+        assert 1885 < fit.idata.posterior["when"].median() < 1895
+        """
+    fresh.python(*fresh.blocks("docs/adding-a-model.md", "python"), checks)
+
+
+@pytest.mark.slow
+def test_the_gallerys_volatility_commands():
+    run_commands(fresh.blocks("docs/gallery.md", "sh")[-1])
+    assert pd.read_csv("month.csv")["sd"].between(0.3, 2).sum() == 20
+
+
+@pytest.mark.slow
+def test_the_optimisation_page():
+    page = "docs/optimisation.md"
+    fresh.python("import latentzoo as lz", *fresh.blocks(page, "python"), "assert z.shape[1] == 2")
+    fresh.shell(*fresh.blocks(page, "sh"))
+    assert lz.diagnose(lz.load("wines.nc")).ok
+
+
+def test_the_api_page_has_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
+    assert {*lz.__all__, *lz.models.__all__, *lz.kernels.__all__, *lz.datasets.__all__} <= listed
