@@ -27,7 +27,7 @@ def test_a_correct_sampler_passes():
     assert found.ok and list(found.ranks) == ["f[0]", "f[1]", "mean", "log_likelihood"], found
 
 
-@pytest.mark.arviz
+@pytest.mark.slow
 def test_a_sampler_that_forgets_its_proposal_density_fails(monkeypatch):
     def symmetric(*args):
         theta, _, kind = propose(*args)
@@ -36,7 +36,6 @@ def test_a_sampler_that_forgets_its_proposal_density_fails(monkeypatch):
     monkeypatch.setattr(block, "propose", symmetric)
     found = calibrate()
     assert not found.ok and "fails on" in str(found) and found.table["unmixed"].max() < 0.1
-    assert len(found.plot().axes) == 4
 
 
 def test_p_values_of_uniform_ranks_are_uniform_and_a_narrow_posterior_is_seen():
@@ -56,8 +55,9 @@ def test_a_model_with_a_factor_is_refused():
         lz.calibrate(tilted, 0.0)
 
 
-@pytest.mark.slow
+@pytest.mark.arviz
 def test_chains_that_never_move_count_as_unmixed(monkeypatch):
     monkeypatch.setattr(block, "propose", lambda theta, *_: (theta, 0.0, 0))
     found = lz.calibrate(located, np.zeros(2), warmup=0, draws=40, replicates=20, progress=False)
     assert found.table.loc["mean", "unmixed"] == 1
+    assert len(found.plot().axes) == 4

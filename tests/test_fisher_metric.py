@@ -104,6 +104,7 @@ def test_the_centered_metric_by_hand():
     np.testing.assert_allclose(found, block_diag(latent, parameters)[SORTED], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_riemannian_metric_is_the_posters_in_other_coordinates():
     model, (flat, unravel) = lz.riemannian(logistic), ravel_pytree(point(WHITE))
     sites = jax.jit(lambda q: constrain_fn(model, (X, Y), {}, unravel(q), True))
@@ -155,7 +156,7 @@ def test_a_centered_gplvms_closed_form():
     np.testing.assert_allclose(found[np.ix_(shaping, shaping)], expected + np.eye(9), atol=1e-7)
 
 
-@pytest.mark.parametrize("missing", [False, True])
+@pytest.mark.parametrize("missing", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_an_integrated_gplvms_closed_form(missing):
     seen = np.ones((4, 2), bool)
     seen[1, 0] = not missing
@@ -169,6 +170,7 @@ def test_an_integrated_gplvms_closed_form(missing):
     np.testing.assert_allclose(jax.jit(metric.matrix)(q), expected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_metric_under_inducing_points_is_that_of_their_covariance():
     q = np.random.default_rng(5).normal(size=10) / 2  # amplitude, noise, z
 

@@ -97,6 +97,7 @@ def test_a_markov_priors_closed_form_holds_under_little_noise(noise):
     assert np.allclose(found, exact, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_posterior_predictive_data_of_a_mode_carries_the_latents_uncertainty():
     def model():
         f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1.0), 100.0 * np.arange(4))

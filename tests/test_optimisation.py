@@ -98,7 +98,7 @@ def curve():
 
 
 @pytest.mark.arviz
-@pytest.mark.parametrize("inducing", [None, 15])
+@pytest.mark.parametrize("inducing", [None, pytest.param(15, marks=pytest.mark.slow)])
 def test_regression_matches_scikit_learn_and_predicts_after_reloading(curve, inducing, tmp_path):
     x, y, peer = curve
     lz.save(optimize(regression, x, y, inducing=inducing, restarts=2), tmp_path / "run.nc")
@@ -190,6 +190,7 @@ def test_a_variational_fit_finds_the_noise_and_the_true_map_s_derivatives(variat
     assert np.median(np.linalg.svd(ours.mT @ theirs, compute_uv=False)[:, 1]) > 0.99
 
 
+@pytest.mark.slow
 def test_the_penalty_lowers_the_contrast_of_an_exact_fit(mixture):
     def fitted(weight):
         options = {"ima_weight": weight, "priors": {"noise": 0.1}, "iterations": 100}
@@ -200,6 +201,7 @@ def test_the_penalty_lowers_the_contrast_of_an_exact_fit(mixture):
     assert penalised["c_ima"].item() < plain["c_ima"].item() / 2
 
 
+@pytest.mark.slow
 def test_a_user_s_own_gplvm_starts_at_the_principal_components(mixture):
     def own(y):
         z = numpyro.sample("z", dist.Normal(0, 3).expand([len(y), 2]).to_event())
@@ -291,6 +293,7 @@ def test_a_parameter_in_large_units_reaches_its_mode():
     np.testing.assert_allclose([found["m"].item(), found["s"].item()], [y.mean(), y.std()], 1e-2)
 
 
+@pytest.mark.slow
 def test_inducing_points_move_whatever_the_inputs_units():
     x = np.random.default_rng(0).uniform(-2, 2, 30)
     y = np.sin(2 * x) + 0.1 * np.random.default_rng(1).normal(size=30)
