@@ -1,8 +1,13 @@
-PYTHON ?= python3
-VENV ?= .venv
+ifndef PYTHON
+PYTHON := $(or $(shell .ci/python),python3)
+endif
+# One environment for each version, since an environment cannot change its Python.
+ifndef VENV
+VENV := .venv-$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
+endif
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-arviz lint benchmark
+.PHONY: demo test test-slow test-reference test-arviz test-lowest lint benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -16,10 +21,20 @@ test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-reference: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist worksteal -m reference
 
 test-arviz: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "arviz and not slow"
+
+# pip cannot choose the lowest versions, so uv builds this environment.
+test-lowest: $(VENV)/installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python "$$(.ci/python 3.11)" .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable ".[test]"
+	.venv-lowest/bin/pytest -n 2 --dist worksteal
 
 benchmark: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[benchmark]"

@@ -16,8 +16,18 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          # The last is the default. The other repeats the ArviZ tests under ArviZ 1.x.
+          # .ci/run takes the newest, and repeats the version-sensitive tests on 3.11.
           python-version: |
-            3.12
             3.11
+            3.13
       - run: .ci/run
+
+  lower-bounds:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-lowest PYTHON=python3.11
