@@ -8,6 +8,7 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpyro
+import pandas as pd
 import pytest
 from helpers import SHARED
 from hypothesis import settings
@@ -39,7 +40,7 @@ def classifier(ripley):
 
 @pytest.fixture(scope="session")
 def embedded():
-    wines = load_wine(as_frame=True).data.iloc[::15, :4].reset_index(drop=True)
+    wines = pd.DataFrame(load_wine().data[::15, :4], columns=["x1", "x2", "x3", "x4"])
     return lz.sample(lz.models.gplvm, wines, chains=2, warmup=60, draws=40, progress=False)
 
 
