@@ -17,7 +17,7 @@ import latentzoo as lz
 from latentzoo.inference import block_tuning
 from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
 
-slow = pytest.mark.slow
+slow, reference = pytest.mark.slow, pytest.mark.reference
 X, COUNTS = np.array([0.0, 1.0]), np.array([4, 12])
 PLACES = np.linspace(0, 5, 8)
 CURVE = np.sin(PLACES) + 0.3 * np.random.default_rng(0).normal(size=8)
@@ -94,9 +94,9 @@ def moments_of_regression():
     return moments | {"f": [weights @ mean, weights @ (mean**2 + variance)]}
 
 
-def route(problem, sampler, variant, draws, quick=False):
+def route(problem, sampler, variant, draws, marks=(slow, reference)):
     name = f"{getattr(problem, '__name__', problem)}-{sampler}-{variant}"
-    return pytest.param(problem, sampler, variant, draws, id=name, marks=[] if quick else [slow])
+    return pytest.param(problem, sampler, variant, draws, id=name, marks=marks)
 
 
 def sampled(model, *data, sampler, variant, draws):
@@ -108,11 +108,10 @@ def sampled(model, *data, sampler, variant, draws):
     return fit
 
 
-@pytest.mark.reference
 @pytest.mark.parametrize(
     ("model", "sampler", "variant", "draws"),
     [
-        route(counts, "auto", "auto", 4000, quick=True),
+        route(counts, "auto", "auto", 4000, marks=reference),
         route(regression, "auto", "auto", 4000),
         route(counts, "nuts", "centered", 3000),
         route(counts, "nuts", "noncentered", 3000),
@@ -139,7 +138,7 @@ def test_a_route_matches_quadrature(model, sampler, variant, draws):
 
 
 @slow
-@pytest.mark.reference
+@reference
 def test_the_tuned_route_matches_weighted_draws_from_the_prior():
     """Eleven unknowns are too many for a grid, so the integral is by importance sampling."""
     rng, size = np.random.default_rng(0), 400_000
@@ -162,7 +161,6 @@ def test_the_tuned_route_matches_weighted_draws_from_the_prior():
         assert_mean(invariants(draws["z"].values, scales) ** power, mean, error)
 
 
-@pytest.mark.reference
 @pytest.mark.parametrize(
     ("name", "sampler", "variant", "draws"),
     [
@@ -172,28 +170,19 @@ def test_the_tuned_route_matches_weighted_draws_from_the_prior():
         route("gp_pois_regr", "hmc", "riemannian", 2000),
         route("gp_pois_regr", "mala", "riemannian", 10_000),
         route("gp_pois_regr", "smmala", "centered", 10_000),
+        route("gp_pois_regr", "mmala", "centered", 10_000, marks=slow),
+        route("gp_pois_regr", "rmhmc", "riemannian", 1000, marks=slow),
+        route("gp_regr", "nuts", "riemannian", 2000, marks=slow),
+        route("gp_regr", "hmc", "riemannian", 2000, marks=slow),
+        route("gp_regr", "mala", "riemannian", 10_000, marks=slow),
+        route("gp_regr", "smmala", "marginal", 4000, marks=slow),
+        route("gp_regr", "mmala", "noncentered", 6000, marks=slow),
+        route("gp_regr", "rmhmc", "marginal", 1000, marks=slow),
     ],
 )
 def test_a_route_matches_stan(name, sampler, variant, draws):
     fit = sampled(*posteriordb(name), sampler=sampler, variant=variant, draws=draws)
     assert_matches_stan(fit.idata.posterior, name)
-
-
-@pytest.mark.parametrize(
-    ("name", "sampler", "variant", "draws"),
-    [
-        route("gp_pois_regr", "mmala", "centered", 10_000),
-        route("gp_pois_regr", "rmhmc", "riemannian", 1000),
-        route("gp_regr", "nuts", "riemannian", 2000),
-        route("gp_regr", "hmc", "riemannian", 2000),
-        route("gp_regr", "mala", "riemannian", 10_000),
-        route("gp_regr", "smmala", "marginal", 4000),
-        route("gp_regr", "mmala", "noncentered", 6000),
-        route("gp_regr", "rmhmc", "marginal", 1000),
-    ],
-)
-def test_other_pairings_match_stan(name, sampler, variant, draws):
-    test_a_route_matches_stan(name, sampler, variant, draws)
 
 
 @pytest.mark.parametrize("shares", [(0.0, 1.0), (1.0, 0.0)], ids=["gradient", "walk"])
