@@ -1,8 +1,6 @@
 """From a CSV, TSV or xlsx file to its cells as text, under their column names."""
 
 import csv
-import io
-import re
 import zipfile
 from collections import Counter
 from dataclasses import dataclass
@@ -13,10 +11,9 @@ import pandas as pd
 
 from latentzoo.gp.messages import note
 
+from .separators import NUMBER, Rows, split_text
+
 MOST_BYTES = 50 * 2**20
-_SEPARATORS = ("\t", ";", ",", "|")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-Rows = dict[int, list[str]]  # the rows that hold anything, by their line in the file
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,9 @@ def read_cells(path: Path, reading: Reading) -> tuple[pd.DataFrame, str | None]:
     _check_size(path, path.stat().st_size)
     if reading.sheet is not None and not is_workbook(path):
         raise ValueError(f"--sheet is for xlsx files, and {path} is not one")
-    rows, separator = (_sheet_rows(path, reading), None) if is_workbook(path) else _text_rows(path)
+    if is_workbook(path):
+        return _under_header(path, _sheet_rows(path, reading), reading.header_line), None
+    rows, separator = _text_rows(path, reading)
     return _under_header(path, rows, reading.header_line), separator
 
 
@@ -57,37 +56,13 @@ def _check_size(path: Path, size: int) -> None:
         raise ValueError(f"{path} holds more than the limit of {MOST_BYTES // 2**20} MB")
 
 
-def _text_rows(path: Path) -> tuple[Rows, str]:
-    def split(separator: str, most: int | None = None) -> Rows:
-        reader, rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), {}
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                rows[reader.line_num] = cells
-            if len(rows) == most:
-                break
-        return rows
-
-    def evenness(separator: str) -> int:
-        widths = Counter(len(cells) for cells in split(separator, 50).values() if len(cells) > 1)
-        return max(widths.values(), default=0)
-
+def _text_rows(path: Path, reading: Reading) -> tuple[Rows, str]:
     try:
-        text = path.read_text("utf-8-sig")
-        separator = max(_SEPARATORS, key=evenness)
-        rows = split(separator)
+        return split_text(path, path.read_text("utf-8-sig"), reading.header_line)
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(
             f"{path} is not a table in UTF-8 text: save it as CSV UTF-8 or as xlsx ({error})"
         ) from None
-    for line, cells in rows.items():
-        for cell in cells:
-            swallowed = cell.partition("\n")[2]
-            if swallowed and swallowed.count(separator) >= max(len(cells) - 1, 1):
-                raise ValueError(
-                    f"{path}, line {line - cell.count(chr(10))} or just above: a quotation mark "
-                    "takes in the rows below it. Close it, or remove it"
-                )
-    return rows, separator
 
 
 def _sheet_rows(path: Path, reading: Reading) -> Rows:
@@ -109,7 +84,7 @@ def _sheet_rows(path: Path, reading: Reading) -> Rows:
         text = str(cell).strip()
         return text.replace(".", reading.decimal or ".") if isinstance(cell, float) else text
 
-    lines = enumerate(sheets[chosen[0]].map(as_text).to_numpy().tolist(), start=1)
+    lines = enumerate(([*map(as_text, row)] for row in sheets[chosen[0]].to_numpy()), start=1)
     return {line: cells for line, cells in lines if any(cells)}
 
 
@@ -120,7 +95,7 @@ def _find_header(path: Path, rows: Rows) -> int:
     first = next(line for line, cells in rows.items() if filled[line] + (not cells[0]) >= usual)
     header = rows[first]
     numbered = header == [str(number) for number in range(len(header))]
-    if all(_NUMBER.fullmatch(name) for name in header if name) and not numbered:
+    if all(NUMBER.fullmatch(name) for name in header if name) and not numbered:
         raise ValueError(
             f"{path}, line {first}: expected column names, but found numbers. Add a header row, "
             "or give its place with --header-line N"
@@ -133,13 +108,6 @@ def _find_header(path: Path, rows: Rows) -> int:
 def _under_header(path: Path, rows: Rows, first: int | None) -> pd.DataFrame:
     if len(rows) < 2:
         raise ValueError(f"{path} needs a header row and at least one row of data")
-    top, *rest = rows.values()
-    if (
-        len(top) > 1
-        and all(top)
-        and all(len(cells) == len(top) + 1 and cells[-1] for cells in rest)
-    ):
-        top.insert(0, "")  # R writes no name above its row names
     first = _find_header(path, rows) if first is None else first
     body = {line: cells for line, cells in rows.items() if line > first}
     if first not in rows or not body:
@@ -153,7 +121,7 @@ def _under_header(path: Path, rows: Rows, first: int | None) -> pd.DataFrame:
                 f"{named}. Mend the row, or give the header's place with --header-line N"
             )
     padded = [(cells + [""] * len(header))[: len(header)] for cells in body.values()]
-    table = pd.DataFrame(padded, index=list(body), columns=header, dtype=str)
+    table = pd.DataFrame(padded, index=list(body), columns=header, dtype=object)
     table = table.loc[:, (table != "").any().to_numpy() | (table.columns != "")]
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]

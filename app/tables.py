@@ -5,7 +5,9 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +15,12 @@ from pandas.tseries.api import guess_datetime_format
 
 from latentzoo.gp.messages import note
 
+from .not_data import is_spreadsheet_error, missing_value_code, summary_row
 from .table_files import Reading, read_cells
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-", "--"}
 _INDEX_NAMES = re.compile(r"(?i:(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+)|.*[a-z]I[Dd]")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean):?", re.IGNORECASE)
-_SUMMARY_ROWS = 5  # at the foot of a table
-_LIKE_A_NUMBER = "[-+\u2212]?[0-9.,' \u00a0\u202f]+([eE][-+]?[0-9]+)?"
+_LIKE_A_NUMBER = re.compile("[-+\u2212]?[0-9.,' \u00a0\u202f]+([eE][-+]?[0-9]+)?")
 _CELLS_CONSULTED = 2000  # of each column, for the decimal mark
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it
@@ -29,15 +30,26 @@ def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def _as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
-    grouping = f"[{re.escape(_MARKS[decimal])} \u00a0\u202f']"
-    cells = cells.str.replace("\u2212", "-")
-    grouped = cells.str.fullmatch(
-        rf"[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+({re.escape(decimal)}\d*)?"
-    )
-    cells = cells.mask(grouped, cells.str.replace(grouping, "", regex=True))
-    cells = cells.mask(cells.str.contains(_MARKS[decimal], regex=False))
-    return pd.to_numeric(cells.str.replace(decimal, "."), errors="coerce").astype(float)
+def _missing(cells: list[str]) -> np.ndarray:
+    gaps = _MISSING - {"-"} if "+" in cells else _MISSING
+    return np.array([cell.casefold() in gaps for cell in cells])
+
+
+def _as_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
+    """NaN where a cell is not a number. A pandas call for each step would make wide tables slow."""
+    marks = f"{_MARKS[decimal]} \u00a0\u202f'"
+    grouping = re.compile(f"[{marks}]")
+    grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{decimal}]\d*)?")
+
+    def ungrouped(cell: str) -> str:
+        cell = grouping.sub("", cell) if grouped.fullmatch(cell) else cell
+        return "" if _MARKS[decimal] in cell else cell
+
+    cells = [cell.replace("\u2212", "-") for cell in cells]
+    if grouping.search("".join(cells)):
+        cells = [*map(ungrouped, cells)]
+    plain = np.array([cell.replace(decimal, ".") for cell in cells], object)
+    return pd.to_numeric(plain, errors="coerce").astype(float)
 
 
 @dataclass(frozen=True)
@@ -49,17 +61,21 @@ class Table:
     lines: list[int]
     decimal: str | None  # None where the file does not show which mark it uses
     date_format: str | None
-    _parsed: dict[str, pd.Series] = field(default_factory=dict)
+    _text: dict[str, list[str]]  # the same cells, where they are quick to reach
+    _parsed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path, reading: Reading) -> "Table":
         cells, separator = read_cells(path, reading)
-        decimal = reading.decimal or ("." if separator is None else _decimal_mark(cells, separator))
+        text = dict(zip(cells.columns, cells.to_numpy().T.tolist(), strict=True))
+        decimal = reading.decimal or ("." if separator is None else _decimal_mark(text, separator))
         lines = list(cells.index)
-        table = cls(path, cells.reset_index(drop=True), lines, decimal, reading.date_format)
-        for name, column in table.cells.items():
-            if (sums := column.str.fullmatch(_SUMMARY))[-_SUMMARY_ROWS:].any() and sums.sum() <= 2:
-                table.reject(sums, str(name), "looks like the label of a summary: remove that row")
+        table = cls(path, cells.reset_index(drop=True), lines, decimal, reading.date_format, text)
+        if found := summary_row(text):
+            raise ValueError(
+                f"{table._cell(*found)} looks like the label of a summary: remove that row, or if "
+                "it is data, rename it"
+            )
         return table
 
     def require_no_empty_line(self) -> None:
@@ -71,76 +87,93 @@ class Table:
                 "or else remove the line"
             )
 
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self._text:
+            names.setdefault(column_key(name), []).append(name)
+        return names
+
     def has(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.cells.columns)
+        return column_key(name) in self._by_key
 
     def find(self, name: str) -> str:
         """The column with this name, whatever its case and padding."""
-        names = list(self.cells.columns)
-        found = [n for n in names if n == name] or [
-            n for n in names if column_key(n) == column_key(name)
-        ]
+        if name in self._text:
+            return name
+        found = self._by_key.get(column_key(name), [])
         if len(found) != 1:
             count = "more than one column" if found else "no column"
             raise ValueError(
-                f"{self.path} has {count} {name!r}: it has {', '.join(map(repr, names))}"
+                f"{self.path} has {count} {name!r}: it has {', '.join(map(repr, self._text))}"
             )
         return found[0]
 
     def others(self, taken: Sequence[str]) -> list[str]:
         """The remaining columns, less any that only number the rows."""
-        rest, names = [name for name in self.cells.columns if name not in taken], []
+        rest, names = [name for name in self._text if name not in taken], []
         counters = [[str(row + first) for row in range(len(self.cells))] for first in (0, 1)]
         for name in rest:
             like_index = _INDEX_NAMES.fullmatch(name)
-            if not name or (like_index and self.cells[name].is_unique):
+            if not name or (like_index and len(set(self._text[name])) == len(self.lines)):
                 note(f"column {name!r} looks like an index, so it was left out: see --inputs")
                 continue
-            if like_index or (len(rest) > 1 and self.cells[name].tolist() in counters):
+            if like_index or (len(rest) > 1 and self._text[name] in counters):
                 note(f"column {name!r} may only label the rows, but it is an input: see --inputs")
             names.append(name)
         if not names:
             raise ValueError(f"{self.path} has no column left to use as an input")
         return names
 
-    def reject(self, bad: pd.Series, name: str, fault: str) -> None:
+    def _cell(self, name: str, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}, column {name!r}: {self._text[name][row]!r}"
+
+    def reject(self, bad: pd.Series | np.ndarray, name: str, fault: str) -> None:
         if bad.any():
-            row = bad.idxmax()
-            raise ValueError(
-                f"{self.path}, line {self.lines[row]}, column {name!r}: "
-                f"{self.cells[name][row]!r} {fault}"
-            )
+            row = bad.idxmax() if isinstance(bad, pd.Series) else bad.argmax()
+            raise ValueError(f"{self._cell(name, row)} {fault}")
 
     def text(self, name: str) -> pd.Series:
-        return self.cells[name]
+        return pd.Series(self._text[name], dtype=str, name=name)
 
     def column(self, name: str, allow_missing: bool = False) -> pd.Series:
         """A column as numbers or dates if it is mostly those, or else as text."""
-        cells = self.cells[name]
-        missing = cells.str.casefold().isin(_MISSING - {"-"} if cells.eq("+").any() else _MISSING)
+        return pd.Series(self._values(name, allow_missing), name=name)
+
+    def _values(self, name: str, allow_missing: bool) -> Any:
+        cells = self._text[name]
         if not allow_missing:
-            self.reject(missing, name, "is a missing value: fill it in, or remove the row")
+            fault = "is a missing value: fill it in, or remove the row"
+            self.reject(_missing(cells), name, fault)
         if name not in self._parsed:
-            self._parsed[name] = self._parse(name, cells, missing)
+            self._parsed[name] = self._parse(name, cells, _missing(cells))
         return self._parsed[name]
 
-    def _parse(self, name: str, cells: pd.Series, missing: pd.Series) -> pd.Series:
+    def _parse(self, name: str, cells: list[str], missing: np.ndarray) -> Any:
         numbers = _as_numbers(cells, self.decimal or ".")
         if self.decimal is None:
             other = _as_numbers(cells, ",")
-            differ = numbers.notna() & other.notna() & (numbers != other)
+            differ = (numbers < other) | (numbers > other)  # and so neither is NaN
             self.reject(differ, name, "is ambiguous: give the decimal mark as --decimal . or ,")
-        two_labels = cells[~missing].nunique() == 2 and numbers[~missing].isna().any()
-        if two_labels or 2 * numbers.notna().sum() <= (~missing).sum() > 0:
-            dates = self._dates(name, cells[~missing])
-            return cells.mask(missing) if dates is None else dates.reindex(cells.index)
+        if (words := np.isnan(numbers) & ~missing).any():
+            errors = words & [*map(is_spreadsheet_error, cells)]
+            self.reject(errors, name, "is a spreadsheet's error value: mend it, or remove the row")
+            text = self.text(name)
+            if text[~missing].nunique() == 2 or 2 * words.sum() >= (~missing).sum():
+                dates = self._dates(name, text[~missing])
+                return text.mask(missing) if dates is None else dates.reindex(text.index)
         self.reject(
-            numbers.isna() & ~missing,
+            words,
             name,
             "is not a number like those around it: mend it, or see --decimal and --inputs",
         )
         self.reject(np.isinf(numbers), name, "is infinite")
-        whole = not missing.any() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
+        if (row := missing_value_code(numbers)) is not None:
+            note(
+                f"{self._cell(name, row)} looks like a code for a missing value, but is used as a "
+                "number: if it is one, write NA in its place"
+            )
+        whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
         return numbers.astype(int) if whole else numbers
 
     def _dates(self, name: str, cells: pd.Series) -> pd.Series | None:
@@ -164,7 +197,7 @@ class Table:
 
     def numbers(self, names: Sequence[str], allow_missing: bool = False) -> pd.DataFrame:
         """Columns of numbers or dates. True and false count as 1 and 0."""
-        columns = {name: self.column(name, allow_missing) for name in names}
+        columns = {name: self._values(name, allow_missing) for name in names}
         for name, column in columns.items():
             if column.dtype.kind not in "ifM":
                 truth = column.str.casefold().map({"true": 1.0, "false": 0.0})
@@ -181,22 +214,21 @@ class Table:
 def as_floats(columns: pd.DataFrame) -> np.ndarray:
     """Dates become days since 1970."""
     epoch, day = pd.Timestamp(0), pd.Timedelta(days=1)
-    days = columns.apply(
-        lambda column: (column - epoch) / day if column.dtype.kind == "M" else column
-    )
+    days = columns.copy()
+    for name in columns.select_dtypes("datetime"):
+        days[name] = (columns[name] - epoch) / day
     return days.to_numpy(float)
 
 
-def _decimal_mark(cells: pd.DataFrame, separator: str) -> str | None:
+def _decimal_mark(columns: dict[str, list[str]], separator: str) -> str | None:
     """The mark that the most cells need in order to be numbers. Columns of text have no say."""
-    counts, commas = dict.fromkeys(_MARKS, 0), False
-    for _, column in cells.items():
-        column = column.drop_duplicates()
-        numeric = column[column.str.fullmatch(_LIKE_A_NUMBER)]
-        if 2 * len(numeric) > len(column):
-            marked = numeric[numeric.str.contains("[.,]")][:_CELLS_CONSULTED]
-            commas |= marked.str.contains(",").any()
-            counts = {mark: n + _as_numbers(marked, mark).count() for mark, n in counts.items()}
+    marked: list[str] = []
+    for distinct in map(dict.fromkeys, columns.values()):
+        numeric = list(filter(_LIKE_A_NUMBER.fullmatch, distinct))
+        if 2 * len(numeric) > len(distinct):
+            marked += [cell for cell in numeric if "." in cell or "," in cell][:_CELLS_CONSULTED]
+    commas = any("," in cell for cell in marked)
+    counts = {mark: np.sum(~np.isnan(_as_numbers(marked, mark))) for mark in _MARKS}
     if counts["."] != counts[","]:
         return max(counts, key=lambda mark: counts[mark])
     return "." if separator != ";" and not commas else None

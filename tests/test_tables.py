@@ -1,6 +1,8 @@
 """Tables as people save them."""
 
+import csv
 import datetime
+import time
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,11 @@ from latentzoo.table_files import Reading
 from latentzoo.tables import Table, as_floats, spreadsheet_safe
 
 CLEAN = "dose,when,result\n1.5,2024-01-02,yes\n-2.25,2024-02-13,no\n1200.5,2024-03-04,no\n"
+WRITE_TABLE = """"dose" "when" "result"
+"1" 1.5 2024-01-02 "yes"
+"2" -2.25 2024-02-13 "no"
+"3" 1200.5 2024-03-04 "no"
+"""
 EXPECTED = [[1.5, 19724], [-2.25, 19766], [1200.5, 19786]]
 
 
@@ -49,6 +56,15 @@ SAVED = {
         f"{7 * i or 'Patient ID'},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
     "row names": CLEAN.replace("\n", "\nr,", 3).replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": "  " + CLEAN.replace(",", "    ").replace("\n", "  \n  "),
+    "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
+    "spaces under a title": "Trial\n\n" + CLEAN.replace(",", " "),
+    "a title with spaces over commas with spaces": "The trial results\n" + CLEAN.replace(",", ", "),
+    "write.table": WRITE_TABLE,
+    "write.table, unquoted": WRITE_TABLE.replace('"', ""),
+    "write.table, with commas": WRITE_TABLE.replace(" ", ","),
+    "write.table, with awkward row names": WRITE_TABLE.replace('"2"', r'"a, \"b\" c"'),
     "day first": with_dates("02.01.2024", "13.02.2024", "04.03.2024"),
     "month first": with_dates("1/2/2024", "2/13/2024", "3/4/2024"),
     "named months": with_dates("2 Jan 2024", "13 Feb 2024", "4 Mar 2024"),
@@ -68,6 +84,27 @@ DOUBTFUL = [
     (with_dates("a", "b", "c"), "line 2, column 'when'.*--inputs", None),
     (CLEAN.replace(",no\n", "\n", 1), "line 3: 2 cell", None),
     ("id,dose,result\na,1,2\nb,3,4\nTotal,4,6\n", "line 4, column 'id'.*summary", None),
+    *(
+        (
+            f"id,dose,result\na,1,2\nb,3,4\n{label},2,3\n{below}",
+            "line 4, column 'id'.*summary",
+            None,
+        )
+        for label in ("Average", "AVG.", "Median:", "Std. Dev.", "Overall average (n=2)", "Max")
+        for below in ("", "Source: the trial,,\n")
+    ),
+    *(
+        (CLEAN.replace("yes", error), "line 2, column 'result'.*error value", None)
+        for error in ("#NULL!", "#DIV/0!", "#NAME?", "#WERT!", "#SPILL!", "Err:502", "#####")
+    ),
+    ("dose,result\n1,0\n2,#REF!\n3,0\n", "line 3, column 'result'.*error value", None),
+    ("dose,result\n1,5,2\n2,5,3\n", "line 2: 3 cells.*decimal comma.*as in 1,5", None),
+    ("dose,result\n1,5,2,25\n2,5,3,75\n", "line 2: 4 cells.*decimal comma", None),
+    ("dose,result\n1,a\n-2,5,b\n3,a\n", "line 3: 3 cells.*as in -2,5", None),
+    ("Trial\ndose,result,\n1,5,a,\n2,5,b,\n", "line 3: 3 cells.*decimal comma", None),
+    ("dose,result\n1,200.5,a\n2,300.5,b\n", "line 2: 3 cells.*thousands", None),
+    ("result\n1,5\n2,5\n", "line 2: 2 cells.*decimal comma", None),
+    ("dose when result\n1 2 3\n4 5\n6 7 8\n", "line 3: 2 cell", None),
     (CLEAN.replace("yes", '"yes'), "quotation mark takes in", None),
     ("dose;result\n1,200;a\n2,500;2.1\n3,125;b\n", "'dose'.*--decimal", {"decimal": "."}),
     (CLEAN.replace("when", "dose"), "two columns are named 'dose'", None),
@@ -116,10 +153,73 @@ def test_a_spreadsheets_day_numbers_do_not_pass_for_the_fitted_dates(tmp_path):
         Columns(inputs=["dose", "when"], dates=[False, True]).found_in(Table.read(path, Reading()))
 
 
-@pytest.mark.parametrize("labels", [["+", "-", "-"], ["0", "0", "1+"]])
+@pytest.mark.parametrize(
+    "labels",
+    [["+", "-", "-"], ["0", "0", "1+"], ["average", "good", "average"], ["#1", "#2", "#yes!"]],
+)
 def test_classes_that_resemble_gaps_or_numbers_stay_text(labels, tmp_path):
     rows = "".join(f"{7 * row},{label}\n" for row, label in enumerate(labels))
     assert read(tmp_path / "t.csv", f"dose,result\n{rows}")[1] == labels
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("daily return", ["0.5", "-0.25"]),
+        ("count", ["1 200", "3 400"]),
+        ("time", ["2024-01-02 10:30", "2024-01-03 11:30"]),
+        ("time stamp", ["2024-01-02 10:30", "2024-01-03 11:30"]),
+        ("date of visit", ["2 Jan 2024", "13 Feb 2024"]),
+    ],
+)
+def test_spaces_within_a_lone_column_do_not_split_it(name, cells, tmp_path):
+    (path := tmp_path / "t.csv").write_text("\n".join([name, *cells]))
+    assert Table.read(path, Reading()).cells.to_dict("list") == {name: cells}
+
+
+@given(
+    values=st.lists(st.tuples(st.integers(-999, 999), st.integers(0, 999)), min_size=1, max_size=5),
+    separator=st.sampled_from(" ,\t"),
+    columns=st.sampled_from([["x"], ["x", "a name"]]),
+)
+def test_what_r_writes_is_read(values, separator, columns, tmp_path_factory):
+    path, rows = tmp_path_factory.mktemp("table") / "t.txt", [v[: len(columns)] for v in values]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([columns, *([str(n), *row] for n, row in enumerate(rows, 1))])
+    cells = Table.read(path, Reading()).cells[columns]
+    assert cells.to_numpy().astype(int).tolist() == [list(row) for row in rows]
+
+
+@given(
+    rows=st.lists(st.tuples(st.floats(-1e6, 1e6), st.floats(-1e6, 1e6)), min_size=1, max_size=5),
+    form=st.sampled_from(["{:.1f},{:.0f}", "{:.0f},{:.3f}", "{:.2f},{:.2e}"]),
+)
+def test_bare_decimal_commas_are_never_read(rows, form, tmp_path_factory):
+    lines = "".join(form.format(*row).replace(".", ",") + "\n" for row in rows)
+    with pytest.raises(ValueError, match="decimal comma"):
+        read(tmp_path_factory.mktemp("table") / "t.csv", f"dose,result\n{lines}")
+
+
+@pytest.mark.parametrize("code", ["-999", "-9999.0", "-999.9", "9999", "-99"])
+def test_a_code_for_a_missing_value_is_pointed_out(code, tmp_path):
+    with pytest.warns(lz.LatentzooWarning, match=f"line 3, column 'dose': '{code}'.*missing"):
+        read(tmp_path / "t.csv", f"dose,result\n5,a\n{code},b\n9,a\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_nines_among_numbers_of_their_size_are_data(tmp_path):
+    content = "dose,price,result\n-2000,700,a\n-999,999,b\n9,400,a\n"
+    assert read(tmp_path / "t.csv", content)[0][1] == [-999, 999]
+
+
+def test_a_wide_table_is_read_within_a_second(tmp_path):
+    values = np.random.default_rng(0).normal(size=(20, 3000)).round(4)
+    pd.DataFrame(values).add_prefix("g").assign(result=1).to_csv(tmp_path / "t.csv", index=False)
+    began = time.thread_time()
+    found = read(tmp_path / "t.csv")[0]
+    assert time.thread_time() - began < 1
+    np.testing.assert_allclose(found, values)
 
 
 def test_a_counter_does_not_become_an_input_unnoticed(tmp_path):

@@ -18,6 +18,7 @@ from latentzoo.inference.sampling import sample
 from latentzoo.inference.storage import save
 from latentzoo.inference.summary import estimates, headline
 from latentzoo.table_files import Reading
+from latentzoo.zoo import ZOO
 
 from .calling import model_call
 from .checkpointing import checkpointed
@@ -94,6 +95,8 @@ def run(
         if name in options and name not in inspect.signature(model).parameters:
             raise ValueError(f"--{name} needs --method map or --method variational")
     say(columns.describe(table))
+    if model is ZOO["gp_classification"]:
+        say(columns.describe_classes(table))
 
     with keeping as keywords:
         fit = quietly(infer, model, *data, **settings, **keywords, **options)

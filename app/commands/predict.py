@@ -42,7 +42,8 @@ def run(
     if horizon is not None and not forecasts:
         raise ValueError(f"--horizon is for stochastic_volatility, and {run_file} is another model")
     if (path is None) == (horizon is None):
-        raise ValueError("predict needs a TABLE" + " or --horizon, but not both" * forecasts)
+        needs = "a TABLE or --horizon, but not both" if forecasts else "a TABLE"
+        raise ValueError(f"predict needs {needs}")
     table, fitted = Table.read(path, reading) if path else None, Columns.of(fit)
     embeds = bool(with_role(fit, "embedding"))
     if decode and not embeds:
@@ -115,7 +116,8 @@ def _in_fitted_order(named: list[str] | None, fitted: list[str] | None) -> list[
     if len(named) != len(fitted):
         raise ValueError(f"--inputs names {len(named)} column(s), but the fit had {fitted}")
     known = {column_key(name): name for name in named}
-    new = [name for name in named if column_key(name) not in map(column_key, fitted)]
+    old = set(map(column_key, fitted))
+    new = [name for name in named if column_key(name) not in old]
     if len(known) < len(named):
         raise ValueError("--inputs names a column twice")
     ordered = [known.get(column_key(name)) or new.pop(0) for name in fitted]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from latentzoo.tables import Table, as_floats
 from latentzoo.zoo import ZOO
 
 _ATTRIBUTE = "table_columns"
+_CLASSES_LISTED = 20
 _WITH_GAPS = ZOO["gplvm"], ZOO["stochastic_volatility"]
 
 
@@ -62,8 +64,7 @@ class Columns:
         inputs = (
             [table.find(name) for name in self.inputs] if self.inputs else table.others(special)
         )
-        every = [*special, *inputs]
-        if twice := [name for name in every if every.count(name) > 1]:
+        if twice := [name for name, count in Counter([*special, *inputs]).items() if count > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
         dates = _dates(table.numbers(inputs, allow_missing=True))
         for name, now, before in zip(inputs, dates, self.dates or dates, strict=False):
@@ -75,11 +76,19 @@ class Columns:
     def describe(self, table: Table) -> str:
         """What was read, and what was left out."""
         parts = {"target": self.target, "exposure": self.exposure, "label": self.label}
-        used = [*(self.inputs or []), *parts.values()]
+        used = {*(self.inputs or []), *parts.values()}
         unused = [name or "(unnamed)" for name in table.cells.columns if name not in used]
         parts = {"inputs": ", ".join(self.inputs or []), **parts, "left out": ", ".join(unused)}
         listed = "; ".join(f"{part} {names}" for part, names in parts.items() if names)
         return f"Read {len(table.cells)} rows from {table.path}: {listed}"
+
+    def describe_classes(self, table: Table) -> str:
+        """With their sizes, since a rare class is often a slip of the keyboard."""
+        assert self.target is not None
+        sizes = table.column(self.target).value_counts().sort_index()
+        listed = [f"{label!r} ({size})" for label, size in sizes.head(_CLASSES_LISTED).items()]
+        listed += ["..."] if len(sizes) > _CLASSES_LISTED else []
+        return f"Classes of {self.target}, with their rows: {', '.join(listed)}"
 
     def arguments(self, table: Table, model: Model | None) -> tuple[Any, dict[str, Any]]:
         """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
