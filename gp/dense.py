@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import jax
-import psutil
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
@@ -25,6 +24,7 @@ from .cholesky import (
 )
 from .gaps import Gaps, dense_evidence
 from .kernels import Kernel
+from .memory import memory_limit
 from .prior import (
     AtPoints,
     Decoder,
@@ -41,7 +41,7 @@ _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold
 
 def row_limit() -> int:
     """The most rows that a dense prior may have in this machine's memory."""
-    return math.isqrt(psutil.virtual_memory().total // (8 * _MATRICES_IN_USE))
+    return math.isqrt(memory_limit() // (8 * _MATRICES_IN_USE))
 
 
 @dataclass(frozen=True, eq=False)

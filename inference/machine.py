@@ -1,7 +1,6 @@
 """Process-wide settings for heavy work: precision, threads, progress, and time spent compiling."""
 
 import functools
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,21 +9,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
-import psutil
+import joblib
 import scipy.linalg  # noqa: F401 (loads the BLAS that JAX calls, so that it can be limited)
 from rich import progress as bars
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
+from latentzoo.gp.memory import memory_limit
+
 _COMPILE_EVENTS = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, given its affinity and its container's quota."""
+    return joblib.cpu_count()
 
 
 def bytes_for_draws() -> int:
-    return psutil.virtual_memory().total // 2
+    return memory_limit() // 2
 
 
 def enable_float64() -> None:
