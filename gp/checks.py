@@ -5,11 +5,26 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from .memory import memory_limit
 
-def check_count(name: str, value: Any, least: int) -> None:
+MOST_REPEATS = 10**6 - 1  # chains, restarts or replicates, each of which is a fit of its own
+
+
+def check_count(name: str, value: Any, least: int, most: int = 2**63 - 1) -> None:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not (whole and least <= int(value) < 2**63):
+    if not (whole and least <= int(value)):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be a whole number of at most {most:,}, not {int(value):,}")
+
+
+def check_room(what: str, numbers: int) -> None:
+    """Refuse work that must hold this many floats at once, if they cannot fit in memory."""
+    if 8 * numbers > memory_limit():
+        raise ValueError(
+            f"{what} need at least {8 * numbers / 1e9:,.1f} GB, and do not fit in this machine's "
+            f"memory of {memory_limit() / 1e9:,.1f} GB: ask for fewer"
+        )
 
 
 def check_positive(name: str, value: Any, below: float = math.inf) -> None:

@@ -90,6 +90,8 @@ def test_the_grid_runs_the_block_sampler_once_and_names_follow_the_contents():
         (':level"', ':level"\ncrush = 1', "crush"),
         ("draws = 300", "time_limit = -1", "time_limit must be"),
         ("draws = 300", "draws = 0", "draws must be"),
+        ("chains = 2", "chains = 10000000", "chains must be a whole number of at most"),
+        ("draws = 300", "draws = 1000000000000", "do not fit in this machine's memory"),
         pytest.param("[0]", str(list(range(10_001))), "the limit is 10,000", id="too many"),
     ],
 )

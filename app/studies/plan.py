@@ -12,6 +12,7 @@ from latentzoo.commands.selection import Columns
 from latentzoo.gp.checks import check_count
 from latentzoo.inference import route
 from latentzoo.inference.problem import Problem
+from latentzoo.inference.run_size import check_run_size
 from latentzoo.inference.stopping import StoppingRule
 from latentzoo.table_files import Reading
 from latentzoo.zoo import ZOO
@@ -107,8 +108,8 @@ def read_plan(path: Path) -> tuple[list[Cell], int]:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     _section("the plan", plan, ["models", "data", *_AXES, "settings"])
     settings = _section("[settings]", plan.get("settings", {}), list(_SETTINGS))
-    for name in settings.keys() & {"chains", "warmup", "draws"}:
-        check_count(name, settings[name], int(name != "warmup"))
+    chains = settings.get("chains", 4)
+    check_run_size(chains, settings.get("warmup"), settings.get("draws", 1000))
     StoppingRule(1, settings.get("until_ess"), settings.get("time_limit"))
     models, data, routes, seeds = _models(plan), _data(plan), _routes(plan), _axis(plan, "seeds")
     for seed in seeds:
@@ -124,4 +125,4 @@ def read_plan(path: Path) -> tuple[list[Cell], int]:
             labels = {"data": data_name, "model": model_name, **place}
             words = job.words + _flags(dict(sorted(settings.items())) | place)
             cells.append(Cell(labels, words, job.files, job.import_folder))
-    return cells, settings.get("chains", 4)
+    return cells, chains
