@@ -12,9 +12,10 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.special import digamma
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_room
 from latentzoo.gp.ima import gram_contrast
 from latentzoo.gp.kernels import Kernel, as_points
+from latentzoo.gp.small_matrices import qr_diagonals
 from latentzoo.inference import machine
 
 _AUDIT_POINTS = 256
@@ -45,9 +46,10 @@ def c_ima(jacobian: ArrayLike) -> Any:
     if not traced and not (np.isfinite(matrix).all() and matrix.any(-2).all()):
         raise ValueError("c_IMA needs a finite Jacobian with no column of zeros")
     matrix = matrix / xp.max(xp.abs(matrix), -2, keepdims=True)  # so that no norm underflows
-    triangle = xp.linalg.qr(matrix / xp.linalg.norm(matrix, axis=-2, keepdims=True), mode="r")
+    unit = matrix / xp.linalg.norm(matrix, axis=-2, keepdims=True)
+    diagonals = qr_diagonals(unit) if traced else np.linalg.diagonal(np.linalg.qr(unit, mode="r"))
     with np.errstate(divide="ignore"):
-        return xp.maximum(-xp.sum(xp.log(xp.abs(xp.linalg.diagonal(triangle))), -1), 0)
+        return xp.maximum(-xp.sum(xp.log(xp.abs(diagonals)), -1), 0)
 
 
 def mean_c_ima(
@@ -70,6 +72,7 @@ def mean_c_ima(
         check_count("draws", draws, 1)
         if len(latents.shape()) != 1:
             raise ValueError("the latent distribution must have shape (d,): use .expand([d])")
+        check_room(f"{draws:,} draws of the latents", int(draws) * latents.shape()[0])
         latents = latents.sample(jax.random.PRNGKey(seed), (draws,))
     jacobians = jax.jit(jax.vmap(jax.jacfwd(decoder)))(as_points(latents))
     if jacobians.ndim != 3:

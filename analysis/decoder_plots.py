@@ -6,6 +6,7 @@ from jax import numpy as jnp
 from matplotlib.figure import Figure
 
 from latentzoo.gp.ima import gram_contrast
+from latentzoo.gp.small_matrices import half_log_dets, lower_factors
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.fit import Fit, group, is_optimised
 
@@ -41,7 +42,7 @@ def plot_decoder(fit: Fit) -> Figure:
     points[:, :2] = np.reshape(grids, (2, -1)).T
 
     def measures(grams: Array) -> Array:
-        return jnp.stack([jnp.sqrt(jnp.linalg.det(grams)), gram_contrast(grams)])
+        return jnp.stack([jnp.exp(half_log_dets(lower_factors(grams))), gram_contrast(grams)])
 
     maps = over_grams(fit, measures, points, _DRAWS, None).mean((0, 1)).reshape(2, _SIDE, _SIDE)
     figure = NotebookFigure((10.5, 4.4), layout="constrained")

@@ -1,12 +1,15 @@
 """Draws of a Gaussian process's Jacobian, from a kernel's prior or from a fit."""
 
+import math
+
 import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_room
+from latentzoo.gp.cholesky import in_turn
 from latentzoo.gp.kernels import Kernel, as_points
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
@@ -18,7 +21,7 @@ from .replay import Draw, Replay
 
 def _root(covariances: ArrayLike) -> Array:
     """R with RᵀR = each covariance, which rounding may have left slightly indefinite."""
-    values, vectors = jnp.linalg.eigh(covariances)
+    values, vectors = in_turn(jnp.linalg.eigh, jnp.asarray(covariances))
     return jnp.sqrt(jnp.maximum(values, 0))[..., None] * vectors.mT
 
 
@@ -34,6 +37,7 @@ def prior_jacobians(
         check_count(name, count, least)
     roots = np.asarray(_root(derivative_covariances(kernel, points)))
     shape = draws, len(roots), outputs, roots.shape[-1]
+    check_room(f"{draws:,} draws of these Jacobians", math.prod(map(int, shape)))
     return np.random.default_rng(seed).normal(size=shape) @ roots
 
 

@@ -15,6 +15,7 @@ from jax.scipy.special import logsumexp
 
 from latentzoo.gp.prior import Decoder
 from latentzoo.gp.sites import Sites
+from latentzoo.gp.small_matrices import half_log_dets, invert_lower, lower_factors
 
 _PEAKS = 5
 _APART = 0.3  # in lengthscales: the gap between starts, and the longest step of a climb
@@ -92,7 +93,8 @@ def _climb(new: NewRows, decoder: Decoder, start: Array, spread: Array, to_frame
         precision += jnp.maximum(stiffness, spread**-2)[:, None] * axes
         pull += jnp.sum(jacobian * (slope * kept)[:, None], 2)
         height = new.log_likelihood(mean) + gain + new.log_prior(z)
-        step = jnp.linalg.solve(precision, pull[..., None])[..., 0]
+        whiten = invert_lower(lower_factors(precision))
+        step = jnp.sum(jnp.sum(whiten * pull[:, None], 2)[..., None] * whiten, 1)
         length = jnp.linalg.norm(step @ to_frame, axis=1, keepdims=True)
         return _Peak(z, height, precision), step * _APART / jnp.maximum(length, _APART)
 
@@ -127,9 +129,8 @@ def draw_places(
     peaks = jax.lax.map(lambda start: _climb(new, decoder, start, spread, to_frame), starts)
     broad = jnp.broadcast_to(jnp.diag(spread**-2), peaks.precision[:1].shape)
     centres = jnp.concatenate([peaks.place, jnp.broadcast_to(z.mean(0), peaks.place[:1].shape)])
-    roots = jnp.linalg.cholesky(jnp.concatenate([peaks.precision, broad]))
-    log_dets = jnp.sum(jnp.log(jnp.diagonal(roots, 0, -2, -1)), -1)
-    scales = jnp.linalg.inv(roots)
+    roots = lower_factors(jnp.concatenate([peaks.precision, broad]))
+    log_dets, scales = half_log_dets(roots), invert_lower(roots)
     masses = jax.nn.softmax(jnp.nan_to_num(peaks.height - log_dets[:-1], neginf=-1e300), 0)
     shares = (1 - _EVEN_SHARE) * jnp.pad(masses, ((0, 1), (0, 0))) + _EVEN_SHARE / len(centres)
 

@@ -13,6 +13,7 @@ from numpyro.handlers import Messenger
 from .joint import Joint
 from .mark import Mark
 from .messages import Listener, send
+from .small_matrices import half_log_dets, lower_factors
 
 
 def gram_contrast(gram: Array) -> Array:
@@ -21,7 +22,7 @@ def gram_contrast(gram: Array) -> Array:
         return jnp.zeros(gram.shape[:-2])  # and not rounding error, which diagnostics would judge
     lengths = jnp.sqrt(jnp.diagonal(gram, axis1=-2, axis2=-1))
     correlation = gram / (lengths[..., :, None] * lengths[..., None, :])
-    return -jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(correlation), 0, -2, -1)), -1)
+    return -half_log_dets(lower_factors(correlation))
 
 
 def require_jacobian(mark: Mark) -> None:
