@@ -21,6 +21,10 @@ from .table_files import Reading, read_cells
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-", "--"}
 _INDEX_NAMES = re.compile(r"(?i:(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+)|.*[a-z]I[Dd]")
 _LIKE_A_NUMBER = re.compile("[-+\u2212]?[0-9.,' \u00a0\u202f]+([eE][-+]?[0-9]+)?")
+# A comma, or a point that may mark thousands.
+_IN_DOUBT = re.compile(
+    r",|[. \u00a0\u202f']\d{3}\.|\.\d{3}[ \u00a0\u202f']"
+)  # a comma, or points that mark thousands
 _CELLS_CONSULTED = 2000  # of each column, for the decimal mark
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it
@@ -28,11 +32,6 @@ _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that g
 
 def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
-
-
-def _missing(cells: list[str]) -> np.ndarray:
-    gaps = _MISSING - {"-"} if "+" in cells else _MISSING
-    return np.array([cell.casefold() in gaps for cell in cells])
 
 
 def _as_numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
@@ -62,6 +61,7 @@ class Table:
     decimal: str | None  # None where the file does not show which mark it uses
     date_format: str | None
     _text: dict[str, list[str]]  # the same cells, where they are quick to reach
+    _missing: dict[str, np.ndarray] = field(default_factory=dict)
     _parsed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -142,11 +142,14 @@ class Table:
 
     def _values(self, name: str, allow_missing: bool) -> Any:
         cells = self._text[name]
+        if name not in self._missing:
+            gaps = _MISSING - {"-"} if "+" in cells else _MISSING
+            self._missing[name] = np.array([cell.casefold() in gaps for cell in cells])
+        missing = self._missing[name]
         if not allow_missing:
-            fault = "is a missing value: fill it in, or remove the row"
-            self.reject(_missing(cells), name, fault)
+            self.reject(missing, name, "is a missing value: fill it in, or remove the row")
         if name not in self._parsed:
-            self._parsed[name] = self._parse(name, cells, _missing(cells))
+            self._parsed[name] = self._parse(name, cells, missing)
         return self._parsed[name]
 
     def _parse(self, name: str, cells: list[str], missing: np.ndarray) -> Any:
@@ -195,20 +198,26 @@ class Table:
             self.reject(other != best, name, f"may have the day or the month first: {advice}")
         return best.dt.tz_convert(None).dt.as_unit("us")
 
+    def _numeric(self, name: str, allow_missing: bool) -> Any:
+        column = self._values(name, allow_missing)
+        if column.dtype.kind in "ifM":
+            return column
+        truth = column.str.casefold().map({"true": 1.0, "false": 0.0})
+        self.reject(
+            truth.isna() & column.notna(),
+            name,
+            "is text: leave the column out with --inputs or --label, or see --decimal and "
+            "--date-format",
+        )
+        return truth
+
+    def holds_dates(self, name: str) -> bool:
+        """Or else numbers, since text is an error."""
+        return self._numeric(name, allow_missing=True).dtype.kind == "M"
+
     def numbers(self, names: Sequence[str], allow_missing: bool = False) -> pd.DataFrame:
         """Columns of numbers or dates. True and false count as 1 and 0."""
-        columns = {name: self._values(name, allow_missing) for name in names}
-        for name, column in columns.items():
-            if column.dtype.kind not in "ifM":
-                truth = column.str.casefold().map({"true": 1.0, "false": 0.0})
-                self.reject(
-                    truth.isna() & column.notna(),
-                    name,
-                    "is text: leave the column out with --inputs or --label, or see --decimal and "
-                    "--date-format",
-                )
-                columns[name] = truth
-        return pd.DataFrame(columns)
+        return pd.DataFrame({name: self._numeric(name, allow_missing) for name in names})
 
 
 def as_floats(columns: pd.DataFrame) -> np.ndarray:
@@ -222,6 +231,8 @@ def as_floats(columns: pd.DataFrame) -> np.ndarray:
 
 def _decimal_mark(columns: dict[str, list[str]], separator: str) -> str | None:
     """The mark that the most cells need in order to be numbers. Columns of text have no say."""
+    if separator != ";" and not _IN_DOUBT.search("\n".join(map("\n".join, columns.values()))):
+        return "."
     marked: list[str] = []
     for distinct in map(dict.fromkeys, columns.values()):
         numeric = list(filter(_LIKE_A_NUMBER.fullmatch, distinct))

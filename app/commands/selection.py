@@ -66,7 +66,7 @@ class Columns:
         )
         if twice := [name for name, count in Counter([*special, *inputs]).items() if count > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice: it can play only one part")
-        dates = _dates(table.numbers(inputs, allow_missing=True))
+        dates = [table.holds_dates(name) for name in inputs]
         for name, now, before in zip(inputs, dates, self.dates or dates, strict=False):
             if now != before:
                 kinds = ("dates", "numbers") if now else ("numbers", "dates")
