@@ -2,17 +2,15 @@
 
 import atexit
 import gc
-import os
 import sys
 import traceback
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from platformdirs import user_cache_dir
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 app = typer.Typer(
     help="Exact, fast MCMC for latent Gaussian models and GPLVMs. Commands compute in float64.",
@@ -21,6 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+class _Computing(TyperCommand):
+    """Prepares once its arguments are parsed, so that --help is quick and leaves nothing behind."""
+
+    def invoke(self, context: Any) -> Any:
+        from .compile_cache import keep_compiled_programs
+
+        keep_compiled_programs()
+        return super().invoke(context)
+
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that already exists.")]
 Progress = Annotated[bool, Option(help="Show a progress bar.")]
@@ -39,15 +48,17 @@ Route = Annotated[str | None, Option(help="See `latentzoo list`.  [default: auto
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
 
 
-@app.command()
+@app.command(cls=_Computing)
 def demo(
     out: Annotated[Path, Option(help="The folder for plots and runs.")] = Path("latentzoo-demo"),
     overwrite: Overwrite = False,
 ) -> None:
     """Compare samplers on bundled data, fit a small GPLVM, and write plots and run files."""
     from .commands.demo import run
+    from .inference.locks import reserved_folder
 
-    run(out, overwrite)
+    with reserved_folder(out):
+        run(out, overwrite)
 
 
 @app.command("list")
@@ -58,7 +69,9 @@ def list_() -> None:
     run()
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@app.command(
+    cls=_Computing, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
 def fit(
     context: typer.Context,
     model: Annotated[str, Argument(help="A name from `latentzoo list`, or file.py:function.")],
@@ -94,6 +107,7 @@ def fit(
     """
     from .commands.fit import run
     from .commands.selection import Columns
+    from .inference.locks import reserved
     from .table_files import Reading
 
     settings: dict[str, Any] = {"sampler": sampler, "variant": variant, "chains": chains}
@@ -102,10 +116,11 @@ def fit(
     columns = Columns.from_flags(target, inputs, exposure, label)
     reading = Reading(decimal, date_format, sheet, header_line)
     options = [*context.args, *(["--window", window] if window is not None else [])]
-    run(model, table, reading, columns, settings, options, out, overwrite, resume, method)
+    with reserved(out):
+        run(model, table, reading, columns, settings, options, out, overwrite, resume, method)
 
 
-@app.command()
+@app.command(cls=_Computing)
 def compare(
     runs: Runs,
     loo: Annotated[bool, Option("--loo", help="Rank models by leave-one-out instead.")] = False,
@@ -116,7 +131,7 @@ def compare(
     run(runs, loo)
 
 
-@app.command()
+@app.command(cls=_Computing)
 def predict(
     run_file: Annotated[Path, Argument(metavar="RUN", help="A run file.")],
     out: Annotated[Path, Option(metavar="CSV", help="The predictions to write.")],
@@ -143,15 +158,17 @@ def predict(
     """
     from .commands.predict import run
     from .commands.selection import Columns
+    from .inference.locks import reserved
     from .table_files import Reading
 
     columns = Columns.from_flags(target, inputs, exposure)
     reading = Reading(decimal, date_format, sheet, header_line)
     settings = {"seed": seed, "progress": progress}
-    run(run_file, model, table, reading, columns, settings, out, overwrite, decode, horizon)
+    with reserved(out):
+        run(run_file, model, table, reading, columns, settings, out, overwrite, decode, horizon)
 
 
-@app.command()
+@app.command(cls=_Computing)
 def report(
     runs: Runs,
     out: Annotated[Path, Option(metavar="HTML", help="The page to write.")] = Path("report.html"),
@@ -159,11 +176,13 @@ def report(
 ) -> None:
     """Write one self-contained web page about runs: verdict, plots, comparison and settings."""
     from .commands.report import run
+    from .inference.locks import reserved
 
-    run(runs, out, overwrite)
+    with reserved(out):
+        run(runs, out, overwrite)
 
 
-@app.command()
+@app.command(cls=_Computing)
 def study(
     plan: Annotated[Path, Argument(metavar="PLAN.toml", help="See docs/studies.md.")],
     out: Annotated[Path | None, Option(help="The folder of results.  [default: PLAN]")] = None,
@@ -177,17 +196,6 @@ def study(
         raise typer.Exit(1)
 
 
-def _keep_compiled_programs() -> None:
-    """Through the environment, which a study's processes inherit. The user's own cache wins."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = user_cache_dir("latentzoo")
-        with suppress(OSError):  # JAX warns of a folder that it cannot use
-            os.makedirs(folder, 0o700, exist_ok=True)  # programs can hold the user's data
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(50 * 10**6))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
 def _collect_garbage_rarely() -> None:
     """Imports and tracing make many lasting objects. Scanning them takes a sixth of a small fit."""
     gc.set_threshold(200_000)
@@ -196,7 +204,6 @@ def _collect_garbage_rarely() -> None:
 
 def main() -> None:
     """Run a command. Bad input ends it with a plain message and status 2."""
-    _keep_compiled_programs()
     _collect_garbage_rarely()
     from .commands.output import warn
 

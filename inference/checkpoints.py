@@ -1,20 +1,38 @@
 """Writes a run to its file as it goes: often enough to lose little, rarely enough to be cheap."""
 
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from latentzoo.gp.messages import note
 
 from . import storage
 from .files import PathLike, check_destination, remove_abandoned
 from .fit import Fit
+from .locks import reserved
 from .runner import RunState
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _LEAST_SECONDS = 15.0
 _WORK_PER_WRITE = 40  # seconds of sampling for each second spent on a checkpoint
+
+
+def reserving_checkpoint(run: Callable[P, R]) -> Callable[P, R]:
+    """Decorates a function of `checkpoint=`, so that a second run with that file is refused."""
+
+    @functools.wraps(run)
+    def sole_writer(*args: P.args, **kwargs: P.kwargs) -> R:
+        given = kwargs.get("checkpoint")
+        path = given.path if isinstance(given, Checkpoints) else given
+        with reserved(Path(path)) if isinstance(path, str | os.PathLike) else nullcontext():
+            return run(*args, **kwargs)
+
+    return sole_writer
 
 
 class Checkpoints:

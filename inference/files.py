@@ -22,13 +22,13 @@ def check_destination(path: Path) -> None:
         raise PermissionError(f"cannot write {path}: the folder {path.parent} is read-only")
 
 
-def _prefix(path: Path) -> str:
+def hidden_prefix(path: Path) -> str:
     return f".{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def remove_abandoned(path: Path) -> None:
     """Remove what a process left when it was killed while writing `path`."""
-    for abandoned in path.parent.glob(f"{_prefix(path)}.*.partial"):
+    for abandoned in path.parent.glob(f"{hidden_prefix(path)}.*.partial"):
         abandoned.unlink(missing_ok=True)
 
 
@@ -38,7 +38,7 @@ def atomically(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     check_destination(path)
     remove_abandoned(path)
-    partial = path.with_name(f"{_prefix(path)}.{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f"{hidden_prefix(path)}.{uuid.uuid4().hex}.partial")
     try:
         yield partial
         with partial.open("rb+") as written:

@@ -12,19 +12,24 @@ import pytest
 from helpers import ROOT
 
 import latentzoo as lz
+from latentzoo.zoo import ZOO
 
 DATA = ROOT / "app" / "data"
 SHORT = "--chains 2 --warmup 30 --draws 40"
 
 
-def test_help_imports_nothing_heavy():
+@pytest.mark.parametrize("words", ["--help", "predict --help"])
+def test_help_imports_nothing_heavy_and_leaves_nothing(words, tmp_path):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "latentzoo", "--help"],
+        [sys.executable, "-X", "importtime", "-m", "latentzoo", *words.split()],
+        env=plain | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path)),
         capture_output=True,
         text=True,
     )
     assert "predict" in done.stdout
     assert not re.search(r"\| +(jax|numpy|pandas)$", done.stderr, re.MULTILINE)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
@@ -54,6 +59,7 @@ def test_fit_and_predict_from_a_messy_table(command):
     flags = "--target YC --kernel matern52 --chains 2 --draws 200 --until-ess 400"
     said = command(f"fit gp_classification train.csv {flags} --out run.nc")
     assert "Read 25 rows from train.csv: inputs [bold]x, ys; target yc; left out (unnamed)" in said
+    assert "Classes of yc, with their rows: '=no' (13), 'yes\\x1b[2J' (12)" in said
     assert "Converged" in said
     assert lz.load("run.nc").kwargs == {"kernel": "matern52"}
 
@@ -75,6 +81,18 @@ def test_fit_and_predict_from_a_messy_table(command):
     assert "is an input" in command("predict run.nc new.csv --out run.nc --overwrite", status=2)
     assert Path("run.nc").read_bytes() == before
     assert "reference" in command("compare run.nc")
+
+
+@pytest.mark.parametrize("method", ["sample", "map"])
+def test_the_jitter_is_a_flag(command, monkeypatch, method):
+    def model(x, y=None, *, jitter: float | None = None):
+        raise ValueError(f"the model got {jitter!r}")
+
+    monkeypatch.setitem(ZOO, "gp_regression", model)
+    Path("rows.csv").write_text("x,y\n5,1\n3,2\n")
+    for typed, value in {"1e-8": 1e-8, ".001": 0.001, "1.E-6": 1e-6, "0": 0}.items():
+        flags = f"--target y --method {method} --jitter {typed} --out run.nc"
+        assert f"got {value!r}\n" in command(f"fit gp_regression rows.csv {flags}", status=2)
 
 
 def test_a_users_own_model_with_a_warning_that_it_has_not_converged(command):

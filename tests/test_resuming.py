@@ -162,10 +162,12 @@ def test_kills_at_random_moments_lose_nothing(kills, command, tmp_path):
         with subprocess.Popen([sys.executable, "-c", CHECKPOINT_AT_EVERY_CHUNK, *line]) as process:
             while written() == before and process.poll() is None:
                 time.sleep(0.02)
+            assert "another run is writing" in command(f"{fit} run.nc --overwrite", status=2)
             time.sleep(rng.uniform(0, 0.6))
             process.kill()
         assert process.returncode == -signal.SIGKILL
         assert saved <= (saved := draw_count(storage.read(checkpoint)))
+    assert list(tmp_path.glob(".*.lock"))  # which blocks nothing
     assert "pass --resume" in command(f"{fit} run.nc", status=2)
     assert "kernel must be" in command(f"{fit} run.nc --overwrite --kernel no", status=2)
     assert "afresh" not in command(f"{fit} run.nc --resume")

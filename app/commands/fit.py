@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -25,6 +26,8 @@ from .checkpointing import checkpointed
 from .output import as_flags, check_writable, say, warn
 from .selection import Columns
 
+_DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?")  # JSON has no .001 or 1.e-6
+
 
 def parse_options(words: list[str]) -> dict[str, Any]:
     """`--latent-dim 2 --kernel=rbf` as keywords. A value is JSON where it can be, or else text."""
@@ -44,7 +47,7 @@ def parse_options(words: list[str]) -> dict[str, Any]:
         except ValueError as error:
             if text.startswith("{"):
                 raise ValueError(f"{flag} is not valid JSON: {error}") from None
-            value = text
+            value = float(text) if _DECIMAL.fullmatch(text) else text
         options[flag[2:].replace("-", "_")] = value
     return options
 

@@ -46,7 +46,8 @@ def _described(value: Any) -> str:
         return "; ".join(f"{name}: {_described(each)}" for name, each in value.items())
     if hasattr(value, "shape") and np.ndim(value):
         names = list(getattr(value, "columns", filter(None, [getattr(value, "name", None)])))
-        return f"{len(value)} rows" + f" of {', '.join(map(str, names))}" * bool(names)
+        rows = f"{len(value)} rows"
+        return f"{rows} of {', '.join(map(str, names))}" if names else rows
     return str(value)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from latentzoo.analysis.comparison import compare
 from latentzoo.inference.files import atomically
 from latentzoo.inference.fit import draw_count
+from latentzoo.inference.locks import reserved_folder
 from latentzoo.inference.machine import cores
 from latentzoo.studies import executors
 from latentzoo.studies.cell import Cell, run_cell
@@ -27,11 +28,15 @@ def run(plan: Path, out: Path | None, workers: int | None, scheduler: str | None
         raise ValueError("--workers is for local runs: a cluster's size is set on the cluster")
     cells, chains = read_plan(plan)
     folder = out or plan.with_suffix("")
-    folder.mkdir(parents=True, exist_ok=True)
+    with reserved_folder(folder):
+        return _run_into(folder, cells, workers or max(cores() // chains, 1), scheduler)
+
+
+def _run_into(folder: Path, cells: list[Cell], workers: int, scheduler: str | None) -> bool:
     paths = {cell: folder / f"{cell.name}.nc" for cell in cells}
     waiting = [cell for cell in cells if not paths[cell].exists()]
     say(f"{len(cells)} cell(s): {len(cells) - len(waiting)} finished, {len(waiting)} to run")
-    errors = _execute(waiting, paths, workers or max(cores() // chains, 1), scheduler)
+    errors = _execute(waiting, paths, workers, scheduler)
 
     results = _results(paths, errors)
     with atomically(folder / "study-results.csv") as partial:
