@@ -10,11 +10,14 @@ from pathlib import Path
 
 from pandas.tseries.api import guess_datetime_format
 
+from latentzoo.gp.messages import note
+
 Rows = dict[int, list[str]]  # the rows that hold anything, by their line in the file
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _SEPARATORS = ("\t", ";", ",", "|")
 _ROWS_CONSULTED = 50
 _QUOTED_OR_DECIMAL_COMMA = re.compile(r'"[^"]*"|(?<=\d),(?=\d)')
+_NUMBER_WITH_SPACES = re.compile(r"[-+]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?")
 _NUMBER_WITH_COMMAS = re.compile(
     r"(?<![^,])[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d{3})*"
     r",(?:\d+(?:[eE][-+]?\d+)?|\d{3}\.\d+)(?![^,])"
@@ -33,6 +36,11 @@ def split_text(path: Path, text: str, header_line: int | None) -> tuple[Rows, st
     quoted = {n for n, line in enumerate(text.split("\n"), start=1) if line.startswith('"')}
     if separator == ",":
         _refuse_bare_commas(path, rows, quoted, header_line)
+    if separator == " " and _may_be_thousands(rows):
+        note(
+            f"the spaces in {path} were taken to separate cells. If they mark thousands in a lone "
+            "column, put its name in quotation marks"
+        )
     if _has_row_names(rows, quoted, separator):
         rows[min(rows)].insert(0, "")
     return rows, separator
@@ -65,7 +73,9 @@ def _is_spaced(text: str) -> bool:
         return False
     rows = _split("".join(lines), " ")
     width, count = _usual_width(rows)
-    if 2 * count < len(rows) or not count or _is_one_date(lines[-1].strip()):
+    if not count or 2 * count < len(rows) or len(rows[max(rows)]) == 1:
+        return False
+    if _is_one_date(lines[-1].strip()):
         return False
     first = next(line for line, cells in rows.items() if len(cells) == width)
     if len(rows.get(first - 1, [])) == width - 1:  # a header with no name for R's row names
@@ -75,6 +85,11 @@ def _is_spaced(text: str) -> bool:
 
 def _are_names(cells: list[str]) -> bool:
     return not any(map(NUMBER.fullmatch, cells[:2])) or cells[:2] == ["0", "1"]
+
+
+def _may_be_thousands(rows: Rows) -> bool:
+    data = [" ".join(cells) for cells in rows.values() if NUMBER.fullmatch(cells[-1])]
+    return bool(data) and all(map(_NUMBER_WITH_SPACES.fullmatch, data))
 
 
 def _is_one_date(line: str) -> bool:

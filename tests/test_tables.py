@@ -166,6 +166,7 @@ def test_classes_that_resemble_gaps_or_numbers_stay_text(labels, tmp_path):
     ("name", "cells"),
     [
         ("daily return", ["0.5", "-0.25"]),
+        ("daily return", ["0.5"]),
         ("count", ["1 200", "3 400"]),
         ("time", ["2024-01-02 10:30", "2024-01-03 11:30"]),
         ("time stamp", ["2024-01-02 10:30", "2024-01-03 11:30"]),
@@ -220,6 +221,13 @@ def test_a_wide_table_is_read_within_a_second(tmp_path):
     found = read(tmp_path / "t.csv")[0]
     assert time.thread_time() - began < 1
     np.testing.assert_allclose(found, values)
+
+
+def test_spaces_that_could_mark_thousands_are_pointed_out(tmp_path):
+    with pytest.warns(lz.LatentzooWarning, match="quotation marks"):
+        assert read(tmp_path / "t.csv", "dose result\n7 200\n3 400\n") == ([[7], [3]], [200, 400])
+    (path := tmp_path / "t.csv").write_text('"dose result"\n7 200\n3 400\n')
+    assert Table.read(path, Reading()).column("dose result").tolist() == [7200, 3400]
 
 
 def test_a_counter_does_not_become_an_input_unnoticed(tmp_path):
