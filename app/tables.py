@@ -130,7 +130,7 @@ class Table:
 
     def reject(self, bad: pd.Series | np.ndarray, name: str, fault: str) -> None:
         if bad.any():
-            row = bad.idxmax() if isinstance(bad, pd.Series) else bad.argmax()
+            row = bad.idxmax() if isinstance(bad, pd.Series) else int(bad.argmax())
             raise ValueError(f"{self._cell(name, row)} {fault}")
 
     def text(self, name: str) -> pd.Series:
