@@ -1,9 +1,11 @@
 """The three parameterisations of a model, each a plain NumPyro model with the same posterior."""
 
 import functools
+import pickle
+import sys
 from collections.abc import Callable, Hashable
+from types import MethodType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -13,18 +15,33 @@ from .messages import Model, outside_traces
 from .riemannian import whiten
 
 _DATA_SETS_KEPT = 4
-_wrapped: WeakKeyDictionary[Model, tuple[Model, str]] = WeakKeyDictionary()
+
+
+class _Variant:
+    """A model in other coordinates. Unlike a closure, it can be pickled."""
+
+    def __init__(self, model: Model, variant: str, run: Model) -> None:
+        functools.update_wrapper(self, model, updated=())
+        self.model, self.variant, self._run = model, variant, run
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Model:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # As a decorator it has taken the model's name, so pickle can find only the wrapper.
+        return name if found is self else (VARIANTS[self.variant], (self.model,))
 
 
 def unwrap(model: Model) -> tuple[Model, str | None]:
     """The model inside a variant wrapper, and the variant's name if there is a wrapper."""
-    return next((inner for wrapper, inner in _wrapped.items() if wrapper is model), (model, None))
-
-
-def _register(wrapper: Model, model: Model, variant: str) -> Model:
-    functools.update_wrapper(wrapper, model, updated=())
-    _wrapped[wrapper] = model, variant
-    return wrapper
+    return (model.model, model.variant) if isinstance(model, _Variant) else (model, None)
 
 
 def _realised(model: Model, method: Callable[[Mark], jax.Array], variant: str) -> Model:
@@ -34,7 +51,7 @@ def _realised(model: Model, method: Callable[[Mark], jax.Array], variant: str) -
         with realise(method):
             return model(*args, **kwargs)
 
-    return _register(wrapper, model, variant)
+    return _Variant(model, variant, wrapper)
 
 
 def centered(model: Model) -> Model:
@@ -65,7 +82,7 @@ def riemannian(model: Model) -> Model:
             fitted[data] = outside_traces(lambda: whiten(lambda: model(*args, **kwargs)))
         return fitted[data]()
 
-    return _register(wrapper, model, "riemannian")
+    return _Variant(model, "riemannian", wrapper)
 
 
 def _fingerprint(argument: Any) -> Hashable:
@@ -76,9 +93,11 @@ def _fingerprint(argument: Any) -> Hashable:
         )
     if not hasattr(argument, "__array__"):
         return argument if isinstance(argument, str | int | float) else id(argument)
-    values = np.asarray(argument)
-    content = repr(values.tolist()) if values.dtype == object else values.tobytes()
-    return values.shape, content, tuple(getattr(argument, "columns", ()))
+    if type(argument) is np.ndarray or isinstance(argument, jax.Array):
+        values = np.asarray(argument)
+        content = repr(values.tolist()) if values.dtype == object else values.tobytes()
+        return values.shape, values.dtype, content
+    return pickle.dumps(argument)  # which also holds any names, mask, zone and declared order
 
 
 VARIANTS: dict[str, Callable[[Model], Model]] = {
