@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from latentzoo.gp.data import FORMAT_1
 from latentzoo.gp.defaults import defaults_of_run
 from latentzoo.gp.messages import Model, note
 from latentzoo.gp.variants import unwrap
 
 from .arviz_compat import assemble, groups_of
-from .encoding import decode, encode, is_complete
+from .encoding import FORMAT_VERSION, as_json, decode, is_complete
 from .files import PathLike, PatientFile, atomically
 from .fit import Fit, draw_count, with_role
 from .machine import enable_float64
 from .problem import name_of, source_digest
 
-FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "latentzoo_format"
 _OWN_GROUP = "latentzoo"
 
@@ -43,11 +43,12 @@ def save(fit: Fit, path: PathLike) -> None:
     if not isinstance(fit, Fit):
         raise TypeError(f"save takes a Fit and then a path, not a {type(fit).__name__}")
     call = {"zoo": _zoo_name(fit.model), "args": fit.args, "kwargs": fit.kwargs}
-    text = json.dumps(encode(call | {"constants": fit.constants}))
+    text = as_json(call | {"constants": fit.constants})
     own = xr.Dataset({"call": ("call_byte", np.frombuffer(text.encode(), np.uint8))})
     if fit._sampler_state is not None:
         own["sampler_state"] = "state_byte", fit._sampler_state
-    groups = {**groups_of(fit.idata), _OWN_GROUP: own}
+    groups = {name: _with_plain_labels(data) for name, data in groups_of(fit.idata).items()}
+    groups[_OWN_GROUP] = own
     checksums = {
         f"/{name}": {site: {"fletcher32": True} for site in data if _holds_numbers(data[site])}
         for name, data in groups.items()
@@ -56,6 +57,14 @@ def save(fit: Fit, path: PathLike) -> None:
     tree = xr.DataTree.from_dict({"/": root, **groups})
     with atomically(path) as partial, PatientFile(partial) as file:
         tree.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+
+
+def _with_plain_labels(data: xr.Dataset) -> xr.Dataset:
+    """netCDF has no type for labels such as intervals. The call keeps them as they were."""
+    loose = {name: index for name, index in data.indexes.items() if index.dtype.kind == "O"}
+    loose |= {name: index for name, index in data.indexes.items() if getattr(index, "tz", None)}
+    texts = {name: list(map(str, index)) for name, index in loose.items()}
+    return data.assign_coords({name: t for name, t in texts.items() if t != list(loose[name])})
 
 
 def _holds_numbers(values: xr.DataArray) -> bool:
@@ -87,6 +96,8 @@ def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
     model = (zoo or {}).get(call["zoo"])
     fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
     fit.constants |= defaults_of_run(with_role(fit, "latent"), fit.constants)
+    if stored == 1:
+        fit.constants[FORMAT_1] = True
     fit._sampler_state = own["sampler_state"].values if "sampler_state" in own else None
     return fit
 
@@ -108,8 +119,12 @@ def load(
                 "was fitted: predictions are wrong unless it is the same model"
             )
 
-    lacking = missing_arguments(fit)
-    if unknown := [name for name in unsaved if name not in lacking]:
+    lacking, held = missing_arguments(fit), named_arguments(fit)
+    # Programs written for format 1 give again some data that a file now holds.
+    again = [
+        name for name in unsaved if name in held and as_json(held[name]) == as_json(unsaved[name])
+    ]
+    if unknown := [name for name in unsaved if name not in (*lacking, *again)]:
         raise TypeError(f"{path} does not need {unknown[0]!r}; it lacks {lacking or 'nothing'}")
     names = _positional_names(fit)
     fit.args = tuple(unsaved.get(name, arg) for name, arg in zip(names, fit.args, strict=True))
