@@ -1,10 +1,14 @@
 """`impute`: draws for the missing cells of a fitted table."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import xarray as xr
 from jax import Array
 
 from latentzoo.gp.checks import check_count
+from latentzoo.gp.data import FORMAT_1, as_table, row_labels, shape_of
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference import machine
 from latentzoo.inference.fit import Fit, group, is_optimised, with_role
@@ -25,13 +29,14 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     is the response's mean in every cell. An optimised GPLVM holds one place for each row, which may
     be the wrong one for a row with gaps. So its draws place the rows anew, as `project` does.
 
-    Columns that the fit dropped, as constant or empty, are absent. In a model of your own, the
-    missing cells are those that its response's `mask` hides.
+    Rows and columns have the table's own labels. A column that the fit dropped holds its constant,
+    or NaN if it was empty. In a model of your own, the missing cells are those that its response's
+    `mask` hides.
     """
     check_count("seed", seed, 0)
     machine.enable_float64()
     arguments, embedded = NewArguments(fit, (), {}), with_role(fit, "embedding")
-    layout, sampled = arguments.layout(), [*with_role(fit, "parameter"), *embedded]
+    layout, sampled = arguments.layout(whole=False), [*with_role(fit, "parameter"), *embedded]
     placer = Placer(arguments) if embedded and is_optimised(fit) else None
 
     def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
@@ -47,4 +52,28 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
         observed = group(fit, "observed_data")[name].values
         filled = drawn[output_names(name, layout.responses)[0]].values
         np.copyto(filled, observed, "unsafe", where=layout.seen[name])
-    return drawn.drop_vars(layout.latents)
+    drawn = layout.with_dropped_columns(drawn.drop_vars(layout.latents))
+    if fit.constants.get(FORMAT_1):
+        return drawn
+    for name in layout.responses:
+        site = drawn[output_names(name, layout.responses)[0]]
+        drawn = drawn.assign_coords(_labels(site, list(arguments.stored.values())))
+    return drawn
+
+
+def _labels(site: xr.DataArray, arguments: list[Any]) -> dict[Any, np.ndarray]:
+    """From the arguments of the response's shape, or else those with its rows, if they agree."""
+    dims, shape, labels = site.dims[2:], site.shape[2:], {}
+    tables = [each for each in arguments if shape and shape_of(each) == shape]
+    by_row = [each for each in arguments if shape and shape_of(each)[:1] == shape[:1]]
+    for candidates in (by_row, tables):
+        indexes = [index for index in map(row_labels, candidates) if index is not None]
+        if indexes and all(index.equals(indexes[0]) for index in indexes):
+            labels[dims[0]] = np.asarray(indexes[0])
+    if (
+        len(shape) == 2
+        and len(tables) == 1
+        and site.indexes[dims[1]].equals(pd.RangeIndex(shape[1]))
+    ):
+        labels[dims[1]] = np.asarray(as_table("y", tables[0]).columns)
+    return labels

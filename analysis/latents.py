@@ -1,8 +1,10 @@
 """A GPLVM's embedding, and points given in its frame."""
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
+from latentzoo.gp.data import as_array
 from latentzoo.inference.fit import Fit, group
 from latentzoo.inference.frames import embedding_site, frames
 
@@ -20,7 +22,9 @@ def embedding(fit: Fit) -> np.ndarray:
 def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
     """The user's points in a GPLVM's latent space, checked, with one in each row."""
     latent_dim = int(np.prod(group(fit, "posterior")[embedding_site(fit)].shape[3:]))
-    table = np.asarray(points, float)
+    if isinstance(points, xr.DataArray) and "latent" in points.dims:
+        points = points.transpose(..., "latent")
+    table = as_array(points).astype(float)
     if table.ndim == 1:
         table = table[:, None] if latent_dim == 1 else table[None]
     if table.shape[1:] != (latent_dim,) or not len(table):

@@ -9,12 +9,22 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from latentzoo.gp.data import (
+    DURATION,
+    as_array,
+    as_floats,
+    as_instants,
+    as_table,
+    kind_of,
+    shape_of,
+)
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.arviz_compat import assemble
 from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, draw_count, group, with_role
 from latentzoo.inference.storage import missing_arguments, named_arguments
 
 from .embedding_plots import plot_gplvm
+from .matching import held_like, takes_any_unit
 from .plots import NotebookFigure, plain_text
 from .prediction import MOST_JOINT_POINTS, predict
 from .process_plots import plot_intensity, plot_volatility
@@ -67,7 +77,7 @@ def _latent_at_rows(fit: Fit) -> Figure:
     low, middle, high = draws.quantile([0.05, 0.5, 0.95], DRAW_DIMS).values.reshape(
         3, draws.shape[2], -1
     )
-    first = np.asarray(fit.args[0] if fit.args else ())
+    first = as_array(fit.args[0] if fit.args and shape_of(fit.args[0]) else ())
     one_input = first.size == len(middle) and first.dtype.kind in "iuf"
     place = first.ravel() if one_input else np.arange(len(middle))
     figure = NotebookFigure((6.4, 4), layout="constrained")
@@ -80,20 +90,40 @@ def _latent_at_rows(fit: Fit) -> Figure:
     return figure
 
 
+def _plottable(column: pd.Series) -> pd.Series:
+    """Times in UTC, or else numbers. Durations are in days."""
+    values = as_instants(column).reset_index(drop=True)
+    return values if values.dtype.kind == "M" else pd.Series(as_floats(values))
+
+
+def _resolution(times: pd.Series) -> str:
+    """The coarsest unit in which the times are whole, and which their own type can thus hold."""
+    units = ("D", "h", "min", "s", "ms", "us", "ns")
+    return next(unit for unit in units if times.dt.round(unit).equals(times))
+
+
 class _Response:
     """The mean response of a model of `(x, y)`, for unit exposure if it has one."""
 
     def __init__(self, fit: Fit) -> None:
         arguments = named_arguments(fit)
         x, y = arguments["x"], arguments.get("y")
-        self.x = pd.DataFrame(x if isinstance(x, pd.DataFrame | pd.Series) else np.asarray(x))
-        self.row_shape = None if isinstance(x, pd.DataFrame) else np.shape(x)[1:]
+        self.given = as_table("x", x)
+        self.x = pd.DataFrame({name: _plottable(column) for name, column in self.given.items()})
+        self.x.columns = self.given.columns
+        self.fitted, self.any_unit = x, takes_any_unit("x", self.given, fit.constants)
         self.varying = [name for name in self.x if self.x[name].nunique() > 1]
         self.y = np.ravel(next(iter(group(fit, "observed_data").values()))).astype(float)
         self.name, self.options = str(getattr(y, "name", None) or "y"), dict[str, Any]()
         if arguments.get("exposure") is not None:
-            self.y = self.y / np.ravel(arguments["exposure"])
-            self.name, self.options = f"{self.name} per unit exposure", {"exposure": 1.0}
+            exposure = arguments["exposure"]
+            sizes = as_table(
+                "exposure", exposure if shape_of(exposure) else np.ravel(exposure)
+            ).iloc[:, 0]
+            timed = kind_of(sizes.dtype) == DURATION
+            self.y = self.y / as_floats(sizes)
+            self.name += " per day" if timed else " per unit exposure"
+            self.options = {"exposure": np.timedelta64(1, "D") if timed else 1.0}
         classes = fit.constants.get("classes", [])
         self.classes = list[str]()  # set on predicting, if each has its own probability
         if classes:
@@ -104,22 +134,39 @@ class _Response:
         self.fit = replace(fit, idata=assemble({"posterior": few}, fit.idata.attrs))
 
     def _range(self, name: Any, points: int) -> np.ndarray:
-        column = self.x[name] if self.x[name].dtype.kind == "M" else self.x[name].astype(float)
-        return np.asarray(column.min() + (column.max() - column.min()) * np.linspace(0, 1, points))
+        column = self.x[name]
+        values = column.min() + (column.max() - column.min()) * np.linspace(0, 1, points)
+        return _plottable(self._as_given(name, pd.Series(values))).to_numpy()
+
+    def _as_given(self, name: Any, values: pd.Series) -> pd.Series:
+        """Undoes `_plottable`, to the nearest value that the model can take."""
+        dtype = self.given[name].dtype
+        dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+        if isinstance(dtype, pd.PeriodDtype):
+            return values.dt.to_period(dtype.freq)
+        if dtype.kind not in "mM":
+            return values
+        times = pd.to_timedelta(values, unit="D") if dtype.kind == "m" else values
+        if not self.any_unit:
+            times = times.dt.round(_resolution(as_instants(self.given[name])))
+        return times.dt.tz_localize("UTC") if isinstance(dtype, pd.DatetimeTZDtype) else times
 
     def _points(self, varied: dict[Any, np.ndarray]) -> pd.DataFrame:
         return pd.DataFrame({name: varied.get(name, self.x[name].median()) for name in self.x})
 
     def _predict(self, points: pd.DataFrame) -> xr.Dataset:
         smooth = len(points) <= MOST_JOINT_POINTS
-        new = points if self.row_shape is None else points.to_numpy().reshape(-1, *self.row_shape)
+        new = pd.DataFrame({name: self._as_given(name, column) for name, column in points.items()})
+        new.columns = self.given.columns
+        new = new if self.any_unit else held_like("x", new, self.fitted)
         drawn = predict(self.fit, new, joint=smooth, progress=False, **self.options)
         if "class" in drawn["mean"].dims:
             self.classes, self.shows_new_data = list(map(str, drawn["class"].values)), False
         return drawn
 
     def _label(self, name: Any) -> str:
-        return name if isinstance(name, str) else f"input {name}"
+        label = name if isinstance(name, str) else f"input {name}"
+        return f"{label} (days)" if kind_of(self.given[name].dtype) == DURATION else label
 
     def _map(self) -> tuple[Any, Sequence[np.ndarray], np.ndarray]:
         """Labelled axes, a grid over the two inputs, and the mean response on it."""

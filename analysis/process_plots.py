@@ -1,10 +1,10 @@
 """Pictures of a point pattern's intensity, and of a series' volatility."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from latentzoo.gp.data import as_array
 from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, group
 from latentzoo.inference.storage import named_arguments
 
@@ -16,7 +16,7 @@ def plot_intensity(fit: Fit) -> Figure:
     pattern, figure = fit.constants["pattern"], NotebookFigure((6.4, 5), layout="constrained")
     limits, sides, names = pattern["limits"], pattern["sides"], pattern["names"] or "xyz"
     given = named_arguments(fit)["points"]
-    points = np.zeros((0, len(sides))) if given is None else pd.DataFrame(given).to_numpy(float)
+    points = as_array([] if given is None else given).astype(float).reshape(-1, len(sides))
     edges = [np.linspace(a, b, side + 1) for (a, b), side in zip(limits, sides, strict=True)]
     intensity, axes = xr.ufuncs.exp(group(fit, "posterior")["f"]), figure.subplots()
     mean = intensity.mean(DRAW_DIMS).values.reshape(sides)

@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
 from latentzoo.gp.checks import check_count
+from latentzoo.gp.data import Data, as_array, as_table, note_unaligned, row_labels, shape_of
 from latentzoo.gp.ima import defer_ima, deferring_ima
 from latentzoo.gp.joint import Site, base_distribution, is_response, supplying
 from latentzoo.gp.pointwise import entry_terms
@@ -48,7 +48,7 @@ def project(
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
-        y_new: a table with the fitted columns, or one row. A DataFrame's are matched by name.
+        y_new: a table with the fitted columns, or one row. Named ones are matched by name.
         draws: how many to make for each chain. By default, 200 among all chains.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
@@ -59,9 +59,11 @@ def project(
     check_count("seed", seed, 0)
     embedding_site(fit)
     machine.enable_float64()
-    if np.ndim(y_new) == 1 and np.size(table_like_fitted(fit, 1)) > 1:  # one row
-        y_new = y_new.to_frame().T if isinstance(y_new, pd.Series) else np.asarray(y_new)[None]
-    placer = Placer(NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})}))
+    if _is_one_row(fit, y_new):
+        y_new = _as_row(y_new)
+    arguments = NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})})
+    placer = Placer(arguments)
+    note_unaligned(arguments.new, placer.layout.row_counts)
     if draws is None:
         draws = -(-_DRAWS // group(fit, "posterior").sizes["chain"])
         draws = draws if is_optimised(fit) else min(draws, draw_count(fit))
@@ -73,9 +75,24 @@ def project(
         return {"z": (z - origin) @ jnp.linalg.inv(axes)}
 
     z = replay.over_draws(one_draw, seed, "projecting" if progress else None, large=True)["z"]
-    labels = y_new.index if isinstance(y_new, pd.DataFrame) else range(z.shape[2])
-    coords = replay.coords | {"row": np.asarray(labels), "latent": np.arange(z.shape[3])}
+    labels = row_labels(y_new)
+    rows = np.arange(z.shape[2]) if labels is None else np.asarray(labels)
+    coords = replay.coords | {"row": rows, "latent": np.arange(z.shape[3])}
     return xr.Dataset({"z": (("chain", "draw", "row", "latent"), z)}, coords)
+
+
+def _is_one_row(fit: Fit, y_new: Data) -> bool:
+    if len(shape_of(y_new)) != 1 or as_table("y_new", y_new).shape[1] > 1:
+        return False
+    first = table_like_fitted(fit, 1)
+    return len(shape_of(first)) > 2 or as_table("y", first).shape[1] > 1
+
+
+def _as_row(row: Data) -> Data:
+    """The labels along a series are the names of the row's columns."""
+    if row_labels(row) is None:
+        return as_array(row)[None]
+    return as_table("y_new", row).T
 
 
 class Placer:

@@ -6,9 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import xarray as xr
 from numpyro import handlers
 
+from latentzoo.gp.data import as_array
+from latentzoo.gp.dropped import Dropped
 from latentzoo.gp.joint import Site, base_distribution, is_response, starting_trace, supplying
 from latentzoo.gp.mark import Mark, collecting_marks
 from latentzoo.gp.messages import Listener
@@ -16,9 +19,15 @@ from latentzoo.gp.pointwise import unmasked
 
 
 class Layout:
-    def __init__(self, model: Callable[[], Any], responses: tuple[str, ...] = ()) -> None:
-        """`responses` names sites that are laid out as observed ones, though they are not."""
-        self.model, self.responses = model, responses
+    def __init__(
+        self, model: Callable[[], Any], responses: tuple[str, ...] = (), whole: bool = False
+    ) -> None:
+        """`responses` names sites that are laid out as observed ones, though they are not.
+
+        With `whole`, datasets get back the columns that the model dropped.
+        """
+        self.model, self.responses, self.whole = model, responses, whole
+        self._dropped: list[Dropped] = []
         self.dims: dict[str, list[str | None]] = {}
         self.coords: dict[str, list[Any]] = {}
         self.observed: dict[str, Any] = {}
@@ -38,7 +47,13 @@ class Layout:
         return starting_trace(model, jax.random.PRNGKey(0))
 
     def _read(self) -> None:
-        with handlers.block(), collecting_marks() as marks, Listener("axes") as axes:
+        dropping = Listener("dropped", lambda message: message["args"][0])
+        with (
+            handlers.block(),
+            collecting_marks() as marks,
+            Listener("axes") as axes,
+            dropping as self._dropped,
+        ):
             trace = self._trace()
         sites = {n: s for n, s in trace.items() if s["type"] in ("sample", "deterministic")}
         for name, site in sites.items():
@@ -54,10 +69,17 @@ class Layout:
             elif site.get("is_observed"):
                 self.factors.append(name)
         for mark in marks:
+            _check_inputs(mark)
             self._name_rows(mark, [*self.observed, *self.responses])
         for dims, coords in (message["args"] for message in axes):
             self.dims |= {name: list(names) for name, names in dims.items()}
             self.coords |= {name: list(labels) for name, labels in coords.items()}
+
+    @property
+    def row_counts(self) -> set[int]:
+        """The lengths that data with a value for each row can have."""
+        by_row = [*self.latents, *self.observed, *self.responses]
+        return {count for name in by_row for count in self.shapes.get(name, ())[:1]}
 
     def _name_rows(self, mark: Mark, responses: list[str]) -> None:
         """Responses of a latent's shape share its dimensions, as do latents of one shape."""
@@ -108,7 +130,13 @@ class Layout:
             variables[name] = ([*leading, *dims], np.asarray(value))
         bare = xr.Dataset(variables)
         sizes = bare.sizes.items()
-        return bare.assign_coords({d: self.coords.get(str(d), np.arange(n)) for d, n in sizes})
+        sites = bare.assign_coords({d: self.coords.get(str(d), np.arange(n)) for d, n in sizes})
+        return self.with_dropped_columns(sites) if self.whole else sites
+
+    def with_dropped_columns(self, sites: xr.Dataset) -> xr.Dataset:
+        for dropped in self._dropped:
+            sites = dropped.restore(sites, self.latents)
+        return sites
 
 
 def _plate_dims(site: Site) -> list[str | None]:
@@ -119,6 +147,12 @@ def _plate_dims(site: Site) -> list[str | None]:
             if axis >= 0 and np.shape(site["value"])[axis] == plate.size:
                 dims[axis] = plate.name
     return dims
+
+
+def _check_inputs(mark: Mark) -> None:
+    """As floats, a masked cell is whatever lies under the mask, and a missing time is -9e18."""
+    if not isinstance(mark.inputs, jax.Array) and pd.isna(as_array(mark.inputs)).any():
+        raise ValueError(f"the inputs x of {mark.name!r} contain NaN or infinity")
 
 
 def _check_response(site: Site, value: np.ndarray | None) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-import pandas as pd
+import jax
 from numpyro.handlers import Messenger
 
 from latentzoo.gp.approximation import describe
+from latentzoo.gp.data import as_array, blank_masked, note_unaligned, shape_of
 from latentzoo.gp.joint import Joint, is_response
 from latentzoo.gp.messages import Model, remember
 from latentzoo.gp.structure import analyse
@@ -34,12 +34,14 @@ def name_of(model: Model) -> str:
 
 
 class _ObservedAsArrays(Messenger):
-    """NumPyro's distributions do not take pandas objects or lists."""
+    """NumPyro's distributions take only plain arrays and numbers."""
 
     def process_message(self, site: dict[str, Any]) -> None:
-        if is_response(site) and isinstance(site["value"], pd.Series | pd.DataFrame | list):
-            values = np.asarray(site["value"])
-            if values.dtype.kind not in "biuf":
+        if not is_response(site) or isinstance(site["value"], jax.Array):
+            return
+        if shape_of(site["value"]) or hasattr(site["value"], "__array__"):
+            values = as_array(site["value"])
+            if values.dtype.kind not in "biufc":
                 raise ValueError(f"the data of site {site['name']!r} must hold numbers")
             site["value"] = values
 
@@ -61,6 +63,8 @@ def bind(
     except TypeError as error:
         accepted = ", ".join(inspect.signature(model).parameters)
         raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
+
+    args, kwargs = _map_data(blank_masked, (args, dict(kwargs)))
 
     def bound() -> Any:
         with remember(constants), _ObservedAsArrays():
@@ -89,13 +93,13 @@ def refusing_shared_keywords(runner: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def _snapshot(arguments: Any) -> Any:
-    """Copy the arrays and tables, so that the caller's later edits do not reach the fit."""
+def _map_data(change: Callable[[Any], Any], arguments: Any) -> Any:
+    """Apply `change` to each array and table among the arguments."""
     if isinstance(arguments, dict):
-        return {name: _snapshot(value) for name, value in arguments.items()}
+        return {name: _map_data(change, value) for name, value in arguments.items()}
     if type(arguments) in (tuple, list):
-        return type(arguments)(map(_snapshot, arguments))
-    return copy.copy(arguments) if hasattr(arguments, "__array__") else arguments
+        return type(arguments)(_map_data(change, value) for value in arguments)
+    return change(arguments) if hasattr(arguments, "__array__") else arguments
 
 
 class Problem:
@@ -114,11 +118,14 @@ class Problem:
             raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
         machine.enable_float64()
         self.model = unwrap(model)[0]
-        self.args = _snapshot(args)
-        self.kwargs = _snapshot({**model_options, **(model_kwargs or {})})
+        options = {**model_options, **(model_kwargs or {})}
+        # The caller's later edits must not reach the fit.
+        self.args, self.kwargs = _map_data(copy.deepcopy, (args, options))
         self.constants: dict[str, Any] = dict(constants or {})
         bound = bind(self.model, self.args, self.kwargs, self.constants)
         self.layout, self.joint = Layout(bound), Joint(bound)
+        call = inspect.signature(self.model).bind(*self.args, **self.kwargs)
+        note_unaligned(call.arguments, self.layout.row_counts)
         self.structure = analyse(self.joint)
 
     @property

@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from latentzoo.gp.data import as_array
 from latentzoo.gp.messages import from_data, name_axes
 
 from . import _data
@@ -32,8 +34,10 @@ def read_pattern(
     def describe() -> dict[str, Any]:
         if locations is not None:
             raise ValueError("locations are for prediction: call predict(fit, locations)")
-        names = None if points is None else _data.coordinates("points", points, len(limits))[1]
-        count = 100 if points is None else len(points)
+        names, count = None, 100
+        if points is not None:
+            found, names = _data.coordinates("points", points, len(limits))
+            count = len(found)
         log_intensity = float(np.log(count / widths.prod()))
         return {"names": names, "log_intensity": log_intensity, "limits": limits, "sides": sides}
 
@@ -54,11 +58,13 @@ def read_pattern(
 
 def _limits(window: Any) -> np.ndarray:
     try:
-        limits = np.atleast_2d(np.asarray(window, float))
+        given = np.atleast_2d(as_array(window))
+        limits = given.astype(float)
     except (TypeError, ValueError):
         limits = np.zeros(0)
     if limits.shape not in ((1, 2), (2, 2), (3, 2)) or not np.isfinite(limits).all():
         raise ValueError(f"window must be [(xmin, xmax), (ymin, ymax)], not {window!r}")
+    _data.require_no_times("window", pd.DataFrame(given))
     if (limits[:, 0] >= limits[:, 1]).any():
         raise ValueError(f"each minimum of the window must be below its maximum: {limits.tolist()}")
     return limits

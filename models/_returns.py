@@ -4,6 +4,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from latentzoo.gp.checks import check_count
 from latentzoo.gp.messages import from_data, note
@@ -12,6 +13,8 @@ from . import _data
 
 _ENOUGH_SIGNS, _ENOUGH_TO_CORRELATE = 12, 20
 _MOST_AUTOCORRELATION = 0.85  # of returns; prices have nearly 1
+_STALE_RUN, _STALE_RANGE = 5, 0.02  # steps in a row, and how little they vary, in sds
+_STALE_SHARE = 0.05  # of the returns that sit on one value
 
 
 class Series(NamedTuple):
@@ -57,8 +60,28 @@ def _describe(values: np.ndarray | None, horizon: int | None) -> dict[str, Any]:
             f"{zeros} of the returns are exactly zero, and are treated as missing: they would "
             "otherwise drive the variance to zero"
         )
+    if (stale := _stale(moves)).any():
+        note(
+            f"{stale.sum()} of the returns barely differ from {np.median(moves[stale]):.3g}, as do "
+            "those of an unchanged price once a mean is subtracted. They drive the variance "
+            "towards zero, and distort the forecast: set them to NaN, which counts as missing"
+        )
     log_variance = float(np.log(np.mean(moves**2)))
     return {"length": len(values), "log_variance": log_variance, "digest": _digest(values)}
+
+
+def _stale(moves: np.ndarray) -> np.ndarray:
+    """Small returns that lie in a nearly constant run, or that share one value far too often."""
+    sd = np.quantile(np.abs(moves - np.median(moves)), 0.9) / 1.645 or moves.std()
+    stale, small = np.zeros(len(moves), bool), np.abs(moves) < sd / 2
+    if len(moves) < _STALE_RUN:
+        return stale
+    flat = np.ptp(sliding_window_view(moves, _STALE_RUN), axis=1) < _STALE_RANGE * sd
+    stale |= np.convolve(flat, np.ones(_STALE_RUN)) > 0
+    _, value, ties = np.unique(np.round(moves / sd, 6), return_inverse=True, return_counts=True)
+    runner_up = int(np.sort(ties)[:-1].max(initial=0))  # rounding makes ties at every value
+    stale |= ties[value] >= max(_STALE_RUN, _STALE_SHARE * len(moves), 3 * runner_up)
+    return stale & small
 
 
 def _refuse_prices(moves: np.ndarray) -> None:

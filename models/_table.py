@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
+from latentzoo.gp.dropped import Dropped
 from latentzoo.gp.messages import from_data
 
 from . import _data
@@ -28,6 +29,10 @@ def read_table(y: _data.Data, likelihood: str, scale: str, exposure: _data.Data 
     if exposure is not None and likelihood not in _COUNTS:
         raise ValueError(f"exposure is for counts, not for the likelihood {likelihood!r}")
     values, names, centre, spread = _data.columns("y", y, allow_missing=True)
+    if whole := _data.whole_table("y"):
+        labels, kept, constant = whole
+        latent = constant if likelihood == "gaussian" else np.full(len(labels), np.nan)
+        Dropped("output", labels, kept, constant, latent).declare()
     exposure = 1.0 if exposure is None else exposure
     size = _data.positive("exposure", exposure, len(values), "y")[:, None]
     seen = ~np.isnan(values)

@@ -23,6 +23,7 @@ def gplvm(
     exposure: _data.Data | None = None,
     approximation: str = "auto",
     inducing: int | None = None,
+    jitter: float | None = None,
     latent_prior: str = "normal",
     scale: str = "column",
     ima_weight: float = 0.0,
@@ -34,9 +35,9 @@ def gplvm(
     Each column of f is a GP at z, around that column's mean. The `likelihood` is "gaussian"
     (Normal(f, noise), where `scale` standardises each "column" apart, or all by one "common"
     factor), "bernoulli" (with logits f), or "poisson" or "negative_binomial" (with mean
-    `exposure` * exp(f)). NaN cells are missing. The `latent_prior` of z is "normal" or "uniform",
-    with mean 0 and variance 1. `approximation` and `inducing` are those of `latent_gp`, and
-    `ima_weight` times the rows' summed c_IMA is taken from the log density.
+    `exposure` * exp(f)). NaN and masked cells are missing. The `latent_prior` of z is "normal" or
+    "uniform", with mean 0 and variance 1. `approximation`, `inducing` and `jitter` are those of
+    `latent_gp`, and `ima_weight` times the rows' summed c_IMA is taken from the log density.
     Sites: `z`, `f`, `lengthscale`, `amplitude`, `noise` or `concentration`, and `c_ima`.
     """
     table = read_table(y, likelihood, scale, exposure)
@@ -58,6 +59,7 @@ def gplvm(
             covariance,
             z,
             table.centre,
+            jitter=jitter,
             outputs=len(table.names),
             scale=table.spread,
             approximation=approximation,

@@ -7,7 +7,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
+import xarray as xr
 from helpers import edited
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from latentzoo.analysis.orientation import least_contrast, over_grams
 from latentzoo.analysis.placing import NewRows, draw_places
 from latentzoo.inference.fit import group
 from latentzoo.inference.frames import frames
+from latentzoo.inference.problem import Problem
 
 RNG = np.random.default_rng(0)
 SOURCES = RNG.uniform(-1, 1, (50, 2))
@@ -26,6 +29,8 @@ CLEAN = np.column_stack([SOURCES, np.sin(1.5 * SOURCES), SOURCES.prod(1), SOURCE
 CLEAN = CLEAN * [1, 10, 100, 1, 1, 1e4] + [0, 0, 0, 0, 0, 1e6]
 TRUTH = pd.DataFrame(CLEAN + 0.05 * CLEAN.std(0) * RNG.normal(size=(50, 6)), columns=list("abcdef"))
 TABLE = TRUTH[:40].mask(RNG.random((40, 6)) < 0.1)
+PADDED = TABLE.assign(edge=7.0, void=np.nan, corner=0)[["edge", *"abc", "void", *"def", "corner"]]
+PADDED.index = pd.date_range("2024-03-20", periods=40, tz="Europe/Paris")
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +45,37 @@ def test_imputed_cells_are_near_the_truth_and_observed_ones_are_kept(gappy):
     errors = (y.mean(["chain", "draw"]).values - TRUTH[:40].to_numpy()) / CLEAN.std(0)
     assert np.sqrt(np.mean(errors[hidden] ** 2)) < 0.25
     assert (y.std("draw").values[0][hidden] > 0).all()
+
+
+def test_dropped_columns_come_back_with_the_tables_own_labels(gappy):
+    with pytest.warns(lz.LatentzooWarning) as warned:
+        problem = Problem(lz.models.gplvm, (PADDED,), {}, None)
+    assert [str(each.message) for each in warned] == [
+        "2 columns of y are constant ('edge', 'corner') and column 'void' of y is empty, so they "
+        "were dropped from the fit"
+    ]
+    padded = replace(gappy, args=problem.args, constants=gappy.constants | problem.constants)
+    filled = lz.impute(padded, progress=False)["y"]
+    table = filled.isel(chain=0, draw=0).to_pandas()
+    assert table.index.equals(PADDED.index) and list(table) == list(PADDED)
+    np.testing.assert_array_equal(table.where(PADDED.notna().to_numpy()), PADDED)
+    points = lz.embedding(gappy)[:3]
+    whole, kept = (lz.predict(fit, points, progress=False) for fit in (padded, gappy))
+    assert list(whole["output"]) == list(PADDED)
+    xr.testing.assert_equal(whole.sel(output=list(TABLE)), kept)
+    for site in whole.sel(output=["edge", "void", "corner"]).values():
+        np.testing.assert_array_equal(site, np.broadcast_to([7, np.nan, 0], site.shape))
+
+
+@pytest.mark.slow
+def test_a_row_is_projected_alike_from_any_library(gappy):
+    row = TRUTH.iloc[45].mask(TRUTH.columns == "c")
+    expected = lz.project(gappy, row, draws=20, progress=False)["z"].values
+    masked = np.ma.array(row.fillna(-999), mask=row.isna())
+    polars = pl.DataFrame(row[::-1].to_dict()).fill_nan(None)
+    for given_row in (masked, masked[None], polars, row[::-1].to_xarray()):
+        z = lz.project(gappy, given_row, draws=20, progress=False)["z"]
+        np.testing.assert_allclose(z, expected)
 
 
 def test_rows_are_projected_and_decoded_after_reloading(gappy, tmp_path):

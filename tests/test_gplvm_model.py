@@ -15,6 +15,7 @@ from latentzoo.gp.dense import DensePrior
 from latentzoo.gp.gaps import Gaps
 from latentzoo.gp.inducing import InducingPrior
 from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.mark import collecting_marks
 from latentzoo.gp.sites import Sites
 from latentzoo.inference import route
 from latentzoo.inference.problem import Problem
@@ -102,6 +103,26 @@ def test_each_likelihood_is_the_stated_one(likelihood):
 def test_bad_input_is_named(y, options, message):
     with pytest.raises(ValueError, match=message):
         lz.sample(gplvm, y, **options)
+
+
+def test_the_jitter_reaches_the_prior():
+    def variance():
+        with collecting_marks() as marks:
+            run_once(gplvm, REAL, priors={"amplitude": 1.0}, jitter=0.5)
+        return (marks[0].prior.colour(np.eye(9)) ** 2).sum(1)
+
+    np.testing.assert_allclose(jax.jit(variance)(), 1.5)
+
+
+def test_counts_in_a_constant_column_are_decoded_as_whole_numbers():
+    table = pd.DataFrame(COUNTS, columns=[400, 500, 600]).reindex(
+        columns=[400, 450, 500, 600], fill_value=0
+    )
+    with pytest.warns(lz.LatentzooWarning, match="column 450 of y is constant"):
+        layout = Problem(gplvm, (table,), {"likelihood": "poisson"}, None).layout
+    whole = layout.with_dropped_columns(layout.dataset({"y": COUNTS.astype(int), "f": REAL}, ()))
+    np.testing.assert_array_equal(whole["y"], table.to_numpy(int), strict=True)
+    assert list(whole["output"]) == list(table) and whole["f"].sel(output=450).isnull().all()
 
 
 def test_many_rows_get_inducing_points_and_are_told():

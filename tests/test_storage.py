@@ -1,3 +1,7 @@
+import array
+import datetime as dt
+import decimal
+import fractions
 import json
 import subprocess
 import sys
@@ -7,17 +11,22 @@ import h5py
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 from helpers import POSTERIORDB_MODELS, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from scipy import sparse
+from test_data_kinds import KINDS, TABLES, ZONED
 
 import latentzoo as lz
+from latentzoo.gp.data import as_table
 from latentzoo.inference.arviz_compat import groups_of
-from latentzoo.inference.encoding import decode, encode
-from latentzoo.inference.storage import FORMAT_VERSION
+from latentzoo.inference.draws import Draws
+from latentzoo.inference.encoding import FORMAT_VERSION, as_json, decode, encode, is_complete
+from latentzoo.inference.problem import Problem
 
 pytestmark = pytest.mark.arviz
 QUICK = {"chains": 1, "warmup": 20, "draws": 10, "progress": False}
@@ -36,8 +45,8 @@ def test_plain_values_survive_encoding(value):
 
 
 @given(hnp.arrays(st.sampled_from(["f8", "f4", "i8", "?", "U3", "M8[s]"]), hnp.array_shapes()))
-def test_arrays_survive_encoding(array):
-    np.testing.assert_array_equal(through_json(array), array, strict=True)
+def test_arrays_survive_encoding(values):
+    np.testing.assert_array_equal(through_json(values), values, strict=True)
 
 
 def test_tables_survive_encoding():
@@ -45,6 +54,86 @@ def test_tables_survive_encoding():
     for indexed in (table, table[::-1], table.set_index("t"), table.set_index(["t", "n"])):
         pd.testing.assert_frame_equal(through_json(indexed), indexed)
     assert through_json(table[["n"]].mean()).to_dict() == {"n": 1.5}
+
+
+def test_every_container_of_data_survives_encoding():
+    for data in (*(each for kind in KINDS for each in kind), *TABLES):
+        back = through_json(data)
+        tables = as_table("x", back), as_table("x", data)
+        pd.testing.assert_frame_equal(*tables, check_freq=False, check_column_type=False)
+        assert isinstance(back, type(data)) or isinstance(data, array.array)
+        assert as_json(back) == as_json(data)  # so that the loaded arguments resume the run
+
+
+def test_pandas_types_survive_encoding():
+    columns = {
+        "zoned": ZONED[:3],
+        "offset": ZONED[:3].tz_convert(dt.timezone(dt.timedelta(minutes=-210))),
+        "months": pd.PeriodIndex(["2024-01", None, "2024-03"], freq="M"),
+        "ordered": pd.Categorical(["low", None, "high"], ["low", "mid", "high"], ordered=True),
+        "bins": pd.cut([1, 5, 9], [0, 2, 10]),
+        "whole": pd.array([2**60 + 1, None, 3]),
+        "truth": pd.array([True, None, False]),
+        "dates": [dt.date(2024, 2, 29), pd.NaT, pd.NA],
+    }
+    table = pd.DataFrame(columns)
+    for indexed in (table, *(table.set_index(name) for name in ("zoned", "months", "ordered"))):
+        pd.testing.assert_frame_equal(through_json(indexed), indexed, check_freq=False)
+    assert str(through_json(ZONED.tz_convert("dateutil/Asia/Tokyo")).tz) == "Asia/Tokyo"
+
+
+def test_polars_types_survive_encoding():
+    columns = {
+        "real": [1.5, None, np.nan],
+        "small": pl.Series([1, None, 3], dtype=pl.UInt8),
+        "ordered": pl.Series(["low", None, "high"], dtype=pl.Enum(["low", "high"])),
+        "group": pl.Series(list("aba"), dtype=pl.Categorical),
+        "zoned": pl.Series([1, None, 10**18 + 1]).cast(pl.Datetime("ns", "Asia/Tokyo")),
+        "clock": [dt.time(1, 2), None, dt.time(3)],
+        "lists": [[1], [], [2, 3]],
+        "pairs": [{"a": 1, "b": "x"}] * 3,
+    }
+    table = pl.DataFrame(columns)
+    assert (back := through_json(table)).equals(table) and back.schema == table.schema
+
+
+def test_other_arguments_survive_encoding():
+    values = [ZONED[0], ZONED[0].to_pydatetime(), pd.Timedelta(1), pd.Period("2024Q1"), b"\xff"]
+    values += [np.timedelta64(3, "M"), decimal.Decimal("0.1"), fractions.Fraction(1, 3), 1 + 2j]
+    values += [{1, "a"}, frozenset([2]), slice(1, None), pd.Interval(0, 1)]
+    for value in values:
+        assert through_json(value) == value
+        assert type(through_json(value)) is type(value)
+    masked = np.ma.array([[1, -999]], mask=[[False, True]])
+    assert through_json(masked).tolist() == [[1, None]]
+    graph = sparse.csr_array([[0, 2], [1, 0]])
+    assert type(through_json(graph)) is type(graph) and not (through_json(graph) != graph).nnz
+    for code in (np.array([len]), pd.Series([len]), xr.DataArray([len]), pd.Categorical([len])):
+        assert not is_complete(through_json(code))
+
+
+def test_format_1_gives_the_digests_that_the_release_gave():
+    """These are the release's own encodings."""
+    ordered = pd.Series(pd.Categorical(["b"], ["b", "a"], ordered=True))
+    values = {"type": "array", "dtype": "|O", "shape": (1,), "items": ["b"]}
+    assert encode(ordered, 1) == {"type": "series", "name": None, "values": values}
+    assert encode(pl.Series([1]), 1) == {"type": "unsaved", "description": "Series"}
+    assert encode(np.ma.array([1], mask=True), 1) == encode(np.array([1]), 1)
+    assert encode(pd.Series(ZONED), 1) == encode(pd.Series(ZONED.tz_convert(None)), 1)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [pd.cut([1, 5, 1, 5], [0, 2, 10]), [1, "a", 1, "a"], ZONED[[0, 1, 0, 1]], [b"a", b"b"] * 2],
+)
+def test_any_classes_are_saved_and_data_may_be_given_again(labels, tmp_path):
+    x = pl.Series([0.0, 1, 2, 3])
+    problem = Problem(lz.models.gp_classification, (x, labels), {}, None)
+    fit = problem.fit(Draws({"f": np.zeros((1, 2, 4))}, {}, {}), {})
+    lz.save(fit, tmp_path / "run.nc")
+    assert lz.load(tmp_path / "run.nc", x=x).constants["classes"] == fit.constants["classes"]
+    with pytest.raises(TypeError, match="does not need 'x'"):
+        lz.load(tmp_path / "run.nc", x=x + 1)
 
 
 def test_a_run_opens_whole_in_latentzoo_and_in_arviz(embedded, tmp_path):
