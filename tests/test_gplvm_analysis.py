@@ -47,13 +47,19 @@ def test_imputed_cells_are_near_the_truth_and_observed_ones_are_kept(gappy):
     assert (y.std("draw").values[0][hidden] > 0).all()
 
 
-def test_dropped_columns_come_back_with_the_tables_own_labels(gappy):
+def test_one_warning_names_every_dropped_column():
     with pytest.warns(lz.LatentzooWarning) as warned:
-        problem = Problem(lz.models.gplvm, (PADDED,), {}, None)
+        Problem(lz.models.gplvm, (PADDED,), {}, None)
     assert [str(each.message) for each in warned] == [
         "2 columns of y are constant ('edge', 'corner') and column 'void' of y is empty, so they "
         "were dropped from the fit"
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:2 columns of y")
+def test_dropped_columns_come_back_with_the_tables_own_labels(gappy):
+    problem = Problem(lz.models.gplvm, (PADDED,), {}, None)
     padded = replace(gappy, args=problem.args, constants=gappy.constants | problem.constants)
     filled = lz.impute(padded, progress=False)["y"]
     table = filled.isel(chain=0, draw=0).to_pandas()
