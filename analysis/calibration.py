@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpyro.handlers import Messenger
 
-from latentzoo.gp.checks import check_count, check_mapping
+from latentzoo.gp.checks import MOST_REPEATS, check_count, check_mapping
 from latentzoo.gp.joint import Joint, Site, is_response
 from latentzoo.gp.messages import Model
 from latentzoo.gp.turns import one_thread_at_a_time
@@ -24,6 +24,7 @@ from latentzoo.inference.convergence import as_draws, entries
 from latentzoo.inference.draws import Draws, record
 from latentzoo.inference.invariants import comparable
 from latentzoo.inference.problem import Problem, name_of, refusing_shared_keywords
+from latentzoo.inference.run_size import check_run_size
 from latentzoo.inference.runner import Runner
 
 from .ranks import RANKS, Calibration
@@ -69,9 +70,10 @@ def calibrate(
     """
     variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
     route.check_names(sampler, variant)
-    counts = ("replicates", replicates, 20), ("draws", draws, RANKS), ("seed", seed, 0)
-    for name, value, least in (*counts, ("warmup", warmup or 0, 0)):
-        check_count(name, value, least)
+    check_count("replicates", replicates, 20, MOST_REPEATS)
+    check_count("draws", draws, RANKS)
+    check_count("seed", seed, 0)
+    check_run_size(1, warmup, draws)
     check_mapping("sampler_options", sampler_options)
     problem, options = Problem(model, args, model_options, model_kwargs), sampler_options or {}
     layout, structure = problem.layout, problem.structure

@@ -8,6 +8,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
+from latentzoo.gp.data import Data, shape_of, take_rows
 from latentzoo.gp.ima import defer_ima
 from latentzoo.gp.indexing import index_past_the_end
 from latentzoo.gp.joint import numbers_in
@@ -31,9 +32,15 @@ def shared_parameters(arguments: NewArguments) -> list[str]:
         raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
     if not has_new_rows(arguments) or not any(_as_long_as_rows(arguments, n) for n in names):
         return names
-    shorter = {name: arguments.stored[name][:-1] for name in arguments.row_wise}
+    shorter = {name: _all_but_last_row(arguments.stored[name]) for name in arguments.row_wise}
     probed = Layout(arguments.bound(arguments.stored | shorter)).shapes
     return [name for name in names if probed.get(name) == shapes[name]]
+
+
+def _all_but_last_row(data: Data) -> Data:
+    if isinstance(data, list | tuple):
+        return data[:-1]
+    return take_rows(data, np.arange(shape_of(data)[0] - 1))
 
 
 def has_new_rows(arguments: NewArguments) -> bool:

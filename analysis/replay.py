@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_room
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.hidden import completed_field, hidden_values
 from latentzoo.gp.ima import defer_ima, deferring_ima
@@ -50,6 +50,7 @@ class Replay:
             draws = draws_from_mode if self.at_mode else stored
         check_count("draws", draws, 1)
         self.shape = posterior.sizes["chain"], draws
+        check_room(f"{draws:,} draws in each chain", (self.shape[0] + 2) * int(draws))
         labels = posterior["draw"] if draws == stored else np.arange(draws)
         self.coords = {"chain": posterior["chain"], "draw": labels}
         self._picks = np.arange(draws) * stored // draws

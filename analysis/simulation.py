@@ -1,5 +1,6 @@
 """Data simulated from a model's prior or posterior, in the form that ArviZ's checks take."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_room
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.messages import Model
 from latentzoo.gp.turns import one_thread_at_a_time
@@ -26,6 +27,8 @@ from .rerun import Unobserved, rerun
 
 def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], Array]:
     """Every site's draws from the prior, with new data, and the log likelihood of that data."""
+    each = sum(map(math.prod, layout.shapes.values()))
+    check_room(f"{draws:,} draws from the prior", int(draws) * each)
 
     def one_draw(key: Array) -> tuple[dict[str, Array], Array]:
         with handlers.block(), handlers.trace() as trace, handlers.seed(rng_seed=key), Unobserved():

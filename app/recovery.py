@@ -14,7 +14,7 @@ from scipy.stats import ortho_group
 
 from latentzoo.analysis.latents import embedding
 from latentzoo.analysis.sources import mcc, to_unit_cube
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import MOST_REPEATS, check_count
 from latentzoo.gp.messages import note
 from latentzoo.gp.turns import one_thread_at_a_time
 from latentzoo.inference.fit import FAULT, Fit
@@ -58,7 +58,7 @@ def recover_sources(
         progress: whether to show a progress bar.
     """
     for name, count in (("latent_dim", latent_dim), ("restarts", restarts)):
-        check_count(name, count, 1)
+        check_count(name, count, 1, MOST_REPEATS)
     check_count("iterations", iterations, 1)
     if inducing is None:
         inducing = min(max(40, 6 * latent_dim), len(y)) if np.ndim(y) else 1

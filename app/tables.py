@@ -180,7 +180,7 @@ class Table:
         return numbers.astype(int) if whole else numbers
 
     def _dates(self, name: str, cells: pd.Series) -> pd.Series | None:
-        """The cells as times in UTC, or None if no format reads most of them."""
+        """The cells as times, zoned if they have an offset, or None if no format reads most."""
         if self.date_format or cells.str.fullmatch(_ISO_DATE).any():
             formats = {self.date_format or "ISO8601"}
         else:
@@ -196,7 +196,10 @@ class Table:
         self.reject(best.isna(), name, f"is not a date like those around it: mend it, or {advice}")
         for other in (other for other in tried if other.notna().all()):
             self.reject(other != best, name, f"may have the day or the month first: {advice}")
-        return best.dt.tz_convert(None).dt.as_unit("us")
+        zoned = any(
+            pd.to_datetime(cells.iloc[:1], format=each, errors="coerce").dt.tz for each in formats
+        )
+        return (best if zoned else best.dt.tz_convert(None)).dt.as_unit("us")
 
     def _numeric(self, name: str, allow_missing: bool) -> Any:
         column = self._values(name, allow_missing)
@@ -218,15 +221,6 @@ class Table:
     def numbers(self, names: Sequence[str], allow_missing: bool = False) -> pd.DataFrame:
         """Columns of numbers or dates. True and false count as 1 and 0."""
         return pd.DataFrame({name: self._numeric(name, allow_missing) for name in names})
-
-
-def as_floats(columns: pd.DataFrame) -> np.ndarray:
-    """Dates become days since 1970."""
-    epoch, day = pd.Timestamp(0), pd.Timedelta(days=1)
-    days = columns.copy()
-    for name in columns.select_dtypes("datetime"):
-        days[name] = (columns[name] - epoch) / day
-    return days.to_numpy(float)
 
 
 def _decimal_mark(columns: dict[str, list[str]], separator: str) -> str | None:

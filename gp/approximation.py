@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from .checks import check_count
+from .checks import check_count, check_room
 from .messages import note
 
 DEFAULT_INDUCING = 50
@@ -16,6 +16,7 @@ _INDUCING_AMONG_DATA = 100
 _MOST_EXACT_ROWS, _MOST_EXACT_LATENT_ROWS = 1000, 500
 _DEFAULT_WAVES = {1: 128, 2: 24, 3: 10}  # along each input, by the number of inputs
 _MOST_WAVES = 4096
+_INDUCING_MATRICES = 10  # of that size, which one gradient holds at once
 _MOST_AFFORDABLE_ROWS = 3000  # for advising the exact prior
 _DEFAULT_BOUNDARY = 2.5
 _NAMES = ("auto", "none", "inducing", "basis")
@@ -172,13 +173,19 @@ def _placed(inducing: Any, points: Any, name: str) -> np.ndarray:
                 f"the inducing locations of {name!r} must be finite, with shape (count, {inputs}), "
                 f"but they have shape {locations.shape}"
             )
+        _check_room_for(len(locations))
         return locations
     check_count("inducing", inducing, 1)
     if int(inducing) > rows:
         raise ValueError(f"inducing is {inducing}, but {name!r} has only {rows} distinct rows")
+    _check_room_for(int(inducing))
     if isinstance(points, Array):
         return np.linspace(0, rows - 1, int(inducing)).round().astype(int)
     return spread_among(np.reshape(points, (rows, inputs)), int(inducing))
+
+
+def _check_room_for(count: int) -> None:
+    check_room(f"{count:,} inducing points", _INDUCING_MATRICES * count**2)
 
 
 def spread_among(points: np.ndarray, count: int) -> np.ndarray:

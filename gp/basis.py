@@ -84,7 +84,7 @@ class BasisPrior(AtFixedPoints):
         return self._scales() * self.waves.gram(weights) * self._scales().T
 
     def _factor(self) -> Factor:
-        root = jnp.full((self.rows, 1), jnp.sqrt(self._jitter()))
+        root = jnp.full((self.rows, 1), jnp.sqrt(self.added_variance()))
         scales, waves = self._scales() / root[0], self.waves
         scaled: Any = _Matrix(
             lambda w: waves.times(scales * w), lambda v: scales * waves.against(v)
@@ -102,7 +102,7 @@ class BasisPrior(AtFixedPoints):
         return self._factor().log_density(field)
 
     def condition(self, sites: Sites) -> Conditioned:
-        jitter, scales = jnp.asarray(self._jitter()), self._scales()
+        jitter, scales = jnp.asarray(self.added_variance()), self._scales()
         kept = jnp.broadcast_to(1 / (1 + jitter * sites.precision), sites.target.shape)
         pull = kept * sites.precision * sites.target
         shift = scales * self.waves.against(pull)
@@ -113,11 +113,11 @@ class BasisPrior(AtFixedPoints):
 
     def whitening(self, sites: Sites) -> Whitening:
         features = self.waves.matrix() * self._scales().T
-        return LowRank(jnp.full(self.rows, self._jitter()), features).whitening(sites)
+        return LowRank(jnp.full(self.rows, self.added_variance()), features).whitening(sites)
 
     def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
         """Beyond the fitted range the waves die away, so the variance they lose is put back."""
-        scales, jitter, points = self._scales(), self._jitter(), np.asarray(new.x)
+        scales, jitter, points = self._scales(), self.added_variance(), np.asarray(new.x)
         gram = self._gram(jnp.ones(self.rows)) / jitter
         weights = WeightPosterior.given(gram[None], scales * self.waves.against(field) / jitter)
         shared, own = jax.random.split(key)

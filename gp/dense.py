@@ -58,7 +58,7 @@ class DensePrior(AtPoints):
                 f"a dense Gaussian process on {self.rows:,} rows does not fit in this machine's "
                 f"memory, where the limit is {row_limit():,} rows: pass inducing=100"
             )
-        return self.kernel.matrix(self.x) + self._jitter() * jnp.eye(self.rows)
+        return self.kernel.matrix(self.x) + self.added_variance() * jnp.eye(self.rows)
 
     def colour(self, white: Array) -> Array:
         return upper_factor(self.covariance()).T @ white
@@ -113,7 +113,7 @@ class DensePrior(AtPoints):
         def moments(points: Array) -> tuple[Array, Array]:
             cross = self.kernel.matrix(points, self.x)
             left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum((cross @ half) ** 2, 1)
-            return cross @ weights, jnp.maximum(left, 0) + self._jitter()
+            return cross @ weights, jnp.maximum(left, 0) + self.added_variance()
 
         return moments
 
@@ -123,9 +123,13 @@ class DensePrior(AtPoints):
         mean = cross.T @ solve_lower(upper, field)
         white = jax.random.normal(key, mean.shape)
         if joint:
-            left = self.kernel.matrix(new.x) - cross.T @ cross + self._jitter() * jnp.eye(new.rows)
-            return mean + upper_factor(left).T @ white
-        variance = jnp.maximum(new.variances() - jnp.sum(cross**2, 0), 0) + self._jitter()
+            left = (
+                self.kernel.matrix(new.x)
+                - cross.T @ cross
+                + self.added_variance() * jnp.eye(new.rows)
+            )
+            return mean + semidefinite_root(left) @ white
+        variance = jnp.maximum(new.variances() - jnp.sum(cross**2, 0), 0) + self.added_variance()
         return mean + jnp.sqrt(variance)[:, None] * white
 
     def jacobian_moments(

@@ -18,7 +18,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.fft import dct
 
-from .cholesky import factor_and_inverse, half_log_det, solve_lower, upper_factor
+from .cholesky import factor_and_inverse, half_log_det, semidefinite_root, solve_lower, upper_factor
 from .dense import row_limit
 from .kernels import Kernel
 from .prior import AtFixedPoints, Prior, Whitening, standard_normal_log_density
@@ -108,7 +108,7 @@ class GridPrior(AtFixedPoints):
 
     def _covariances(self) -> list[Array]:
         count = len(self.axes)
-        jitter = self._jitter() * self._variance() ** (1 / count - 1) / count
+        jitter = self.added_variance() * self._variance() ** (1 / count - 1) / count
         return [self._along(i, a) + jitter * jnp.eye(len(a)) for i, a in enumerate(self.axes)]
 
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
@@ -172,6 +172,8 @@ class GridPrior(AtFixedPoints):
         white = jax.random.normal(key, mean.shape)
         if joint:
             left = self.kernel.matrix(points) - math.prod(each @ each.T for each in cross)
-            return mean + upper_factor(left + self._jitter() * jnp.eye(len(left))).T @ white
+            return (
+                mean + semidefinite_root(left + self.added_variance() * jnp.eye(len(left))) @ white
+            )
         left = self._variance() - math.prod(jnp.sum(each**2, 1) for each in cross)
-        return mean + jnp.sqrt(jnp.maximum(left, 0) + self._jitter())[:, None] * white
+        return mean + jnp.sqrt(jnp.maximum(left, 0) + self.added_variance())[:, None] * white

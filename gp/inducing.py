@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from . import low_rank
 from .approximation import Shortfall
-from .cholesky import in_turn, inverse, product, solve_lower, upper_factor
+from .cholesky import in_turn, inverse, product, semidefinite_root, solve_lower, upper_factor
 from .gaps import Gaps, low_rank_evidence
 from .kernels import Kernel
 from .low_rank import Conditioned, LowRank, WeightPosterior
@@ -41,13 +41,13 @@ class InducingPrior(AtPoints):
     def projection(self) -> Array:
         """P such that k(x, locations) P are the features of the whitened inducing values."""
         identity = jnp.eye(len(self.locations))
-        upper = upper_factor(self.kernel.matrix(self.locations) + self._jitter() * identity)
+        upper = upper_factor(self.kernel.matrix(self.locations) + self.added_variance() * identity)
         return solve_lower(upper, identity).T
 
     def covariance_at(self, points: Array) -> LowRank:
         features = product(self.kernel.matrix(points, self.locations), self.projection())
         left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
-        return LowRank(jnp.maximum(left, 0) + self._jitter(), features)
+        return LowRank(jnp.maximum(left, 0) + self.added_variance(), features)
 
     def colour(self, white: Array) -> Array:
         return self.covariance_at(self.x).factor().colour(white)
@@ -82,7 +82,7 @@ class InducingPrior(AtPoints):
         return self.covariance_at(self.x).whitening(sites)
 
     def shortfalls(self) -> dict[Shortfall, Array]:
-        left = jnp.mean(self.covariance_at(self.x).diagonal - self._jitter())
+        left = jnp.mean(self.covariance_at(self.x).diagonal - self.added_variance())
         return {Shortfall.TOO_SHORT: left > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())}
 
     def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
@@ -106,7 +106,10 @@ class InducingPrior(AtPoints):
         if not joint:
             return mean + jnp.sqrt(left)[:, None] * white[count:]
         rest = self.kernel.matrix(points) - features @ features.T
-        return mean + upper_factor(rest + self._jitter() * jnp.eye(len(rest))).T @ white[count:]
+        return (
+            mean
+            + semidefinite_root(rest + self.added_variance() * jnp.eye(len(rest))) @ white[count:]
+        )
 
     def decoder(self, field: Array) -> Decoder:
         posterior, projection = self._posterior(field), self.projection()
@@ -117,7 +120,7 @@ class InducingPrior(AtPoints):
             cross = self.kernel.matrix(points, self.locations)
             explained = jnp.sum((cross @ projection) ** 2 - (cross @ unknown) ** 2, 1)
             left = jax.vmap(self.kernel.evaluate)(points, points) - explained
-            return cross @ weights, jnp.maximum(left, 0) + self._jitter()
+            return cross @ weights, jnp.maximum(left, 0) + self.added_variance()
 
         return moments
 

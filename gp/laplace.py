@@ -172,14 +172,15 @@ class Laplace:
             local = jax.device_get((point, self._local(*point)))
             total = local if total is None else jax.tree.map(np.add, total, local)
         (theta, anchor), mean = jax.tree.map(lambda leaf: leaf / len(points), total)
-        sites, drift = {}, {}
+        sites: dict[str, Sites] = {}
+        drift: dict[str, Any] = {}
         for name, field in anchor.items():
-            precision = np.maximum(mean.curvature[name], mean.floor[name])
+            precision: Any = np.maximum(mean.curvature[name], mean.floor[name])
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
             precision = self.joint.nearest_precisions.get(name, np.asarray)(precision)
             sites[name] = Sites(precision, field + mean.slope[name] / precision)
-        scatter = {name: np.std([fields[name] for _, fields in points], 0) for name in anchor}
+        scatter: dict[str, Any] = {n: np.std([at[n] for _, at in points], 0) for n in anchor}
         return Expansion(theta, anchor, sites, drift, scatter, self.followed)
 
     def mode(self, theta: np.ndarray, guess: Expansion | None = None) -> Expansion:

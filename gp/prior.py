@@ -153,9 +153,6 @@ class AtPoints:
         return jax.vmap(self.kernel.evaluate)(self.x, self.x)
 
     def added_variance(self) -> ArrayLike:
-        return self._jitter()
-
-    def _jitter(self) -> ArrayLike:
         return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
 
 

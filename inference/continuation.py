@@ -10,10 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from latentzoo.gp.data import FORMAT_1
 from latentzoo.gp.defaults import defaults_of_run
 
 from .draws import Draws
-from .encoding import encode
+from .encoding import FORMAT_VERSION, as_json
 from .fit import Fit, draw_count, group, with_role
 from .problem import Problem, name_of
 from .runner import Position, Runner, RunState, Tree, join
@@ -21,18 +22,20 @@ from .runner import Position, Runner, RunState, Tree, join
 _SETTINGS = ("sampler", "variant", "chains", "warmup", "seed", "init", "sampler_options")
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(encode(value)).encode()).hexdigest()[:16]
+def _digest(value: Any, version: int) -> str:
+    return hashlib.sha256(as_json(value, version).encode()).hexdigest()[:16]
 
 
-def argument_digests(problem: Problem) -> dict[str, str]:
+def argument_digests(problem: Problem, version: int = FORMAT_VERSION) -> dict[str, str]:
     call = inspect.signature(problem.model).bind(*problem.args, **problem.kwargs)
     call.apply_defaults()
-    return {name: _digest(value) for name, value in call.arguments.items()}
+    return {name: _digest(value, version) for name, value in call.arguments.items()}
 
 
 def defaults_as_before(earlier: Fit | None) -> dict[str, Any]:
     """The constants that keep a run's model as it continues, though defaults may have changed."""
+    if earlier and earlier.constants.get(FORMAT_1):  # it keeps its class order and units of time
+        return dict(earlier.constants)
     return defaults_of_run(with_role(earlier, "latent"), earlier.constants) if earlier else {}
 
 
@@ -77,8 +80,9 @@ class Continuation:
                 raise ValueError(
                     f"cannot resume: {name} was {before[name]!r}, and is now {value!r}"
                 )
+        released = argument_digests(problem, 1) if earlier.constants.get(FORMAT_1) else digests
         for name, digest in json.loads(attrs["argument_digests"]).items():
-            if digests.get(name) != digest:
+            if digest not in (digests.get(name), released.get(name)):
                 raise ValueError(f"cannot resume: the model's data or option {name!r} has changed")
 
     def pack(self, runner: Runner, run: RunState) -> np.ndarray:

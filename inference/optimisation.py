@@ -16,7 +16,7 @@ from jax import Array
 from threadpoolctl import threadpool_limits
 
 from latentzoo.gp.approximation import basis_constant, inducing_constant
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import MOST_REPEATS, check_count
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.ima import deferring_ima
 from latentzoo.gp.joint import Joint
@@ -91,7 +91,7 @@ def optimize(
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    check_count("restarts", restarts, 1)
+    check_count("restarts", restarts, 1, MOST_REPEATS)
     check_count("iterations", iterations, 1)
     if not isinstance(init, Mapping | None):
         raise TypeError(f"init must be a dict from names to values, not {init!r}")

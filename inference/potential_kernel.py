@@ -10,6 +10,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import initialize_model
 from numpyro.util import identity, is_prng_key
 
+from latentzoo.gp.cholesky import in_turn
 from latentzoo.gp.messages import Model
 
 Potential = Callable[[Array], Array]
@@ -72,7 +73,9 @@ class PotentialKernel(MCMCKernel):
             target = self.target(z, model_args, model_kwargs)
             return self.begin(key, ravel_pytree(z)[0], target)._replace(z=z)
 
-        return (one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(rng_key, init_params)
+        if is_prng_key(rng_key):
+            return one_chain(rng_key, init_params)
+        return in_turn(one_chain, rng_key, init_params)
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         def one_chain(state: Any) -> Any:
@@ -81,7 +84,7 @@ class PotentialKernel(MCMCKernel):
             state = self.move(state._replace(z=flat), target)
             return state._replace(z=unravel(state.z))
 
-        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
+        return one_chain(state) if is_prng_key(state.rng_key) else in_turn(one_chain, state)
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Any:
         return self._postprocess_for(*model_args, **(model_kwargs or {}))

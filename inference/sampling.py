@@ -12,7 +12,7 @@ from latentzoo.gp.variants import unwrap
 
 from . import machine, route
 from .adequacy import check_approximations
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, reserving_checkpoint
 from .continuation import Continuation, defaults_as_before, route_as_before
 from .convergence import Convergence
 from .draws import record
@@ -21,10 +21,12 @@ from .fit import Fit
 from .jitter import check_jitter, lower_jitter
 from .modes.missed import check_modes
 from .problem import Problem, refusing_shared_keywords
+from .run_size import check_run_size
 from .runner import Runner, RunState, random_key
 from .stopping import StoppingRule
 
 
+@reserving_checkpoint
 @one_thread_at_a_time
 @refusing_shared_keywords
 def sample(
@@ -75,9 +77,8 @@ def sample(
     began = time.perf_counter()
     variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
     route.check_names(sampler, variant)
-    for name, value, least in (("chains", chains, 1), ("draws", draws, 1), ("seed", seed, 0)):
-        check_count(name, value, least)
-    check_count("warmup", 0 if warmup is None else warmup, 0)
+    check_run_size(chains, warmup, draws)
+    check_count("seed", seed, 0)
     check_mapping("init", init)
     check_mapping("sampler_options", sampler_options)
     rule = StoppingRule(draws, until_ess, time_limit)
@@ -91,6 +92,7 @@ def sample(
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
     chosen = chosen._replace(reason=earlier.reason) if earlier else chosen
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
+    check_run_size(chains, warmup, draws, joint)
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
     settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}

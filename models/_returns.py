@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from latentzoo.gp.checks import check_count
+from latentzoo.gp.checks import check_count, check_room
 from latentzoo.gp.messages import from_data, note
 
 from . import _data
@@ -27,6 +27,7 @@ class Series(NamedTuple):
 def read_returns(returns: _data.Data | None, horizon: int | None) -> Series:
     if horizon is not None:
         check_count("horizon", horizon, 1)
+        check_room(f"{horizon:,} steps of horizon", 4 * int(horizon))  # times, f, mean and y
     values = None if returns is None else _data.series("returns", returns)
     fitted = from_data("returns", lambda: _describe(values, horizon))
     if values is not None and _digest(values) != fitted["digest"]:

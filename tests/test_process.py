@@ -146,6 +146,27 @@ def test_the_limit_on_a_run_follows_the_models_size(container):
         check_run_size(5000, 1000, 1000, joint)
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--chains 10000000", "chains must be a whole number of at most"),
+        ("--warmup 10000000000", "warmup must be a whole number of at most"),
+        ("--chains 20000", "do not fit in this machine's memory"),
+        ("--inducing 4000", "4,000 inducing points need at least"),
+        ("--method map --restarts 1000000", "restarts must be a whole number of at most"),
+    ],
+)
+def test_absurd_flags_are_refused(command, container, flags, message):
+    container("0::/", {"memory.max": GB})
+    Path("rows.csv").write_text("x,y\n" + "".join(f"{n / 2},{n % 7}\n" for n in range(4000)))
+    assert message in command(f"fit gp_regression rows.csv --target y {flags} --out a", status=2)
+
+
+def test_sample_refuses_a_checkpoint_in_use(tmp_path):
+    with reserved(tmp_path / "run.nc"), pytest.raises(FileExistsError, match="another run"):
+        lz.sample(*POSTERIORDB_MODELS["gp_pois_regr"], checkpoint=tmp_path / "run.nc")
+
+
 def test_too_many_jacobians_are_refused():
     with pytest.raises(ValueError, match="do not fit in this machine's memory"):
         lz.prior_jacobians(lz.kernels.RBF(), [[0.0, 1.0]], 3, draws=10**13)

@@ -4,6 +4,7 @@ import json
 
 import interface
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT
 
@@ -56,3 +57,13 @@ def test_a_released_run_continues(name):
     fit = lz.sample(old.model, *old.args, **old.kwargs, **settings, resume=old)
     np.testing.assert_array_equal(fit.idata.posterior["f"][:, :10], old.idata.posterior["f"])
     assert fit.idata.posterior.sizes["draw"] == 15
+
+
+def test_a_released_run_continues_on_its_ordered_classes_in_its_own_order():
+    old = lz.load(RELEASE / "ordered_classes.nc")
+    x, y = old.args[0], old.args[1].astype(pd.CategoricalDtype(["low", "high"], ordered=True))
+    settings = {"chains": 2, "warmup": 40, "draws": 15, "progress": False}
+    assert lz.sample(old.model, x, y, **settings, resume=old).constants["classes"] == [
+        "high",
+        "low",
+    ]

@@ -166,6 +166,6 @@ def test_a_default_approximation_is_announced_at_the_users_line():
 
 def test_lengthscales_that_outrun_the_basis_are_reported():
     x = np.linspace(0, 10, 60)
-    with pytest.warns(lz.LatentzooWarning, match="too short for its basis functions"):
+    with pytest.warns(lz.LatentzooWarning, match="lengthscales are too short"):
         fit = lz.sample(lz.models.gp_regression, x, np.sin(3 * x), basis=26, draws=100, **QUIETLY)
-    assert "raise basis from 26" in str(lz.diagnose(fit))
+    assert 'Fit again with approximation="none"' in lz.diagnose(fit).problems[0]

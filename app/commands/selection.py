@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from latentzoo.gp.data import as_floats, as_table
 from latentzoo.gp.messages import Model
 from latentzoo.inference.fit import Fit
-from latentzoo.tables import Table, as_floats
+from latentzoo.tables import Table
 from latentzoo.zoo import ZOO
 
 _ATTRIBUTE = "table_columns"
@@ -49,7 +51,7 @@ class Columns:
         inputs = list(getattr(x, "columns", names[2:]))
         if not all(isinstance(name, str) for name in inputs):
             return cls(names[0], None, names[1])
-        return cls(names[0], inputs, names[1], dates=_dates(pd.DataFrame(x)))
+        return cls(names[0], inputs, names[1], dates=_dates(as_table("x", x)))
 
     def store(self, fit: Fit) -> None:
         fit.idata.attrs[_ATTRIBUTE] = json.dumps(asdict(self))
@@ -96,7 +98,8 @@ class Columns:
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
         if model in ZOO.values():
             return x, options
-        return as_floats(x), {name: value.to_numpy(float) for name, value in options.items()}
+        floats = np.column_stack([as_floats(x[name]) for name in x])
+        return floats, {name: value.to_numpy(float) for name, value in options.items()}
 
     def arguments_for(self, fit: Fit, table: Table) -> tuple[Any, dict[str, Any]]:
         """The same for a fitted model, with the inputs under the names that it knows."""
