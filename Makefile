@@ -7,7 +7,7 @@ VENV := .venv-$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python
 endif
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-reference test-arviz test-lowest lint benchmark
+.PHONY: demo test test-slow test-reference test-readme test-arviz test-lowest lint benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,9 @@ test-slow: $(VENV)/installed
 
 test-reference: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m reference
+
+test-readme: $(VENV)/installed
+	$(BIN)/pytest -n 2 -m "" -k readme tests/test_manual.py
 
 test-arviz: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist worksteal -m "arviz and not slow"

@@ -45,6 +45,7 @@ def test_each_fault_is_reported_with_a_next_step(classifier):
         assert re.search(f"{words}.*Try", str(verdict))
 
 
+@pytest.mark.slow
 def test_a_stuck_run_never_tops_a_comparison_and_a_wrong_one_disagrees(classifier, ripley):
     stuck, wrong = edited(classifier), edited(classifier)
     for site in stuck.idata.posterior.data_vars.values():

@@ -31,10 +31,10 @@ OTHERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, USUAL.get(name, {})) for name in ZOO]
-    + [pytest.param(*other, marks=pytest.mark.slow) for other in OTHERS],
+    [(name, USUAL.get(name, {})) for name in ZOO] + OTHERS,
 )
 def test_the_zoo_keeps_the_contract(name, options):
     found = lz.check_model(ZOO[name], *DATA[name], **options)

@@ -95,6 +95,7 @@ def test_the_jitter_is_a_flag(command, monkeypatch, method):
         assert f"got {value!r}\n" in command(f"fit gp_regression rows.csv {flags}", status=2)
 
 
+@pytest.mark.slow
 def test_a_users_own_model_with_a_warning_that_it_has_not_converged(command):
     model = f"{ROOT / 'examples' / 'add_a_model.py'}:robust_trend"
     lz.datasets.motorcycle()[::8].to_csv("rows.csv", index=False)

@@ -38,6 +38,7 @@ def gappy():
     return lz.optimize(lz.models.gplvm, TABLE, progress=False)
 
 
+@pytest.mark.slow
 def test_imputed_cells_are_near_the_truth_and_observed_ones_are_kept(gappy):
     y, hidden = lz.impute(gappy, progress=False)["y"], TABLE.isna().to_numpy()
     assert list(y["output"]) == list(TABLE)
@@ -84,6 +85,7 @@ def test_a_row_is_projected_alike_from_any_library(gappy):
         np.testing.assert_allclose(z, expected)
 
 
+@pytest.mark.slow
 def test_rows_are_projected_and_decoded_after_reloading(gappy, tmp_path):
     lz.save(lz.orient(gappy, progress=False), tmp_path / "run.nc")
     fit = lz.load(tmp_path / "run.nc")
@@ -98,6 +100,7 @@ def test_rows_are_projected_and_decoded_after_reloading(gappy, tmp_path):
     assert np.sqrt(np.mean(((decoded.values - CLEAN[40:]) / CLEAN.std(0)) ** 2)) < 0.15
 
 
+@pytest.mark.slow
 def test_the_maps_measure_the_slope_of_the_standardised_prediction(gappy):
     point, step = lz.embedding(gappy).mean(0), 1e-2
     points = point + step * np.vstack([np.eye(2), -np.eye(2)])
@@ -155,6 +158,7 @@ def test_the_least_contrast_is_below_the_site_and_the_frame_only_turns(embedded,
     assert "c_ima_min" not in group(embedded, "posterior")
 
 
+@pytest.mark.slow
 def test_a_sampled_fit_projects_its_own_rows_to_their_latents(oriented):
     z = lz.project(oriented, oriented.args[0], progress=False)["z"]
     own = frames(oriented).points
@@ -238,6 +242,7 @@ def test_bad_points_and_tables_are_named(gappy, classifier):
             call()
 
 
+@pytest.mark.slow
 def test_the_command_line_fits_gaps_projects_and_decodes(command):
     sides = np.where(SOURCES[:, 0] > 0, "=right", "left")
     TABLE.assign(side=sides[:40]).to_csv("rows.csv", index=False)
@@ -251,6 +256,7 @@ def test_the_command_line_fits_gaps_projects_and_decodes(command):
     assert (decoded["a_lower"] < decoded["a_upper"]).all()
 
 
+@pytest.mark.slow
 def test_a_linear_kernel_finds_the_principal_subspace():
     y = SOURCES @ RNG.normal(size=(2, 6)) + 0.1 * RNG.normal(size=(50, 6))
     fit = lz.optimize(lz.models.gplvm, y, kernel="linear", scale="common", progress=False)

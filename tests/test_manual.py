@@ -19,7 +19,6 @@ def run_commands(block):
     return fresh.shell(block)
 
 
-@pytest.mark.arviz
 def test_the_readmes_python():
     checks = """
         assert lz.diagnose(fit).ok
@@ -29,7 +28,7 @@ def test_the_readmes_python():
     assert "Converged" in said and "centered MALA" in said
 
 
-@pytest.mark.arviz
+@pytest.mark.slow
 def test_the_readmes_commands():
     make, commands = fresh.blocks("README.md", "sh")
     # `make test` cannot run within itself, so make only says what it would do.

@@ -44,6 +44,7 @@ def log_evidence(x, y):
     return logsumexp(terms)
 
 
+@pytest.mark.slow
 def test_loo_agrees_with_fifteen_refits(fit):
     whole = log_evidence(X, Y)
     refits = [whole - log_evidence(np.delete(X, row), np.delete(Y, row)) for row in range(15)]
@@ -109,6 +110,7 @@ def test_posterior_predictive_data_of_a_mode_carries_the_latents_uncertainty():
     assert_mean(drawn**2, 1 + 1 / 2)
 
 
+@pytest.mark.slow
 def test_the_plot_gives_a_model_the_kind_of_array_that_it_was_fitted_on():
     def model(x, y=None):
         slope = numpyro.sample("slope", dist.Normal())

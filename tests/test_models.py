@@ -85,6 +85,7 @@ def test_links(link, chance):
     np.testing.assert_allclose(trace["y"]["fn"].mean, chance, atol=5e-4)
 
 
+@pytest.mark.slow
 def test_a_constant_column_is_dropped_by_name():
     with pytest.warns(lz.LatentzooWarning, match="'site' of x is constant"):
         assert run_once(gp_regression, X.assign(site=3), REAL)["lengthscale"]["value"].shape == (2,)
@@ -106,6 +107,7 @@ def test_priors_and_kernels_can_be_replaced():
     assert "lengthscale" not in trace
 
 
+@pytest.mark.slow
 def test_units_change_nothing_but_the_units():
     plain = lz.sample(gp_regression, X, REAL, progress=False)
     stretched = X.assign(age=X["age"] * 1e4 + 1.7e9)
@@ -119,6 +121,7 @@ def test_units_change_nothing_but_the_units():
     assert_same_posterior(scaled, plain, ["f", "lengthscale", "noise", "amplitude"])
 
 
+@pytest.mark.slow
 def test_exposure_scales_the_rate_and_prediction_needs_a_new_one():
     exposure = RNG.uniform(100, 900, 20)
     fit = lz.sample(gp_counts, X, RNG.poisson(0.2 * exposure), exposure=exposure, progress=False)
@@ -130,6 +133,7 @@ def test_exposure_scales_the_rate_and_prediction_needs_a_new_one():
     assert_mean(prediction["y"] - prediction["mean"], 0)
 
 
+@pytest.mark.slow
 def test_failed_factorisations_are_counted_rejections():
     x = np.linspace(0, 1, 10)
 

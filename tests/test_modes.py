@@ -65,6 +65,7 @@ def test_cyclic_series_match_quadrature(kind, trend, period):
 
 
 @slow
+@pytest.mark.reference
 @pytest.mark.parametrize("variant", ["auto", "marginal"])
 def test_a_cycle_that_may_be_noise_gets_its_share_of_the_draws(variant):
     x, noise = DAYS[:60], 0.5 * np.random.default_rng(0).normal(size=60)
@@ -124,6 +125,7 @@ def test_a_run_that_crosses_can_be_extended(variant):
     assert_same_draws(lz.sample(model, draws=50, resume=part, **settings), whole)
 
 
+@slow
 def test_a_run_that_misses_a_heavier_mode_fails():
     settings = {"sampler": "nuts", "chains": 1, "warmup": 100, "draws": 100, "progress": False}
     with pytest.warns(lz.LatentzooWarning, match=r"No chain visited a mode .* b -0\.33"):
@@ -183,6 +185,7 @@ def test_a_crossing_is_undone_by_its_reverse(seed):
     assert forward == (pytest.approx(-backward) if basins.of(there) == 2 else -np.inf)
 
 
+@slow
 def test_the_optimiser_finds_the_weekly_cycle_too():
     fit = lz.optimize(lz.models.gp_regression, DAYS, WEEKLY, progress=False)
     assert fit.idata.posterior["noise"].item() == pytest.approx(0.085, abs=0.01)

@@ -23,9 +23,9 @@ def own_regression(x, y=None):
     numpyro.sample("y", dist.Normal(f, numpyro.sample("noise", dist.LogNormal(0, 2))), obs=y)
 
 
-@pytest.mark.parametrize(
-    "model", [lz.models.gp_regression, pytest.param(own_regression, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.reference
+@pytest.mark.parametrize("model", [lz.models.gp_regression, own_regression])
 def test_the_default_jitter_falls_below_a_small_noise(model, tmp_path):
     lz.save(lz.sample(model, X, STEEP, progress=False), tmp_path / "run.nc")
     fit = lz.load(tmp_path / "run.nc", model)
@@ -43,6 +43,7 @@ def test_a_jitter_that_acts_as_noise_fails_the_run():
     assert "acts as noise" in lz.diagnose(fit).problems[0]
 
 
+@pytest.mark.slow
 def test_a_linear_classifier_can_put_its_boundary_anywhere():
     x = np.linspace(0, 10, 40)
     fit = lz.sample(lz.models.gp_classification, x, x > 8, kernel="linear", progress=False)
@@ -71,6 +72,7 @@ def weekly(days):
     return np.sin(2 * np.pi * days / 7) + np.sin(days / 200) + noise
 
 
+@pytest.mark.slow
 def test_a_cycle_too_fine_for_the_basis_fails_the_run():
     with pytest.warns(lz.LatentzooWarning, match='residuals .* approximation="none"'):
         fit = lz.sample(lz.models.gp_regression, DAYS, weekly(DAYS), draws=50, progress=False)

@@ -97,8 +97,9 @@ def curve():
     return x, y, sk.GaussianProcessRegressor(kernel).fit(x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.arviz
-@pytest.mark.parametrize("inducing", [None, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("inducing", [None, 15])
 def test_regression_matches_scikit_learn_and_predicts_after_reloading(curve, inducing, tmp_path):
     x, y, peer = curve
     lz.save(optimize(regression, x, y, inducing=inducing, restarts=2), tmp_path / "run.nc")
@@ -122,6 +123,7 @@ def test_regression_matches_scikit_learn_and_predicts_after_reloading(curve, ind
         assert (np.abs(slopes.mean(0) - expected) < 4 * stats.sem(slopes)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.arviz
 def test_classification_matches_scikit_learn_s_laplace_fit(ripley, classifier):
     x, y = ripley

@@ -26,7 +26,8 @@ def exact_slope(monkeypatch):
     monkeypatch.setattr(block_tuning, "needs_exact_slope", lambda *_: True)
 
 
-@pytest.mark.parametrize("amplitude", [None, pytest.param(3.0, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("amplitude", [None, 3.0])
 def test_the_changed_moves_agree_with_plain_nuts(exact_slope, amplitude):
     careful = {"target_accept_prob": 0.95}
     plain = lz.sample(separable, amplitude, sampler="nuts", sampler_options=careful, progress=False)

@@ -147,7 +147,8 @@ cli.main()
 """
 
 
-@pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kills", [1, 20])
 def test_kills_at_random_moments_lose_nothing(kills, command, tmp_path):
     """Most of this run's time goes on writing checkpoints, so most kills land in a write."""
     lz.datasets.ripley()[::10].to_csv("rows.csv", index=False)

@@ -84,13 +84,9 @@ def test_the_route_follows_the_structure(name):
     assert integrated or chosen.sampler == "block" or "because" in chosen.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name",
-    ["exp mean"]
-    + [
-        pytest.param(name, marks=pytest.mark.slow)
-        for name in ("indexed", "exp scale", "affine", "added intercept", "factor")
-    ],
+    "name", ["exp mean", "indexed", "exp scale", "affine", "added intercept", "factor"]
 )
 def test_the_default_route_agrees_with_plain_nuts(name):
     model = MODELS[name][0]
@@ -100,6 +96,7 @@ def test_the_default_route_agrees_with_plain_nuts(name):
     assert_same_posterior(default, plain, list(default.idata.posterior.data_vars))
 
 
+@pytest.mark.slow
 def test_two_latents_agree_between_plain_nuts_and_both_shortcuts():
     model = MODELS["two latents"][0]
     plain = lz.sample(model, sampler="nuts", progress=False)

@@ -112,6 +112,7 @@ assert abs(fit.idata.posterior["f"].values - np.sin(6 * x)).max() < 0.01
 """
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_and_float32_is_handled():
     result = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -147,6 +147,7 @@ def test_a_run_opens_whole_in_latentzoo_and_in_arviz(embedded, tmp_path):
     np.testing.assert_array_equal(opened.posterior["c_ima"], embedded.idata.posterior["c_ima"])
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same(classifier, ripley, tmp_path):
     lz.save(classifier, tmp_path / "run.nc")
     code = "import latentzoo as lz; lz.predict(lz.load('run.nc'), [[0, 0.5]]).to_netcdf('new.nc')"
@@ -155,6 +156,7 @@ def test_a_new_process_predicts_the_same(classifier, ripley, tmp_path):
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "new.nc"), here)
 
 
+@pytest.mark.slow
 def test_prediction_names_the_function_or_prior_that_it_needs(tmp_path):
     model, x, y = POSTERIORDB_MODELS["gp_regr"]
     priors = {"noise": dist.HalfNormal()}
@@ -187,6 +189,7 @@ for room in (0, 3000, 40_000, 900_000):
 """
 
 
+@pytest.mark.slow
 def test_a_write_that_runs_out_of_room_leaves_the_old_file(classifier, tmp_path):
     lz.save(classifier, tmp_path / "run.nc")
     before = (tmp_path / "run.nc").read_bytes()
@@ -207,6 +210,7 @@ def test_a_run_of_each_format_version_opens_whole():
         np.testing.assert_allclose(prediction["f"], fit.idata.posterior["f"], atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_released_run_continues_on_its_own_route():
     old = lz.load(ROOT / "tests/data/run_to_resume.nc")
     settings = {"chains": 1, "warmup": 30, "draws": 20, "progress": False}

@@ -53,6 +53,7 @@ def cells_of(text):
     return read_plan(Path("plan.toml"))[0]
 
 
+@pytest.mark.slow
 def test_a_crash_stops_no_other_cell_and_a_rerun_skips_finished_ones(command):
     crashing = '[models.crashing]\nmodel = "mine.py:level"\ncrash = true\n[models.sound]'
     cells_of(PLAN.replace("[models.sound]", crashing))

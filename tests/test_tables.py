@@ -14,7 +14,7 @@ import latentzoo as lz
 from latentzoo import table_files
 from latentzoo.commands.selection import Columns
 from latentzoo.table_files import Reading
-from latentzoo.tables import Table, as_floats, spreadsheet_safe
+from latentzoo.tables import Table, spreadsheet_safe
 
 CLEAN = "dose,when,result\n1.5,2024-01-02,yes\n-2.25,2024-02-13,no\n1200.5,2024-03-04,no\n"
 WRITE_TABLE = """"dose" "when" "result"
@@ -30,7 +30,7 @@ def read(path, content=None, **flags):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     table = Table.read(path, Reading(**flags))
     columns = Columns("result").found_in(table)
-    return as_floats(table.numbers(columns.inputs)).tolist(), list(table.column(columns.target))
+    return columns.arguments(table, None)[0].tolist(), list(table.column(columns.target))
 
 
 def with_dates(*dates):

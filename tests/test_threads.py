@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pytest
 from helpers import assert_same_draws
 
 import latentzoo as lz
@@ -15,6 +16,7 @@ def fit_wave(_):
     return lz.sample(lz.models.gp_regression, X, np.sin(X / 3), **settings)
 
 
+@pytest.mark.slow
 def test_threads_wait_their_turn_and_get_the_same_draws():
     with ThreadPoolExecutor(2) as pool:
         assert_same_draws(*pool.map(fit_wave, range(2)))

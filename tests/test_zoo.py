@@ -45,6 +45,7 @@ def test_the_classic_pound_dollar_series_gives_the_reference():
         assert_mean(volatility.idata.posterior[site], mean, error)
 
 
+@pytest.mark.slow
 def test_a_forecast_continues_the_autoregression():
     volatility = lz.sample(lz.models.stochastic_volatility, RETURNS[:100], draws=400, **QUIETLY)
     assert volatility.sampler == "block"
@@ -81,6 +82,7 @@ def test_fractions_and_per_cent_give_one_volatility_despite_zeros(command, tmp_p
     assert "elpd" in command("compare --loo cent.nc")
 
 
+@pytest.mark.slow
 def test_the_intensity_follows_the_points_and_sums_to_their_number(command):
     POINTS.to_csv("p.csv", index=False)
     command(
@@ -113,6 +115,7 @@ def test_unsuitable_data_is_named(command, line, words):
     assert words in command(f"fit {line} --out p.nc", status=2)
 
 
+@pytest.mark.slow
 def test_three_classes_from_the_command_line(command):
     x = np.linspace(0, 3, 18)
     pd.DataFrame({"x": x, "kind": np.repeat(["=a", "b", "c"], 6)}).to_csv("t.csv", index=False)
@@ -164,6 +167,7 @@ def test_a_default_approximation_is_announced_at_the_users_line():
     assert [warning.filename for warning in heard] == [__file__]
 
 
+@pytest.mark.slow
 def test_lengthscales_that_outrun_the_basis_are_reported():
     x = np.linspace(0, 10, 60)
     with pytest.warns(lz.LatentzooWarning, match="lengthscales are too short"):

@@ -138,22 +138,17 @@ class Landscape:
     def _on_rung(
         self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None
     ) -> tuple[Place, np.ndarray]:
-        """A few steps of the free parameters, and the slope where they end."""
-        place, found = self.at(theta, guess), {}
+        """A few steps of the free parameters under the last rung's sites, and the slope there."""
+        found = {}
 
         def surrogate(theta: np.ndarray) -> tuple[Any, Any]:
-            key = theta.tobytes()
-            if key not in found:
-                found[key] = jax.device_get(self.surrogate(theta, place.expansion))
+            if (key := theta.tobytes()) not in found:
+                found[key] = jax.device_get(self.surrogate(theta, guess))
             return found[key]
 
-        if not np.isfinite(place.log_density):
-            return place, free
         moved = climb(surrogate, theta, free, _STEPS_ON_A_RUNG)
-        gain = surrogate(moved)[0] - surrogate(theta)[0]
-        if self.laplace:
-            return self.at(moved, place.expansion), surrogate(moved)[1]
-        return Place(moved, place.log_density + gain, None), surrogate(moved)[1]
+        value, slope = surrogate(moved)
+        return self.at(moved, guess) if self.laplace else Place(moved, float(value), None), slope
 
     def _other_field_modes(self, best: Peak, rng: np.random.Generator) -> list[Peak]:
         """A likelihood that is not log-concave, as of f², can have several at one θ."""
