@@ -261,7 +261,7 @@ class BlockSampler:
                 adapted[chain] = states[chain]._replace(**changes)
         return adapted
 
-    def _fit_basin(self, draws: Position, curvature: Any, last: bool) -> tuple[Any, ...]:
+    def _fit_basin(self, draws: Any, curvature: Any, last: bool) -> tuple[Any, ...]:
         """The proposal's centre and factor, and the sites unless warm-up is over."""
         gaussian = tuning.fitted_gaussian(draws.theta, curvature)
         if last or not self.laplace:
@@ -269,7 +269,7 @@ class BlockSampler:
         picks = np.unique(np.linspace(0, len(draws.theta) - 1, _SITE_DRAWS).astype(int))
         return *gaussian, self.laplace.around([row(tuple(draws), pick) for pick in picks])
 
-    def _refit(self, states: list[BlockState], recent: Position, last: bool) -> dict[str, Any]:
+    def _refit(self, states: list[BlockState], recent: Any, last: bool) -> dict[str, Any]:
         """New sites, proposal and tuner from the recent draws of these chains."""
         before, basins, curvature, old_sites = jax.device_get(
             (states[0].proposal, states[0].basins, states[0].curvature, states[0].expansion)

@@ -31,7 +31,9 @@ def _loads(landscape: Landscape | None) -> dict[str, float]:
     theta, _, expansion = landscape.peaks[0].place
     sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
     jitters = landscape.kernels.jitters(theta)
-    return {name: jitters[name] * site.precision.sum(0).max() for name, site in sites.items()}
+    return {
+        name: jitters[name] * float(site.precision.sum(0).max()) for name, site in sites.items()
+    }
 
 
 def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:

@@ -35,7 +35,9 @@ def ripley():
 
 @pytest.fixture(scope="session")
 def classifier(ripley):
-    return lz.sample(lz.models.gp_classification, *ripley, progress=False)
+    """So few rows are nearly separable, and the default sweeps often leave the ESS under 400."""
+    settings = {"sampler_options": {"sweeps": 24}, "progress": False}
+    return lz.sample(lz.models.gp_classification, *ripley, **settings)
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,7 @@ class Kernels:
     """A model's kernels as functions of θ, which costs no factorisation."""
 
     def __init__(self, joint: Joint) -> None:
-        def describe(theta: Array) -> tuple[Array, dict[str, Array]]:
+        def describe(theta: Array) -> tuple[Array, dict[str, Any]]:
             marks = joint.run(theta).marks
             correlations = jnp.concatenate([_correlations(mark) for mark in marks.values()])
             return correlations, {name: mark.prior.added_variance() for name, mark in marks.items()}

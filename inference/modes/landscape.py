@@ -155,8 +155,8 @@ class Landscape:
         laplace, home = self.laplace, best.place.expansion
         if laplace is None or home is None:
             return []
-        noise = {name: rng.normal(size=field.shape) for name, field in home.anchor.items()}
-        level = {name: np.ones_like(field) for name, field in noise.items()}
+        noise: Any = {name: rng.normal(size=field.shape) for name, field in home.anchor.items()}
+        level: Any = {name: np.ones_like(field) for name, field in noise.items()}
         opposites = [jax.tree.map(np.negative, each) for each in (home.anchor, level, noise)]
         found = [home]
         for direction in (level, noise, *opposites):

@@ -80,6 +80,6 @@ def _described(joint: Joint, theta: np.ndarray) -> str:
         trace = joint.run(theta).trace
         return {name: trace[name]["value"] for name in joint.shapes}
 
-    style = {"formatter": {"float": "{:.3g}".format}, "separator": ", ", "threshold": _MOST_SHOWN}
+    style: Any = {"formatter": {"float": "{:.3g}".format}, "threshold": _MOST_SHOWN}
     sites = jax.device_get(jit_lightly(values)(theta)).items()
     return ", ".join(f"{name} {np.array2string(value, **style)}" for name, value in sites)
