@@ -17,7 +17,7 @@ from .peaks import Peak, Place, laplace_covariance
 
 _NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
 _SETTLED = 1.0  # a gain in log density too small to refit the sites for
-_STEPS, _STEPS_ON_A_RUNG = 50, 2
+_STEPS, _STEPS_ON_THE_FIRST_RUNG, _STEPS_ON_A_RUNG = 50, 8, 2
 _MOST_CLIMBS = 8  # from rungs
 _SAME_FIELD = 25.0  # the squared distance between modes of the fields, in the sites' precision
 
@@ -90,13 +90,14 @@ class Landscape:
         peaks = [self.peak(first)]
         middle = self.starts.middle(self._key)
         ladders = self.kernels.ladders(middle, self.spread) if self.joint.size else []
-        rungs = [place for ladder in ladders for place in self._promising(ladder, first)]
-        rungs.sort(key=lambda place: -place.log_density)
-        # Opposite sides of the prior, for modes that owe nothing to a kernel, such as of a sign.
+        rungs = self._promising_rungs(ladders, middle, first)
+        # Opposite sides of the prior, under the roughest kernels. One side has a small noise, and
+        # modes that owe nothing to a kernel, such as of a sign, get a start each.
         offset = 1.5 * self.spread * rng.choice([-1, 1], self.joint.size)
+        corners = np.array([middle + offset, middle - offset])
         for ladder in ladders:
-            offset[ladder.entries] = 0
-        sides = [self.at(middle + side * offset, first.expansion) for side in (1, -1)]
+            corners[:, ladder.entries] = ladder.rungs[0]
+        sides = [self.at(corner, first.expansion) for corner in corners]
         for start in (*rungs[:_MOST_CLIMBS], *sides):
             if np.isfinite(start.log_density):
                 self._add(peaks, self.ascend(start, peaks))
@@ -115,6 +116,25 @@ class Landscape:
             absorbed = {id(peak) for peak in lower if new.covers(peak.place.theta)}
             peaks[:] = [*(peak for peak in peaks if id(peak) not in absorbed), new]
 
+    def _promising_rungs(
+        self, ladders: list[Ladder], middle: np.ndarray, first: Place
+    ) -> list[Place]:
+        """Of all the ladders, highest first.
+
+        The `first` peak may call the signal noise, and its tiny amplitude would hide any other. So
+        the ladders start from the prior's middle, fitted under the roughest kernels.
+        """
+        if not ladders:
+            return []
+        (shaping, together), theta, free = ladders[0], middle.copy(), self.spread.copy()
+        theta[shaping], free[shaping] = together[0], 0
+        rough = self._on_rung(theta, free, first.expansion, _STEPS_ON_THE_FIRST_RUNG)[0]
+        theta = rough.theta.copy()
+        theta[shaping] = first.theta[shaping]
+        base = rough._replace(theta=theta) if np.isfinite(rough.log_density) else first
+        rungs = [place for ladder in ladders for place in self._promising(ladder, base)]
+        return sorted(rungs, key=lambda place: -place.log_density)
+
     def _promising(self, ladder: Ladder, base: Place) -> list[Place]:
         """The rungs that have a peak before the next one uphill.
 
@@ -127,7 +147,7 @@ class Landscape:
         for rung in ladder.rungs:
             theta = place.theta.copy()
             theta[ladder.entries] = rung
-            here, slope = self._on_rung(theta, free, place.expansion)
+            here, slope = self._on_rung(theta, free, place.expansion, _STEPS_ON_A_RUNG)
             if np.isfinite(here.log_density):
                 places.append(place := here)
                 slopes.append(slope[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
@@ -136,7 +156,7 @@ class Landscape:
         return [places[rung] for rung in np.flatnonzero(heights[1:-1] > uphill)]
 
     def _on_rung(
-        self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None
+        self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None, steps: int
     ) -> tuple[Place, np.ndarray]:
         """A few steps of the free parameters under the last rung's sites, and the slope there."""
         found = {}
@@ -146,7 +166,7 @@ class Landscape:
                 found[key] = jax.device_get(self.surrogate(theta, guess))
             return found[key]
 
-        moved = climb(surrogate, theta, free, _STEPS_ON_A_RUNG)
+        moved = climb(surrogate, theta, free, steps)
         value, slope = surrogate(moved)
         return self.at(moved, guess) if self.laplace else Place(moved, float(value), None), slope
 
