@@ -200,7 +200,7 @@ class BlockSampler:
         for chain in range(chains):
             if not (peaks := landscape.peaks_for(key, chain)):
                 raise ValueError(NO_START)
-            home, own = assign(peaks, chain)
+            home, own = assign(peaks, landscape.shelves, chain)
 
             def begin(drawn: np.ndarray, home: Peak = home) -> tuple[np.ndarray, Any]:
                 theta = np.where(starts.held, drawn, home.draw(rng))

@@ -78,14 +78,14 @@ def row(stacked: Any, number: Any) -> Any:
     return jax.tree.map(lambda rows: rows[number], stacked)
 
 
-def assign(peaks: Sequence[Peak], chain: int) -> tuple[Peak, list[Peak]]:
+def assign(peaks: Sequence[Peak], shelves: Sequence[Peak], chain: int) -> tuple[Peak, list[Peak]]:
     """The peak at which a chain starts, and all those between which it crosses.
 
     Of peaks at one θ, which differ in the fields, a chain gets one. R-hat then compares them.
     """
     homes = [peak for peak in peaks if peak.matters_beside(peaks[0])]
     chosen = [home := homes[chain % len(homes)]]
-    for peak in peaks:
+    for peak in (*peaks, *shelves):
         if len(chosen) < _MOST_BASINS and not any(each.overlaps(peak) for each in chosen):
             chosen.append(peak)
     return home, sorted(chosen, key=lambda peak: -peak.log_mass)

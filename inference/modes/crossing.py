@@ -44,7 +44,7 @@ class CrossingSampler(KernelSampler):
             return [self._state(*each, Basins(), None) for each in super().start(key, chains)]
         rng, states = np.random.default_rng(np.asarray(key)), []
         for chain in range(chains):
-            home, own = assign(peaks, chain)
+            home, own = assign(peaks, self.landscape.shelves, chain)
 
             def begin(drawn: np.ndarray, home: Any = home) -> Tree:
                 theta = drawn.copy()

@@ -1,6 +1,6 @@
 """Searches θ for peaks, with the fields integrated out exactly or by Laplace's method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,14 +16,22 @@ from .ladders import Kernels, Ladder
 from .peaks import Peak, Place, laplace_covariance
 
 _NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
+_SHELF_DEPTH = 8.0  # the most that a shelf's log density lies under the best peak's
 _SETTLED = 1.0  # a gain in log density too small to refit the sites for
 _STEPS, _STEPS_ON_THE_FIRST_RUNG, _STEPS_ON_A_RUNG = 50, 8, 2
 _MOST_CLIMBS = 8  # from rungs
 _SAME_FIELD = 25.0  # the squared distance between modes of the fields, in the sites' precision
 
 
+class Walk(NamedTuple):
+    """A ladder's usable rungs, and the slope of the log density along it at each."""
+
+    places: list[Place]
+    slopes: list[float]
+
+
 class Landscape:
-    """Nothing is compiled until `search`, which sets `spread` and `peaks`."""
+    """Nothing is compiled until `search`, which sets `spread`, `peaks` and `shelves`."""
 
     def __init__(self, joint: Joint, gaussian: bool, starts: Starts) -> None:
         self.joint, self.starts = joint, starts
@@ -34,6 +42,7 @@ class Landscape:
         self.exact_sites = jit_lightly(lambda theta: exact_sites(joint, theta))
         self.spread = np.ones(joint.size)  # of the prior
         self.peaks: list[Peak] = []  # by falling mass; those at one θ differ in the fields
+        self.shelves: list[Peak] = []  # high ground far from any peak, which needs its own proposal
         self._key: Any = None
 
     def search(self, key: Any) -> list[Peak]:
@@ -41,7 +50,8 @@ class Landscape:
         if not np.array_equal(key, self._key):
             self._key, self.spread = key, self.starts.spread(key)
             first = None if self.joint.latent_inputs else self._from_prior(0)
-            self.peaks = self._peaks_from(first, np.random.default_rng(key)) if first else []
+            rng = np.random.default_rng(key)
+            self.peaks, self.shelves = self._explore(first, rng) if first else ([], [])
         return self.peaks
 
     def peaks_for(self, key: Any, chain: int) -> list[Peak]:
@@ -86,11 +96,13 @@ class Landscape:
                 return self.ascend(place, [])
         return None
 
-    def _peaks_from(self, first: Place, rng: np.random.Generator) -> list[Peak]:
+    def _explore(self, first: Place, rng: np.random.Generator) -> tuple[list[Peak], list[Peak]]:
         peaks = [self.peak(first)]
         middle = self.starts.middle(self._key)
         ladders = self.kernels.ladders(middle, self.spread) if self.joint.size else []
-        rungs = self._promising_rungs(ladders, middle, first)
+        walks = self._walk_ladders(ladders, middle, first)
+        rungs = [place for walk in walks for place in _promising(walk)]
+        rungs.sort(key=lambda place: -place.log_density)
         # Opposite sides of the prior, under the roughest kernels. One side has a small noise, and
         # modes that owe nothing to a kernel, such as of a sign, get a start each.
         offset = 1.5 * self.spread * rng.choice([-1, 1], self.joint.size)
@@ -103,7 +115,21 @@ class Landscape:
                 self._add(peaks, self.ascend(start, peaks))
         peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass), rng)
         peaks.sort(key=lambda peak: -peak.log_mass)
-        return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _NEGLIGIBLE]
+        peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _NEGLIGIBLE]
+        return peaks, self._shelves(walks[0].places if walks else [], peaks)
+
+    def _shelves(self, rungs: list[Place], peaks: list[Peak]) -> list[Peak]:
+        """A rough kernel can stand in for the noise, which is then free to vanish.
+
+        That need make no peak, but a proposal fitted to the peak leaves a chain stuck there.
+        """
+        floor = peaks[0].place.log_density - _SHELF_DEPTH
+        shelves: list[Peak] = []
+        for rung in sorted(rungs, key=lambda place: -place.log_density):
+            reached = any(each.reaches(rung.theta) for each in (*peaks, *shelves))
+            if rung.log_density > floor and not reached:
+                shelves.append(self.peak(rung))
+        return shelves
 
     def _add(self, peaks: list[Peak], top: Place) -> None:
         highest = max(peak.place.log_density for peak in peaks)
@@ -116,13 +142,10 @@ class Landscape:
             absorbed = {id(peak) for peak in lower if new.covers(peak.place.theta)}
             peaks[:] = [*(peak for peak in peaks if id(peak) not in absorbed), new]
 
-    def _promising_rungs(
-        self, ladders: list[Ladder], middle: np.ndarray, first: Place
-    ) -> list[Place]:
-        """Of all the ladders, highest first.
+    def _walk_ladders(self, ladders: list[Ladder], middle: np.ndarray, first: Place) -> list[Walk]:
+        """They start from the prior's middle, fitted under the roughest kernels.
 
-        The `first` peak may call the signal noise, and its tiny amplitude would hide any other. So
-        the ladders start from the prior's middle, fitted under the roughest kernels.
+        The `first` peak may call the signal noise, and its tiny amplitude would hide any other.
         """
         if not ladders:
             return []
@@ -132,14 +155,12 @@ class Landscape:
         theta = rough.theta.copy()
         theta[shaping] = first.theta[shaping]
         base = rough._replace(theta=theta) if np.isfinite(rough.log_density) else first
-        rungs = [place for ladder in ladders for place in self._promising(ladder, base)]
-        return sorted(rungs, key=lambda place: -place.log_density)
+        return [self._walk(ladder, base) for ladder in ladders]
 
-    def _promising(self, ladder: Ladder, base: Place) -> list[Place]:
-        """The rungs that have a peak before the next one uphill.
+    def _walk(self, ladder: Ladder, base: Place) -> Walk:
+        """Other parameters follow from the roughest rung, where the noise is least.
 
-        Other parameters follow from the roughest rung, where the noise is least. From the other
-        end, a large noise would hide whatever fine structure the data have.
+        From the other end, a large noise would hide whatever fine structure the data have.
         """
         free = self.spread.copy()
         free[ladder.entries] = 0
@@ -151,9 +172,7 @@ class Landscape:
             if np.isfinite(here.log_density):
                 places.append(place := here)
                 slopes.append(slope[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
-        heights = np.array([-np.inf, *(place.log_density for place in places), -np.inf])
-        uphill = np.where(np.array(slopes) > 0, heights[2:], heights[:-2])
-        return [places[rung] for rung in np.flatnonzero(heights[1:-1] > uphill)]
+        return Walk(places, slopes)
 
     def _on_rung(
         self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None, steps: int
@@ -191,6 +210,13 @@ class Landscape:
             and top.log_density > best.place.log_density - 2 * _NEGLIGIBLE
             and _field_gap(top.expansion, laplace.mode(top.theta, home)) > _SAME_FIELD
         ]
+
+
+def _promising(walk: Walk) -> list[Place]:
+    """The rungs that have a peak before the next one uphill."""
+    heights = np.array([-np.inf, *(place.log_density for place in walk.places), -np.inf])
+    uphill = np.where(np.array(walk.slopes) > 0, heights[2:], heights[:-2])
+    return [walk.places[rung] for rung in np.flatnonzero(heights[1:-1] > uphill)]
 
 
 def _field_gap(first: Expansion, second: Expansion) -> float:

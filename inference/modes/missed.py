@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from scipy.stats import chi2
 
 from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.joint import Joint
@@ -39,10 +38,9 @@ def _missed_peak(landscape: Landscape, fit: Fit) -> str | None:
     """Words on the best peak that no draw reached, if it has mass enough to matter."""
     joint, peaks = landscape.joint, landscape.peaks
     thetas, fields = over_draws(joint, fit, _MOST_DRAWS, lambda *coordinates: coordinates)
-    reach = np.sqrt(2 * chi2.isf(1e-3, max(joint.size, 1)))
 
     def visits(peak: Peak) -> np.ndarray:
-        near = peak.distance(thetas) < reach
+        near = peak.reaches(thetas)
         for rival in peaks:
             if rival is not peak and rival.overlaps(peak):
                 near &= _field_gaps(peak, fields) <= _field_gaps(rival, fields)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
+from scipy.stats import chi2
 
 from latentzoo.gp.laplace import Expansion
 
@@ -35,6 +36,10 @@ class Peak(NamedTuple):
 
     def covers(self, theta: np.ndarray) -> bool:
         return bool(self.distance(theta) < _SAME_PEAK)
+
+    def reaches(self, theta: np.ndarray) -> np.ndarray:
+        """Whether each row of `theta` could be a draw, were the variance twice as large."""
+        return self.distance(theta) < np.sqrt(2 * chi2.isf(1e-3, max(len(self.covariance), 1)))
 
     def overlaps(self, other: "Peak") -> bool:
         return self.covers(other.place.theta) and other.covers(self.place.theta)
