@@ -87,7 +87,7 @@ class Search:
     def c_ima(self, position: np.ndarray) -> float:
         return float(self._c_ima(position, self.prepared(position)))
 
-    def _bounds(self, limits: Limits) -> Bounds:
+    def _bounds(self, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = np.full((2, self._ends[-1]), [[-np.inf], [np.inf]])
         lower[self._boxed], upper[self._boxed] = _EDGE, 1 - _EDGE
         for name, (least, most) in limits.items():
@@ -95,7 +95,7 @@ class Search:
             if np.isin(entries, self._boxed).any():
                 least, most = (expit(edge).clip(_EDGE, 1 - _EDGE) for edge in (least, most))
             lower[entries], upper[entries] = least, most
-        return Bounds(lower, upper)
+        return lower, upper
 
     def _units(self, point: Point) -> np.ndarray:
         """The size of a long step in each coordinate, since data may come in any units."""
@@ -108,8 +108,7 @@ class Search:
         return np.where((units > _ORDINARY) | ((units > 0) & (units < 1 / _ORDINARY)), units, 1)
 
     def start(self, point: Point, limits: Limits | None = None) -> Climb:
-        bounds = self._bounds(limits or {})
-        position = self.position(point).clip(bounds.lb, bounds.ub)
+        position = self.position(point).clip(*self._bounds(limits or {}))
         climb = Climb(Ascent.at(position, self.value_and_slope(position)[0], self._units(point)))
         self._record(climb, 0, position, climb.ascent.value)
         return climb
@@ -121,8 +120,8 @@ class Search:
 
     def advance(self, climb: Climb, iterations: int, limits: Limits | None = None) -> None:
         """Climb until a round gains less than the tolerance, or for `iterations` more."""
-        bounds, count = self._bounds(limits or {}), climb.ascent.iterations
-        last, climb.converged = count + iterations, not len(bounds.lb)
+        count = climb.ascent.iterations
+        last, climb.converged = count + iterations, not len(climb.ascent.position)
 
         def watch(position: np.ndarray, value: float) -> None:
             nonlocal count
@@ -133,6 +132,7 @@ class Search:
 
         while not climb.converged and count < last and np.isfinite(climb.ascent.value):
             length, before = min(ROUND, last - count), count
+            bounds = Bounds(*self._bounds(limits or {}))  # SciPy refuses empty ones
             ascent = climb_once(self.value_and_slope, climb.ascent, bounds, length, self.rng, watch)
             climb.ascent, count = ascent, ascent.iterations
             # A round that the limit cut short gains less for that reason alone.

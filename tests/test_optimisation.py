@@ -304,3 +304,15 @@ def test_inducing_points_move_whatever_the_inputs_units():
         for inputs in (x, 1e7 * x + 1.7e9)
     )
     assert stretched["noise"].item() == pytest.approx(plain["noise"].item(), rel=0.02)
+
+
+def test_a_model_with_no_parameters_gives_the_mean_of_its_latent():
+    x, y = np.arange(3.0), np.array([1.0, 2, 0])
+
+    def model():
+        numpyro.sample("y", dist.Normal(lz.latent_gp("f", lz.kernels.RBF(1, 1), x), 1), obs=y)
+
+    covariance = np.exp(-((x[:, None] - x) ** 2) / 2)
+    mean = covariance @ np.linalg.solve(covariance + np.eye(3), y)
+    fit = lz.optimize(model, progress=False)
+    np.testing.assert_allclose(fit.idata.posterior["f"][0, 0], mean, atol=1e-5)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import polars as pl
 import pytest
 from jax import numpy as jnp
 
@@ -108,14 +109,16 @@ def test_levels_that_are_numbered_anew_are_pointed_out():
         lz.predict(fit, np.array([7]))
 
 
-def test_effects_of_rows_are_redrawn_for_new_rows_and_kept_for_the_fitted_ones():
+@pytest.mark.parametrize("kind", [np.asarray, list, pl.Series])
+def test_effects_of_rows_are_redrawn_for_new_rows_and_kept_for_the_fitted_ones(kind):
     def model(x, y=None):
         effect = numpyro.sample("effect", dist.Normal(0, 3).expand([len(x)]))
         numpyro.sample("y", dist.Normal(effect, 0.01), obs=y)
 
-    fit = lz.optimize(model, X, SINE, **QUIET)
+    fit = lz.optimize(model, kind(X), SINE, **QUIET)
     with pytest.warns(lz.LatentzooWarning, match="'effect'.*drawn afresh.*posterior_predictive"):
-        np.testing.assert_allclose(lz.predict(fit, X, **QUIET)["mean"].std("draw"), 3, rtol=0.1)
+        redrawn = lz.predict(fit, kind(X), **QUIET)["mean"]
+    np.testing.assert_allclose(redrawn.std("draw"), 3, rtol=0.1)
     np.testing.assert_allclose(lz.predict(fit, **QUIET)["mean"][0, 0], SINE, atol=1e-3)
 
 

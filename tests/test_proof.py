@@ -216,6 +216,16 @@ def test_the_posterior_through_a_custom_derivative_is_the_plain_one(function):
     assert_same_posterior(custom, plain, ["f", "noise"])
 
 
+@pytest.mark.slow
+def test_a_parameter_may_pass_through_a_custom_derivative():
+    def counts(g):
+        return observing(lambda f, s: dist.Poisson(g(s) * jnp.exp(f)), np.arange(4))
+
+    plain, custom = (lz.sample(counts(g), progress=False) for g in (lambda s: s, clipped_backward))
+    assert custom.sampler == "block"
+    assert_same_posterior(custom, plain, ["f", "noise"])
+
+
 @pytest.mark.parametrize(
     ("law", "y"),
     [

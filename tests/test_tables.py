@@ -68,6 +68,7 @@ SAVED = {
     "day first": with_dates("02.01.2024", "13.02.2024", "04.03.2024"),
     "month first": with_dates("1/2/2024", "2/13/2024", "3/4/2024"),
     "named months": with_dates("2 Jan 2024", "13 Feb 2024", "4 Mar 2024"),
+    "offsets": with_dates("2024-01-02T01:00+01:00", "2024-02-13T02:00+02:00", "2024-03-04T00:00Z"),
 }
 
 
