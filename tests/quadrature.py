@@ -59,7 +59,7 @@ def posterior(evidence, x, y):
     def grid(steps):
         return np.array(list(itertools.product(steps, repeat=x.shape[1])))
 
-    coarse = middle + grid(np.arange(-6, 4.5, _COARSE))
+    coarse = middle + grid(np.arange(-8, 4.5, _COARSE))
     density = evaluate(coarse)[0]
     inside = grid((np.arange(_SPLIT) - _SPLIT // 2) * _COARSE / _SPLIT)
     depth = _DEPTH / x.shape[1] ** 2

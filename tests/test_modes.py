@@ -45,6 +45,15 @@ def test_every_seed_finds_the_weekly_cycle(seed):
 
 
 @slow
+@pytest.mark.parametrize(("gap", "daily"), [(20, 60), (33, 30)])
+def test_a_cycle_is_found_though_most_rows_are_too_far_apart_to_show_it(gap, daily):
+    x = np.r_[gap * np.arange(-70.0, 0), np.arange(daily)]
+    y = np.sin(2 * np.pi * x / 7) + 0.1 * np.random.default_rng(gap).normal(size=len(x))
+    fit = lz.sample(lz.models.gp_regression, x, y, progress=False)
+    assert_matches_quadrature(fit, quadrature.gaussian, x, y, "noise", 0.005)
+
+
+@slow
 @pytest.mark.parametrize("period", [4, 7, 12, 25, 50])
 @pytest.mark.parametrize("trend", [0, 3])
 @pytest.mark.parametrize("kind", ["gaussian", "counts", "two inputs"])

@@ -61,11 +61,26 @@ class CrossingSampler(KernelSampler):
     def step(self, key: Array, state: Tree) -> tuple[Tree, Position, dict[str, Array]]:
         *fields, basins, factors = state
         inner = type(self._inner)(*fields)
-        if basins.several:
-            key, for_crossing = jax.random.split(key)
-            inner = self._cross(for_crossing, inner, basins, factors)
-        inner, position, stats = super().step(key, inner)
-        return self._state(*inner, basins, factors), position, stats
+        if not basins.several:
+            inner, position, stats = super().step(key, inner)
+            return self._state(*inner, basins, factors), position, stats
+        key, for_crossing = jax.random.split(key)
+        before = self._cross(for_crossing, inner, basins, factors)
+        basin = basins.of(before.z[self.entries])
+        after, position, stats = super().step(key, self._scaled(before, factors[basin]))
+        # The way back from another basin would be under another mass, so that step is rejected.
+        after = _moved(after, before, basins.of(after.z[self.entries]) != basin)
+        stats["lp"] = -after.potential_energy
+        return self._state(*after, basins, factors), position._replace(theta=after.z), stats
+
+    def _scaled(self, state: Tree, factor: Array) -> Tree:
+        """With the basin's own diagonal mass. One learnt from all basins would suit none."""
+        tuning, sd = state.adapt_state, jnp.linalg.norm(factor, axis=1)
+        if np.ndim(getattr(tuning, "inverse_mass_matrix", None)) != 1:
+            return state
+        powers = {"inverse_mass_matrix": 2, "mass_matrix_sqrt": -1, "mass_matrix_sqrt_inv": 1}
+        own = {n: getattr(tuning, n).at[self.entries].set(sd**p) for n, p in powers.items()}
+        return state._replace(adapt_state=tuning._replace(**own))
 
     def _cross(self, key: Array, state: Tree, basins: Basins, factors: Array) -> Tree:
         uniform, theta = jax.random.uniform(key, (2,)), state.z[self.entries]
@@ -73,10 +88,13 @@ class CrossingSampler(KernelSampler):
         moved, log_ratio = basins.cross(theta, origin, target, basins.centres, factors)
         fresh = self._begin(state.rng_key, state.z.at[self.entries].set(moved))
         log_ratio += state.potential_energy - fresh.potential_energy
-        crosses = (origin != target) & (uniform[1] < acceptance(log_ratio))
-        # Only what depends on the position changes. The tuning goes on as it was.
-        kept = {"i", "adapt_state", "mean_accept_prob", "rng_key", "trajectory_length", "r"}
-        names = [name for name in state._fields if name not in kept]
-        return state._replace(
-            **{n: jnp.where(crosses, getattr(fresh, n), getattr(state, n)) for n in names}
-        )
+        return _moved(state, fresh, (origin != target) & (uniform[1] < acceptance(log_ratio)))
+
+
+def _moved(state: Tree, other: Tree, moves: Array) -> Tree:
+    """At the `other` state's position, if it `moves`. The tuning goes on as it was."""
+    kept = {"i", "adapt_state", "mean_accept_prob", "rng_key", "trajectory_length", "r"}
+    names = [name for name in state._fields if name not in kept]
+    return state._replace(
+        **{name: jnp.where(moves, getattr(other, name), getattr(state, name)) for name in names}
+    )

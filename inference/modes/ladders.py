@@ -18,6 +18,7 @@ from latentzoo.gp.mark import Mark
 
 _OFFSETS = np.linspace(-10, 10, 401)  # in prior standard deviations
 _LAGS = 24
+_STRETCH = 12  # gaps in a row
 _RUNG_GAP = 0.45  # as a share of the most that a correlation changes; about a factor of 2 in length
 _LEAST_CHANGE = 1e-3
 _MOST_RUNGS = 64
@@ -36,7 +37,11 @@ def _correlations(mark: Mark) -> Array:
     xp: Any = jnp if isinstance(inputs, jax.core.Tracer) else np
     points = xp.sort(xp.asarray(inputs, float).reshape(len(inputs), -1), axis=0)
     gaps, span = xp.diff(points, axis=0), points[-1] - points[0]
-    spacing = xp.nanmedian(xp.vstack([xp.where(gaps > 0, gaps, np.nan), span]), axis=0)
+    gaps = xp.vstack([xp.where(gaps > 0, gaps, np.nan), span])
+    # The spacing is that of the densest stretch, where a cycle may show that the rest cannot.
+    run = min(_STRETCH, len(points) - 1) or 1
+    densest = xp.vstack([points[run:] - points[:-run], span]).min(0) / run
+    spacing = xp.clip(densest, xp.nanmin(gaps, axis=0), xp.nanmedian(gaps, axis=0))
     lags = spacing ** (1 - (share := np.linspace(0, 1, _LAGS)[:, None])) * (span / 2) ** share
     others = (points[0] + lags[..., None] * np.eye(len(span))).reshape(-1, len(span))
     kernel = mark.prior.kernel

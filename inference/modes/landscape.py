@@ -17,6 +17,7 @@ from .peaks import Peak, Place, laplace_covariance
 
 _NEGLIGIBLE = 10.0  # a peak with this much less log mass than the best is dropped
 _SHELF_DEPTH = 8.0  # the most that a shelf's log density lies under the best peak's
+_OFF_THE_PEAK = 7.0  # in its standard deviations
 _SETTLED = 1.0  # a gain in log density too small to refit the sites for
 _STEPS, _STEPS_ON_THE_FIRST_RUNG, _STEPS_ON_A_RUNG = 50, 8, 2
 _MOST_CLIMBS = 8  # from rungs
@@ -116,7 +117,25 @@ class Landscape:
         peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass), rng)
         peaks.sort(key=lambda peak: -peak.log_mass)
         peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _NEGLIGIBLE]
-        return peaks, self._shelves(walks[0].places if walks else [], peaks)
+        rungs = walks[0].places if walks else []
+        return peaks, self._shelves([*rungs, *self._with_less_noise(peaks[0])], peaks)
+
+    def _with_less_noise(self, peak: Peak) -> list[Place]:
+        """One step of whichever parameter most raises a Gaussian likelihood's precision."""
+        if self.laplace or not self.joint.size:
+            return []
+
+        def precision(theta: np.ndarray) -> float:
+            sites = jax.device_get(self.exact_sites(theta)).values()
+            return np.nan_to_num(sum(site.precision.sum() for site in sites))
+
+        top, sds = peak.place, np.sqrt(np.diag(peak.covariance))
+        steps = np.diag(np.maximum(self.spread, _OFF_THE_PEAK * sds))
+        theta = max([*(top.theta + steps), *(top.theta - steps)], key=precision)
+        if precision(theta) <= precision(top.theta):
+            return []
+        free = np.where(theta == top.theta, self.spread, 0)
+        return [self._on_rung(theta, free, None, _STEPS_ON_THE_FIRST_RUNG)[0]]
 
     def _shelves(self, rungs: list[Place], peaks: list[Peak]) -> list[Peak]:
         """A rough kernel can stand in for the noise, which is then free to vanish.

@@ -66,10 +66,11 @@ def _missed_peak(landscape: Landscape, fit: Fit) -> str | None:
             f"The latent has another mode that no chain visited, with about {size} the mass of the "
             "one found. Change the model so that the data identify the latent, as by fixing a sign."
         )
+    crosses = fit.variant in ("block", "marginal")
+    cure = "Take more draws" if crosses else "Take the default route, which crosses between modes"
     return (
         f"No chain visited a mode with about {size} the mass of the one found, at "
-        f"{_described(joint, missed.place.theta)}. Take the default route, which crosses between "
-        "modes, or start there with init."
+        f"{_described(joint, missed.place.theta)}. {cure}, or start there with init."
     )
 
 
