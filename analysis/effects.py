@@ -1,6 +1,8 @@
 """Which of a fit's sampled sites carry over to new rows, and whether they cover those rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
+from latentzoo.gp.compiling import jit_lightly
 from latentzoo.gp.data import Data, shape_of, take_rows
 from latentzoo.gp.ima import defer_ima
 from latentzoo.gp.indexing import index_past_the_end
@@ -18,6 +21,7 @@ from latentzoo.inference.fit import group, with_role
 from latentzoo.inference.layout import Layout
 
 from .new_arguments import NewArguments
+from .replay import Draw
 from .rerun import Unobserved
 
 _FAR_BELOW = -(10**8)  # an index that wrapping round does not bring into range
@@ -81,46 +85,73 @@ def note_effects(
 def require_fitted_levels(arguments: NewArguments, shared: list[str]) -> None:
     """JAX would give a level past the last one its effect, and count a negative one backwards."""
     posterior = group(arguments.fit, "posterior")
-    held = {name: posterior[name].values[0, 0] for name in shared}
+    held: Draw = {name: posterior[name].values[0, 0] for name in shared}
     if index := _index_past_the_end(arguments, arguments.values, held):
         raise ValueError(
             f"with the new data, the index in {index} lies past the end of its array, so it names "
             "a level that the fit has no effect for. To predict a new level from its prior, fit a "
             "model whose array has an entry for it"
         )
+    if all(np.size(value) < 2 for value in held.values()):
+        return
     for name, new in arguments.new.items():
-        if _lowest_code(new) < 0 <= _lowest_code(arguments.stored.get(name)):
-            far = np.where(np.asarray(new) < 0, _FAR_BELOW, np.asarray(new, int))
-            if index := _index_past_the_end(arguments, arguments.values | {name: far}, held):
-                note(
-                    f"{name} is negative in the new data, so {index} counts from the last level: "
-                    "if that is the code for an unseen level, as in pandas, the result is wrong"
-                )
+        if (codes := _codes(new)).size and (fitted := _codes(arguments.stored.get(name))).size:
+            with suppress(IndexError):  # NumPy's own arrays do not take a far index
+                _note_unfitted_codes(arguments, held, name, codes, fitted)
 
 
-def _lowest_code(value: Any) -> float:
-    """NaN, unless the value is an array or a series of whole numbers."""
+def _note_unfitted_codes(
+    arguments: NewArguments, held: Draw, name: str, codes: np.ndarray, fitted: np.ndarray
+) -> None:
+    """A code that acts as an absurd one does has no effect of its own."""
+
+    def replacing(chosen: np.ndarray, code: int) -> dict[str, Any]:
+        return arguments.values | {name: np.where(chosen, code, codes.astype(int))}
+
+    low, high = codes < fitted.min(), codes > fitted.max()
+    if low.any() and (index := _index_past_the_end(arguments, replacing(low, _FAR_BELOW), held)):
+        note(
+            f"{name} is lower in the new data than in the fit. If that makes the index in {index} "
+            "negative, as pandas' code for an unseen level is, it counts from the last level, and "
+            "the result is wrong"
+        )
+    elif (low | high).any():
+        tried = arguments.values, *(replacing(low | high, c) for c in (_FAR_BELOW, fitted.max()))
+        given, absurd, known = jit_lightly(
+            lambda held: [_laws(arguments, values, held) for values in tried]
+        )(held)
+        if np.array_equal(given, absurd) and not np.array_equal(given, known):
+            note(
+                f"{name} holds a level that the fit did not, and the model gives it no effect at "
+                "all: to predict it from its prior, fit a model whose array has an entry for it"
+            )
+
+
+def _codes(value: Any) -> np.ndarray:
+    """Empty, unless the value is an array or a series of whole numbers."""
     whole = getattr(getattr(value, "dtype", None), "kind", None) == "i"
-    return float(np.min(value)) if whole and np.size(value) else np.nan
+    return np.asarray(value) if whole else np.zeros(0)
 
 
 def _index_past_the_end(
-    arguments: NewArguments, values: Mapping[str, Any], held: Mapping[str, Any]
+    arguments: NewArguments, values: Mapping[str, Any], held: Draw
 ) -> str | None:
-    def laws(held: Mapping[str, Array]) -> list[Any]:
-        with (
-            handlers.block(),
-            collecting_marks() as marks,
-            handlers.trace() as trace,
-            handlers.seed(rng_seed=0),
-            handlers.substitute(data=held),
-            Unobserved(),
-            defer_ima({}),
-            realise(lambda mark: mark.record(jnp.ones(mark.field_shape))),
-        ):
-            arguments.bound(values)()
-        parts = [site["fn"] for site in trace.values() if site["type"] == "sample"]
-        parts += [(m.prior.x, m.prior.variances(), m.mean, m.scale) for m in marks]
-        return numbers_in(parts)
+    return index_past_the_end(partial(_laws, arguments, values), held)
 
-    return index_past_the_end(laws, held)
+
+def _laws(arguments: NewArguments, values: Mapping[str, Any], held: Draw) -> Array:
+    """The numbers in every site's distribution and every mark, with these arguments."""
+    with (
+        handlers.block(),
+        collecting_marks() as marks,
+        handlers.trace() as trace,
+        handlers.seed(rng_seed=0),
+        handlers.substitute(data=held),
+        Unobserved(),
+        defer_ima({}),
+        realise(lambda mark: mark.record(jnp.ones(mark.field_shape))),
+    ):
+        arguments.bound(values)()
+    parts = [site["fn"] for site in trace.values() if site["type"] == "sample"]
+    parts += [(m.prior.x, m.prior.variances(), m.mean, m.scale) for m in marks]
+    return jnp.concatenate(numbers_in(parts))

@@ -1,7 +1,7 @@
 """Puts new data in the form of the fitted data, since a model may read it by position or unit."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import narwhals as nw
@@ -56,6 +56,9 @@ def like_fitted(name: str, new: Data, fitted: Data, constants: Mapping[str, Any]
 
     given, before = as_table(name, new), as_table(name, fitted)
     table, before = _matched_columns(name, given, before, _name_binds(new) and _name_binds(fitted))
+    _refuse_crossed_names(
+        name, getattr(new[0], "_fields", ()) if isinstance(new, list) else table, before
+    )
     kinds = [kind_of(dtype) for dtype in before.dtypes]
     for place, (dtype, kind) in enumerate(zip(table.dtypes, kinds, strict=True)):
         if kind_of(dtype) != kind and table.iloc[:, place].notna().any():
@@ -131,12 +134,21 @@ def _matched_columns(
     return new, fitted
 
 
+def _refuse_crossed_names(name: str, labels: Iterable[Any], fitted: pd.DataFrame) -> None:
+    """Labels that do not bind, such as a named tuple's, may still show that the order is wrong."""
+    for label, paired in zip(labels, fitted.columns, strict=False):
+        parts = label if isinstance(label, tuple) else (label,)
+        if paired not in (label, *parts) and any(isinstance(p, str) and p in fitted for p in parts):
+            raise ValueError(
+                f"{name} has {label!r} where the fit had {paired!r}: pass a table whose columns "
+                "have the fitted names"
+            )
+
+
 def _cast(where: str, new: pd.Series, fitted: pd.Series) -> pd.Series:
     dtype = fitted.dtype
     if _is_coded(dtype):  # each fitted level keeps its code
         unseen = [level for level in new.dropna().unique() if level not in dtype.categories]
-        if unseen and not _is_coded(new.dtype):
-            return new
         levels = dtype.categories.append(pd.Index(unseen)) if unseen else dtype.categories
         return new.astype(object).astype(pd.CategoricalDtype(levels, dtype.ordered))
     if isinstance(dtype, pd.PeriodDtype):

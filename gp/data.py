@@ -116,6 +116,26 @@ def as_array(data: Data) -> np.ndarray:
     return cells.infer_objects().to_numpy().reshape(array.shape)
 
 
+def as_coordinates(argument: str, data: Data) -> np.ndarray:
+    """Floats for a model of the user's own. Typed times count in their unit, and others in days."""
+    array = np.asarray(data)
+    if array.dtype.kind not in "mMO" or array.ndim not in (1, 2):
+        return np.asarray(data, float)
+    table = as_table(argument, data)
+    try:
+        values = np.asarray(data, float)
+    except TypeError:  # Python's own dates and durations
+        return np.column_stack([as_floats(each) for _, each in table.items()]).reshape(array.shape)
+    timed = [dtype for dtype in table.dtypes if dtype.kind in "mM"]
+    for dtype in [array.dtype] if array.dtype.kind in "mM" else timed[:1]:
+        if (unit := getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]).endswith("s"):
+            note(
+                f"{argument} are times that count in the unit {unit!r}, so a lengthscale does too: "
+                'to choose the unit, pass numbers such as (x - start) / np.timedelta64(1, "D")'
+            )
+    return values
+
+
 def as_table(argument: str, data: Data) -> pd.DataFrame:
     """The data as a pandas table. Columns with no names are numbered."""
     if isinstance(data, jax.core.Tracer):

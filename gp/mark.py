@@ -15,6 +15,7 @@ from numpyro.handlers import Messenger
 
 from . import choice
 from .approximation import Approximation
+from .data import as_coordinates
 from .jitter import default_jitter
 from .kernels import Kernel
 from .messages import Listener, send
@@ -109,7 +110,7 @@ def latent_gp(
         )
     if not isinstance(kernel, Kernel):
         raise TypeError(f"the kernel of {name!r} must be a latentzoo kernel, not {kernel!r}")
-    given = x if isinstance(x, Array) else np.asarray(x, float)
+    given = x if isinstance(x, Array) else as_coordinates(f"the inputs of {name!r}", x)
     if not isinstance(given, jax.core.Tracer) and not np.isfinite(given).all():
         raise ValueError(f"the inputs x of {name!r} contain NaN or infinity")
     shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))

@@ -4,9 +4,11 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import polars as pl
 import pytest
 from jax import numpy as jnp
+from numpyro import handlers
 
 import latentzoo as lz
 from latentzoo.gp.hidden import completed_field
@@ -96,6 +98,56 @@ def test_a_model_may_handle_new_levels_itself(groups):
 def test_the_code_that_pandas_gives_an_unseen_level_is_pointed_out(groups):
     with pytest.raises(lz.LatentzooWarning, match="counts from the last level"):
         lz.predict(groups, np.array([-1, 0], np.int8))
+
+
+@pytest.mark.parametrize(
+    ("lookup", "level", "words"),
+    [
+        (lambda u, level: jax.nn.one_hot(level - 1, 4) @ u, 5, "no effect at all"),
+        (lambda u, level: u[level - 1], 0, "counts from the last level"),
+    ],
+)
+def test_a_level_outside_the_fitted_ones_is_pointed_out(lookup, level, words):
+    def model(level, y=None):
+        effects = numpyro.sample("effects", dist.Normal(0, 5).expand([4]))
+        numpyro.sample("y", dist.Normal(lookup(effects, level), 0.1), obs=y)
+
+    fit = lz.optimize(model, np.arange(12) % 4 + 1, np.arange(12.0) % 4, **QUIET)
+    np.testing.assert_allclose(lz.predict(fit, np.array([4]), **QUIET)["mean"], 3, atol=0.01)
+    with pytest.raises(lz.LatentzooWarning, match=words):
+        lz.predict(fit, np.array([level, 2]))
+
+
+def test_an_unseen_label_does_not_recode_the_fitted_ones():
+    def model(label, y=None):
+        grouped(np.asarray(pd.Categorical(label).codes), y, "guarded")
+
+    fit = lz.optimize(
+        model, pd.Series([*"abcd"] * 3, dtype="category"), np.arange(12.0) % 4, **QUIET
+    )
+    mean = lz.predict(fit, pd.Series(["d", "e"]), **QUIET)["mean"]
+    np.testing.assert_allclose(mean[0, 0], [3, 0], atol=0.01)
+
+
+def test_names_that_do_not_bind_may_not_contradict_the_order():
+    table = pd.DataFrame({"a": X, "b": X[::-1] ** 2})
+    fit = lz.optimize(lz.models.gp_regression, table, SINE, priors={"noise": 0.1}, **QUIET)
+    swapped = table[["b", "a"]]
+    for new in (list(swapped.itertuples(index=False)), swapped.set_axis(["b", 0], axis=1)):
+        with pytest.raises(ValueError, match="has 'b' where the fit had 'a'"):
+            lz.predict(fit, new)
+
+
+def test_your_own_model_counts_dates_in_days_or_says_that_it_does_not():
+    def mark(x):
+        with handlers.seed(rng_seed=0):
+            return lz.latent_gp("f", lz.kernels.RBF(3.0), x)
+
+    dates = pd.date_range("2021-03-10", periods=5)
+    np.testing.assert_allclose(mark(list(dates.date)), mark(np.arange(5.0)))
+    for times in (pd.Series(dates), dates.tz_localize("UTC")):
+        with pytest.raises(lz.LatentzooWarning, match=r"count in the unit '.s'"):
+            mark(times)
 
 
 def test_levels_that_are_numbered_anew_are_pointed_out():
