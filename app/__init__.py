@@ -10,97 +10,97 @@ if TYPE_CHECKING:
     from latentzoo import datasets as datasets
     from latentzoo import kernels as kernels
     from latentzoo import models as models
-    from latentzoo.analysis.calibration import calibrate as calibrate
-    from latentzoo.analysis.checking import check_model as check_model
-    from latentzoo.analysis.choosing import loo as loo
-    from latentzoo.analysis.comparison import compare as compare
-    from latentzoo.analysis.contrast import audit_kernel as audit_kernel
-    from latentzoo.analysis.contrast import c_ima as c_ima
-    from latentzoo.analysis.contrast import c_ima_bound as c_ima_bound
-    from latentzoo.analysis.contrast import expected_c_ima as expected_c_ima
-    from latentzoo.analysis.contrast import mean_c_ima as mean_c_ima
-    from latentzoo.analysis.decoder_plots import plot_c_ima as plot_c_ima
-    from latentzoo.analysis.decoder_plots import plot_decoder as plot_decoder
-    from latentzoo.analysis.diagnostics import diagnose as diagnose
-    from latentzoo.analysis.embedding_plots import plot_embedding as plot_embedding
-    from latentzoo.analysis.embedding_plots import plot_relevance as plot_relevance
-    from latentzoo.analysis.imputation import impute as impute
-    from latentzoo.analysis.jacobians import posterior_jacobians as posterior_jacobians
-    from latentzoo.analysis.jacobians import prior_jacobians as prior_jacobians
-    from latentzoo.analysis.latents import embedding as embedding
-    from latentzoo.analysis.model_plot import plot_fit as plot_fit
-    from latentzoo.analysis.orientation import orient as orient
-    from latentzoo.analysis.prediction import predict as predict
-    from latentzoo.analysis.projection import project as project
-    from latentzoo.analysis.simulation import posterior_predictive as posterior_predictive
-    from latentzoo.analysis.simulation import prior_predictive as prior_predictive
-    from latentzoo.analysis.sources import mcc as mcc
-    from latentzoo.analysis.sources import to_unit_cube as to_unit_cube
-    from latentzoo.gp.fisher import fisher_metric as fisher_metric
-    from latentzoo.gp.ima import record_ima as record_ima
-    from latentzoo.gp.mark import latent_gp as latent_gp
-    from latentzoo.gp.messages import LatentzooWarning as LatentzooWarning
-    from latentzoo.gp.messages import from_data as from_data
-    from latentzoo.gp.metric import christoffel_symbols as christoffel_symbols
-    from latentzoo.gp.variants import centered as centered
-    from latentzoo.gp.variants import noncentered as noncentered
-    from latentzoo.gp.variants import riemannian as riemannian
-    from latentzoo.inference.fit import Fit as Fit
-    from latentzoo.inference.mala import MALA as MALA
-    from latentzoo.inference.manifold_mala import ManifoldMALA as ManifoldMALA
-    from latentzoo.inference.optimisation import optimize as optimize
-    from latentzoo.inference.rmhmc import RMHMC as RMHMC
-    from latentzoo.inference.sampling import sample as sample
-    from latentzoo.inference.storage import save as save
+    from latentzoo.analysis.checks.calibrate import calibrate as calibrate
+    from latentzoo.analysis.checks.check_model import check_model as check_model
+    from latentzoo.analysis.checks.compare import compare as compare
+    from latentzoo.analysis.checks.diagnose import diagnose as diagnose
+    from latentzoo.analysis.checks.loo import loo as loo
+    from latentzoo.analysis.gplvm.embedding import embedding as embedding
+    from latentzoo.analysis.gplvm.orient import orient as orient
+    from latentzoo.analysis.gplvm.project import project as project
+    from latentzoo.analysis.ima.contrast import audit_kernel as audit_kernel
+    from latentzoo.analysis.ima.contrast import c_ima as c_ima
+    from latentzoo.analysis.ima.contrast import c_ima_bound as c_ima_bound
+    from latentzoo.analysis.ima.contrast import expected_c_ima as expected_c_ima
+    from latentzoo.analysis.ima.contrast import mean_c_ima as mean_c_ima
+    from latentzoo.analysis.ima.jacobians import posterior_jacobians as posterior_jacobians
+    from latentzoo.analysis.ima.jacobians import prior_jacobians as prior_jacobians
+    from latentzoo.analysis.ima.sources import mcc as mcc
+    from latentzoo.analysis.ima.sources import to_unit_cube as to_unit_cube
+    from latentzoo.analysis.plots.decoder import plot_c_ima as plot_c_ima
+    from latentzoo.analysis.plots.decoder import plot_decoder as plot_decoder
+    from latentzoo.analysis.plots.embedding import plot_embedding as plot_embedding
+    from latentzoo.analysis.plots.embedding import plot_relevance as plot_relevance
+    from latentzoo.analysis.plots.model import plot_fit as plot_fit
+    from latentzoo.analysis.predictive.impute import impute as impute
+    from latentzoo.analysis.predictive.predict import predict as predict
+    from latentzoo.analysis.predictive.simulate import posterior_predictive as posterior_predictive
+    from latentzoo.analysis.predictive.simulate import prior_predictive as prior_predictive
+    from latentzoo.gp.conditioning.variants import centered as centered
+    from latentzoo.gp.conditioning.variants import noncentered as noncentered
+    from latentzoo.gp.conditioning.variants import riemannian as riemannian
+    from latentzoo.gp.geometry.fisher import fisher_metric as fisher_metric
+    from latentzoo.gp.geometry.metric import christoffel_symbols as christoffel_symbols
+    from latentzoo.gp.support.messages import LatentzooWarning as LatentzooWarning
+    from latentzoo.gp.support.messages import from_data as from_data
+    from latentzoo.gp.tracing.ima import record_ima as record_ima
+    from latentzoo.gp.tracing.mark import latent_gp as latent_gp
+    from latentzoo.inference.mcmc.kernels.mala import MALA as MALA
+    from latentzoo.inference.mcmc.kernels.manifold_mala import ManifoldMALA as ManifoldMALA
+    from latentzoo.inference.mcmc.kernels.rmhmc import RMHMC as RMHMC
+    from latentzoo.inference.mcmc.sample import sample as sample
+    from latentzoo.inference.optimise.optimize import optimize as optimize
+    from latentzoo.inference.results.fit import Fit as Fit
+    from latentzoo.inference.storage.run_file import save as save
     from latentzoo.recovery import recover_sources as recover_sources
     from latentzoo.zoo import load as load
 
 _MODULES = ("datasets", "kernels", "models")
 _HOMES = {
-    "Fit": "inference.fit",
-    "LatentzooWarning": "gp.messages",
-    "MALA": "inference.mala",
-    "ManifoldMALA": "inference.manifold_mala",
-    "RMHMC": "inference.rmhmc",
-    "audit_kernel": "analysis.contrast",
-    "c_ima": "analysis.contrast",
-    "c_ima_bound": "analysis.contrast",
-    "calibrate": "analysis.calibration",
-    "centered": "gp.variants",
-    "check_model": "analysis.checking",
-    "christoffel_symbols": "gp.metric",
-    "compare": "analysis.comparison",
-    "diagnose": "analysis.diagnostics",
-    "embedding": "analysis.latents",
-    "expected_c_ima": "analysis.contrast",
-    "fisher_metric": "gp.fisher",
-    "from_data": "gp.messages",
-    "impute": "analysis.imputation",
-    "latent_gp": "gp.mark",
+    "Fit": "inference.results.fit",
+    "LatentzooWarning": "gp.support.messages",
+    "MALA": "inference.mcmc.kernels.mala",
+    "ManifoldMALA": "inference.mcmc.kernels.manifold_mala",
+    "RMHMC": "inference.mcmc.kernels.rmhmc",
+    "audit_kernel": "analysis.ima.contrast",
+    "c_ima": "analysis.ima.contrast",
+    "c_ima_bound": "analysis.ima.contrast",
+    "calibrate": "analysis.checks.calibrate",
+    "centered": "gp.conditioning.variants",
+    "check_model": "analysis.checks.check_model",
+    "christoffel_symbols": "gp.geometry.metric",
+    "compare": "analysis.checks.compare",
+    "diagnose": "analysis.checks.diagnose",
+    "embedding": "analysis.gplvm.embedding",
+    "expected_c_ima": "analysis.ima.contrast",
+    "fisher_metric": "gp.geometry.fisher",
+    "from_data": "gp.support.messages",
+    "impute": "analysis.predictive.impute",
+    "latent_gp": "gp.tracing.mark",
     "load": "zoo",
-    "loo": "analysis.choosing",
-    "mcc": "analysis.sources",
-    "mean_c_ima": "analysis.contrast",
-    "noncentered": "gp.variants",
-    "optimize": "inference.optimisation",
-    "orient": "analysis.orientation",
-    "plot_c_ima": "analysis.decoder_plots",
-    "plot_decoder": "analysis.decoder_plots",
-    "plot_embedding": "analysis.embedding_plots",
-    "plot_fit": "analysis.model_plot",
-    "plot_relevance": "analysis.embedding_plots",
-    "posterior_jacobians": "analysis.jacobians",
-    "posterior_predictive": "analysis.simulation",
-    "predict": "analysis.prediction",
-    "prior_jacobians": "analysis.jacobians",
-    "prior_predictive": "analysis.simulation",
-    "project": "analysis.projection",
-    "record_ima": "gp.ima",
+    "loo": "analysis.checks.loo",
+    "mcc": "analysis.ima.sources",
+    "mean_c_ima": "analysis.ima.contrast",
+    "noncentered": "gp.conditioning.variants",
+    "optimize": "inference.optimise.optimize",
+    "orient": "analysis.gplvm.orient",
+    "plot_c_ima": "analysis.plots.decoder",
+    "plot_decoder": "analysis.plots.decoder",
+    "plot_embedding": "analysis.plots.embedding",
+    "plot_fit": "analysis.plots.model",
+    "plot_relevance": "analysis.plots.embedding",
+    "posterior_jacobians": "analysis.ima.jacobians",
+    "posterior_predictive": "analysis.predictive.simulate",
+    "predict": "analysis.predictive.predict",
+    "prior_jacobians": "analysis.ima.jacobians",
+    "prior_predictive": "analysis.predictive.simulate",
+    "project": "analysis.gplvm.project",
+    "record_ima": "gp.tracing.ima",
     "recover_sources": "recovery",
-    "riemannian": "gp.variants",
-    "sample": "inference.sampling",
-    "save": "inference.storage",
-    "to_unit_cube": "analysis.sources",
+    "riemannian": "gp.conditioning.variants",
+    "sample": "inference.mcmc.sample",
+    "save": "inference.storage.run_file",
+    "to_unit_cube": "analysis.ima.sources",
 }
 __all__ = [*_MODULES, *_HOMES]
 

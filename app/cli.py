@@ -25,7 +25,7 @@ class _Computing(TyperCommand):
     """Prepares once its arguments are parsed, so that --help is quick and leaves nothing behind."""
 
     def invoke(self, context: Any) -> Any:
-        from .compile_cache import keep_compiled_programs
+        from .commands.compile_cache import keep_compiled_programs
 
         keep_compiled_programs()
         return super().invoke(context)
@@ -54,8 +54,9 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare samplers on bundled data, fit a small GPLVM, and write plots and run files."""
+    from latentzoo.inference.core.locks import reserved_folder
+
     from .commands.demo import run
-    from .inference.locks import reserved_folder
 
     with reserved_folder(out):
         run(out, overwrite)
@@ -105,10 +106,11 @@ def fit(
     --kernel matern52. --init, --sampler-options and --priors take JSON. The methods map and
     variational take --restarts, --iterations and --tolerance in place of the sampler's flags.
     """
+    from latentzoo.inference.core.locks import reserved
+
     from .commands.fit import run
-    from .commands.selection import Columns
-    from .inference.locks import reserved
-    from .table_files import Reading
+    from .tables.columns import Columns
+    from .tables.files import Reading
 
     settings: dict[str, Any] = {"sampler": sampler, "variant": variant, "chains": chains}
     settings |= {"warmup": warmup, "draws": draws, "seed": seed, "progress": progress}
@@ -156,10 +158,11 @@ def predict(
     or with --decode, turns points of that space into rows of data. A point pattern's intensity is
     given at the table's places. Volatility takes --horizon, or a table of the returns that follow.
     """
+    from latentzoo.inference.core.locks import reserved
+
     from .commands.predict import run
-    from .commands.selection import Columns
-    from .inference.locks import reserved
-    from .table_files import Reading
+    from .tables.columns import Columns
+    from .tables.files import Reading
 
     columns = Columns.from_flags(target, inputs, exposure)
     reading = Reading(decimal, date_format, sheet, header_line)
@@ -175,8 +178,9 @@ def report(
     overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained web page about runs: verdict, plots, comparison and settings."""
+    from latentzoo.inference.core.locks import reserved
+
     from .commands.report import run
-    from .inference.locks import reserved
 
     with reserved(out):
         run(runs, out, overwrite)

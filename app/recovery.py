@@ -12,13 +12,13 @@ from scipy.spatial import KDTree
 from scipy.special import logit
 from scipy.stats import ortho_group
 
-from latentzoo.analysis.latents import embedding
-from latentzoo.analysis.sources import mcc, to_unit_cube
-from latentzoo.gp.checks import MOST_REPEATS, check_count
-from latentzoo.gp.messages import note
-from latentzoo.gp.turns import one_thread_at_a_time
-from latentzoo.inference.fit import FAULT, Fit
-from latentzoo.inference.optimisation import Optimisation
+from latentzoo.analysis.gplvm.embedding import embedding
+from latentzoo.analysis.ima.sources import mcc, to_unit_cube
+from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.threads import one_thread_at_a_time
+from latentzoo.gp.support.validation import MOST_REPEATS, check_count
+from latentzoo.inference.optimise.optimize import Optimisation
+from latentzoo.inference.results.fit import FAULT, Fit
 from latentzoo.models import gplvm
 
 _TRIAL_ITERATIONS = 40

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from latentzoo import models
-from latentzoo.gp.messages import Model
-from latentzoo.inference import storage
-from latentzoo.inference.files import PathLike
-from latentzoo.inference.fit import Fit
+from latentzoo.gp.support.messages import Model
+from latentzoo.inference.core.files import PathLike
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.storage import run_file
+
+from . import models
 
 ZOO: dict[str, Model] = {name: getattr(models, name) for name in models.__all__}
 
@@ -17,4 +18,4 @@ def load(path: PathLike, model: Model | None = None, **unsaved_options: Any) -> 
     Any loaded run serves `diagnose`, `compare` and its draws. For `predict`, pass your own
     `model` function, and by name any arguments that were functions or priors.
     """
-    return storage.load(path, model, ZOO, unsaved_options)
+    return run_file.load(path, model, ZOO, unsaved_options)

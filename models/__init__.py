@@ -3,7 +3,7 @@
 from .classification import gp_classification
 from .counts import gp_counts
 from .cox import log_gaussian_cox
-from .latent_variables import gplvm
+from .gplvm import gplvm
 from .regression import gp_regression
 from .volatility import stochastic_volatility
 

@@ -9,10 +9,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import ndtr
 
-from latentzoo.gp.checks import check_count
-from latentzoo.gp.messages import from_data
+from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import check_count
 
-from . import _data
+from ._inputs import read
 from ._priors import Priors
 
 HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
@@ -20,7 +20,7 @@ _DONORS, _MOST_DONORS = 8, 1000
 
 
 def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
-    _data.choice("latent_prior", name, ["normal", "uniform"])
+    read.choice("latent_prior", name, ["normal", "uniform"])
     rows, outputs = from_data("y_shape", lambda: list(table.shape))
     check_count("latent_dim", latent_dim, 1)
     if latent_dim > outputs:

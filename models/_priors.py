@@ -11,14 +11,14 @@ from jax import numpy as jnp
 from numpyro.handlers import Messenger
 
 from latentzoo.gp import kernels
-from latentzoo.gp.approximation import Approximation
-from latentzoo.gp.defaults import LINEAR_INTERCEPT, MARKOV
-from latentzoo.gp.joint import is_latent
 from latentzoo.gp.kernels import Kernel
-from latentzoo.gp.mark import latent_gp
-from latentzoo.gp.messages import from_data, name_axes
+from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.priors.defaults import LINEAR_INTERCEPT, MARKOV
+from latentzoo.gp.support.messages import from_data, name_axes
+from latentzoo.gp.tracing.joint import is_latent
+from latentzoo.gp.tracing.mark import latent_gp
 
-from . import _data
+from ._inputs import read
 
 KernelOption = str | Callable[[], Kernel]
 Priors = Mapping[str, Any] | None
@@ -57,7 +57,7 @@ def sample_kernel(kernel: KernelOption, spread: np.ndarray, amplitude: float) ->
         )
     if callable(kernel):
         return kernel()
-    build = _NAMED[_data.choice("kernel", kernel, _NAMED)]
+    build = _NAMED[read.choice("kernel", kernel, _NAMED)]
     median = spread * np.sqrt(len(spread))
     return build(
         numpyro.sample("lengthscale", dist.LogNormal(np.log(median), 1).to_event(1)),
@@ -65,9 +65,9 @@ def sample_kernel(kernel: KernelOption, spread: np.ndarray, amplitude: float) ->
     )
 
 
-def read_inputs(x: _data.Data, kernel: KernelOption) -> _data.Columns:
+def read_inputs(x: read.Data, kernel: KernelOption) -> read.Columns:
     """A named kernel gets centred, informative columns; the user's own gets them all as given."""
-    inputs = _data.columns("x", x, keep_constant=callable(kernel))
+    inputs = read.columns("x", x, keep_constant=callable(kernel))
     if callable(kernel):
         return inputs
     name_axes({"lengthscale": ["input"]}, {"input": inputs.names})
@@ -94,7 +94,7 @@ def exact_structure(
 def _at_inputs(
     name: str,
     covariance: Kernel,
-    inputs: _data.Columns,
+    inputs: read.Columns,
     mean: Any,
     how: Approximation,
     jitter: float | None,
@@ -106,7 +106,7 @@ def _at_inputs(
 
 
 def latent_function(
-    inputs: _data.Columns,
+    inputs: read.Columns,
     kernel: KernelOption,
     how: Approximation,
     jitter: float | None,
@@ -122,7 +122,7 @@ def latent_function(
 
 
 def latent_log_noise(
-    inputs: _data.Columns, kernel: KernelOption, how: Approximation, mean: Array
+    inputs: read.Columns, kernel: KernelOption, how: Approximation, mean: Array
 ) -> Array:
     """The user's own kernel is in the response's units, so there an RBF takes its place."""
     name_axes({} if callable(kernel) else {"noise_lengthscale": ["input"]}, {})

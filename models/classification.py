@@ -4,16 +4,16 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr
 
-from latentzoo.gp.approximation import Approximation
-from latentzoo.gp.messages import name_axes
+from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.messages import name_axes
 
-from . import _data
+from ._inputs import read
 from ._priors import KernelOption, Priors, latent_function, read_inputs, replace_priors
 
 
 def gp_classification(
-    x: _data.Data,
-    y: _data.Data | None = None,
+    x: read.Data,
+    y: read.Data | None = None,
     *,
     link: str = "logit",
     approximation: str = "auto",
@@ -30,9 +30,9 @@ def gp_classification(
     With more, P(y) = softmax(f), where f has one such column for each class.
     Sites: `f`, `lengthscale` and `amplitude`.
     """
-    _data.choice("link", link, ["logit", "probit"])
+    read.choice("link", link, ["logit", "probit"])
     inputs = read_inputs(x, kernel)
-    classes, codes = _data.labels("y", y, len(inputs.values))
+    classes, codes = read.labels("y", y, len(inputs.values))
     outputs = len(classes) if len(classes) > 2 else None
     if outputs and link == "probit":
         raise ValueError(f"the probit link is for two classes, but y has {outputs}")

@@ -5,18 +5,18 @@ import numpyro
 import numpyro.distributions as dist
 from jax import numpy as jnp
 
-from latentzoo.gp.approximation import Approximation
-from latentzoo.gp.messages import from_data
+from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.messages import from_data
 
-from . import _data
+from ._inputs import read
 from ._priors import KernelOption, Priors, count_law, latent_function, read_inputs, replace_priors
 
 
 def gp_counts(
-    x: _data.Data,
-    y: _data.Data | None = None,
+    x: read.Data,
+    y: read.Data | None = None,
     *,
-    exposure: _data.Data | None = None,
+    exposure: read.Data | None = None,
     likelihood: str = "poisson",
     approximation: str = "auto",
     inducing: int | None = None,
@@ -33,11 +33,11 @@ def gp_counts(
     Sites: `f` (the log rate for unit exposure), `intercept`, `lengthscale`, `amplitude`, and
     `concentration` for the negative binomial.
     """
-    _data.choice("likelihood", likelihood, ["poisson", "negative_binomial"])
+    read.choice("likelihood", likelihood, ["poisson", "negative_binomial"])
     inputs = read_inputs(x, kernel)
     rows = len(inputs.values)
-    y = None if y is None else _data.counts("y", y, rows)
-    exposure = _data.positive("exposure", 1.0 if exposure is None else exposure, rows)
+    y = None if y is None else read.counts("y", y, rows)
+    exposure = read.positive("exposure", 1.0 if exposure is None else exposure, rows)
     events = rows if y is None else max(y.sum(), 0.5)
     log_rate = from_data("log_rate", lambda: float(np.log(events / exposure.sum())))
     how = Approximation(approximation, inducing, basis, boundary)

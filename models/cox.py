@@ -7,20 +7,20 @@ import numpyro
 import numpyro.distributions as dist
 from jax import numpy as jnp
 
-from latentzoo.gp.approximation import Approximation
-from latentzoo.gp.mark import latent_gp
+from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.tracing.mark import latent_gp
 
-from . import _data
-from ._pattern import read_pattern
+from ._inputs import read
+from ._inputs.pattern import read_pattern
 from ._priors import KernelOption, Priors, exact_structure, replace_priors, sample_kernel
 
 
 def log_gaussian_cox(
-    points: _data.Data | None,
+    points: read.Data | None,
     window: Any,
     *,
     grid: int | list[int] = 64,
-    locations: _data.Data | None = None,
+    locations: read.Data | None = None,
     approximation: str = "auto",
     inducing: int | None = None,
     basis: int | list[int] | None = None,

@@ -5,10 +5,10 @@ import numpyro
 import numpyro.distributions as dist
 from jax import numpy as jnp
 
-from latentzoo.gp.approximation import Approximation
-from latentzoo.gp.messages import from_data
+from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.messages import from_data
 
-from . import _data
+from ._inputs import read
 from ._priors import (
     KernelOption,
     Priors,
@@ -21,8 +21,8 @@ from ._priors import (
 
 
 def gp_regression(
-    x: _data.Data,
-    y: _data.Data | None = None,
+    x: read.Data,
+    y: read.Data | None = None,
     *,
     likelihood: str = "gaussian",
     approximation: str = "auto",
@@ -40,9 +40,9 @@ def gp_regression(
     log(noise), which adds `noise_lengthscale` and `noise_amplitude`.
     Sites: `f`, `lengthscale`, `amplitude` and `noise`, all in the data's units.
     """
-    _data.choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
+    read.choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
     inputs = read_inputs(x, kernel)
-    y = None if y is None else _data.real("y", y, len(inputs.values))
+    y = None if y is None else read.real("y", y, len(inputs.values))
     centre, spread = from_data("y_scale", lambda: _centre_and_spread(y))
     how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):

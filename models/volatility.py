@@ -7,15 +7,15 @@ from jax import numpy as jnp
 from numpyro.distributions.transforms import AffineTransform, PowerTransform
 
 from latentzoo.gp.kernels import AR1
-from latentzoo.gp.mark import latent_gp
+from latentzoo.gp.tracing.mark import latent_gp
 
-from . import _data
+from ._inputs import read
+from ._inputs.returns import read_returns
 from ._priors import Priors, replace_priors, sample_df
-from ._returns import read_returns
 
 
 def stochastic_volatility(
-    returns: _data.Data | None = None,
+    returns: read.Data | None = None,
     *,
     likelihood: str = "gaussian",
     horizon: int | None = None,
@@ -28,7 +28,7 @@ def stochastic_volatility(
     and NaN are missing. To forecast, call `predict(fit, horizon=steps)`.
     Sites: `f`, `level`, `persistence`, `volatility`, and `df` for Student's t.
     """
-    _data.choice("likelihood", likelihood, ["gaussian", "student_t"])
+    read.choice("likelihood", likelihood, ["gaussian", "student_t"])
     series = read_returns(returns, horizon)
     signed = AffineTransform(-1.0, 2.0, domain=dist.constraints.unit_interval)
     with replace_priors(priors):  # those of Kim, Shephard and Chib (1998), in the data's units

@@ -15,7 +15,8 @@ from hypothesis import settings
 from sklearn.datasets import load_wine
 
 import latentzoo as lz
-from latentzoo import cli, oil_files
+from latentzoo import cli
+from latentzoo.datasets import oil_files
 
 # No test may download. Fresh processes inherit the folder, and fail if it is absent. A test that
 # unsets it finds no address, until it gives that of its own server.

@@ -14,9 +14,9 @@ from jax import numpy as jnp
 from numpyro import handlers
 
 import latentzoo as lz
-from latentzoo.inference import arviz_compat
-from latentzoo.inference.convergence import as_draws
-from latentzoo.inference.fit import group
+from latentzoo.inference.core import arviz_compat
+from latentzoo.inference.results.convergence import as_draws
+from latentzoo.inference.results.fit import group
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

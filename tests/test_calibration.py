@@ -6,9 +6,9 @@ import numpyro.distributions as dist
 import pytest
 
 import latentzoo as lz
-from latentzoo.analysis.ranks import RANKS, uniformity
-from latentzoo.inference import block
-from latentzoo.inference.block_moves import propose
+from latentzoo.analysis.checks.ranks import RANKS, uniformity
+from latentzoo.inference.mcmc.block import sampler as block
+from latentzoo.inference.mcmc.block.moves import propose
 
 
 def located(y=None):

@@ -9,7 +9,7 @@ from helpers import run_once
 from jax import numpy as jnp
 
 import latentzoo as lz
-from latentzoo.inference.problem import Problem
+from latentzoo.inference.core.problem import Problem
 from latentzoo.zoo import ZOO
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import numpy as jnp
 
-from latentzoo.gp.cholesky import factor_and_inverse, upper_factor
+from latentzoo.gp.linalg.cholesky import factor_and_inverse, upper_factor
 
 
 def stock(matrix):

@@ -18,13 +18,14 @@ from hypothesis import strategies as st
 from jax import numpy as jnp
 
 import latentzoo as lz
-from latentzoo.analysis.matching import like_fitted
-from latentzoo.gp.data import FORMAT_1
-from latentzoo.gp.messages import remember
-from latentzoo.gp.variants import VARIANTS, _fingerprint, unwrap
-from latentzoo.inference.problem import Problem
-from latentzoo.models import _data, gp_classification, gp_counts, gp_regression, gplvm
-from latentzoo.models._returns import read_returns
+from latentzoo.analysis.replay.matching import like_fitted
+from latentzoo.gp.conditioning.variants import VARIANTS, _fingerprint, unwrap
+from latentzoo.gp.support.data import FORMAT_1
+from latentzoo.gp.support.messages import remember
+from latentzoo.inference.core.problem import Problem
+from latentzoo.models import gp_classification, gp_counts, gp_regression, gplvm
+from latentzoo.models._inputs import read as _data
+from latentzoo.models._inputs.returns import read_returns
 
 pytestmark = pytest.mark.filterwarnings("error::latentzoo.LatentzooWarning")
 DAYS = np.arange(20)

@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, shared
 
 import latentzoo as lz
-from latentzoo import oil_files
+from latentzoo.datasets import oil_files
 
 BUNDLED = sorted((ROOT / "app" / "data").glob("*.csv"))
 assert_equal = partial(pd.testing.assert_frame_equal, check_exact=True)

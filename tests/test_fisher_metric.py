@@ -16,9 +16,9 @@ from scipy.linalg import block_diag
 from scipy.special import expit
 
 import latentzoo as lz
-from latentzoo.gp.fisher import FisherMetric
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.metric import Metric
+from latentzoo.gp.geometry.fisher import FisherMetric
+from latentzoo.gp.geometry.metric import Metric
+from latentzoo.gp.tracing.joint import Joint
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.uniform(-2, 2, (5, 2)), np.array([0, 1, 1, 0, 1])

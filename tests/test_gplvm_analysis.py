@@ -17,11 +17,11 @@ from jax import numpy as jnp
 from scipy import linalg, special, stats
 
 import latentzoo as lz
-from latentzoo.analysis.orientation import least_contrast, over_grams
-from latentzoo.analysis.placing import NewRows, draw_places
-from latentzoo.inference.fit import group
-from latentzoo.inference.frames import frames
-from latentzoo.inference.problem import Problem
+from latentzoo.analysis.gplvm.importance_sampling import NewRows, draw_places
+from latentzoo.analysis.gplvm.orient import least_contrast, over_grams
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.results.fit import group
+from latentzoo.inference.results.gplvm_frame import frames
 
 RNG = np.random.default_rng(0)
 SOURCES = RNG.uniform(-1, 1, (50, 2))

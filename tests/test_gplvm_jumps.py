@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import numpy as jnp
 
-from latentzoo.inference.tuned import jumps
-from latentzoo.inference.tuned.target import Point
+from latentzoo.inference.mcmc.gplvm import jumps
+from latentzoo.inference.mcmc.gplvm.target import Point
 
 CHAINS = 20_000
 RNG = np.random.default_rng(0)

@@ -11,15 +11,15 @@ from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
 import latentzoo as lz
-from latentzoo.gp.dense import DensePrior
-from latentzoo.gp.gaps import Gaps
-from latentzoo.gp.inducing import InducingPrior
-from latentzoo.gp.marginal import log_marginal
-from latentzoo.gp.mark import collecting_marks
-from latentzoo.gp.sites import Sites
-from latentzoo.inference import route
-from latentzoo.inference.problem import Problem
-from latentzoo.inference.tuned.target import Target
+from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.linalg.missing_cells import Gaps
+from latentzoo.gp.priors.dense import DensePrior
+from latentzoo.gp.priors.inducing import InducingPrior
+from latentzoo.gp.tracing.mark import collecting_marks
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.mcmc import route
+from latentzoo.inference.mcmc.gplvm.target import Target
 from latentzoo.models import gplvm
 
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from helpers import assert_mean, assert_same_draws, mean_and_error
 from scipy import linalg
 
 import latentzoo as lz
-from latentzoo.inference.invariants import comparable
+from latentzoo.inference.results.gplvm_invariants import comparable
 
 pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)

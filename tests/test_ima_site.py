@@ -5,7 +5,7 @@ from helpers import run_once
 from numpyro.infer.util import log_density
 
 import latentzoo as lz
-from latentzoo.gp.dense import DensePrior
+from latentzoo.gp.priors.dense import DensePrior
 
 RNG = np.random.default_rng(0)
 Z, FIELD = RNG.normal(size=(7, 2)), RNG.normal(size=(7, 3))

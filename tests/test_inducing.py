@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import latentzoo as lz
-from latentzoo.gp.dense import DensePrior
-from latentzoo.gp.inducing import InducingPrior
-from latentzoo.gp.low_rank import LowRank
-from latentzoo.gp.sites import Sites
+from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.linalg.low_rank import LowRank
+from latentzoo.gp.priors.dense import DensePrior
+from latentzoo.gp.priors.inducing import InducingPrior
 
 RNG = np.random.default_rng(0)
 X, LOCATIONS, FIELD = RNG.normal(size=(7, 2)), RNG.normal(size=(3, 2)), RNG.normal(size=(7, 2))

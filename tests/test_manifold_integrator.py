@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from jax import numpy as jnp
 from scipy.integrate import solve_ivp
 
-from latentzoo.gp.metric import GivenMetric
-from latentzoo.inference import integrator
-from latentzoo.inference.manifold_kernel import Manifold
+from latentzoo.gp.geometry.metric import GivenMetric
+from latentzoo.inference.mcmc.kernels import integrator
+from latentzoo.inference.mcmc.kernels.manifold import Manifold
 
 START = np.array([0.3, -0.5, 0.8, 0.7, 1.1, -0.6])  # the position, then the momentum
 seeds = st.integers(0, 2**32)

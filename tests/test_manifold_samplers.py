@@ -16,8 +16,8 @@ from scipy import stats
 from sklearn.datasets import load_wine
 
 import latentzoo as lz
-from latentzoo.inference import integrator, manifold_mala
-from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
+from latentzoo.inference.mcmc.kernels import integrator, manifold_mala
+from latentzoo.inference.mcmc.kernels.sampler import MANIFOLD_KERNELS
 
 CHAINS, ITERATIONS = 2500, 8
 SETTINGS = {

@@ -11,10 +11,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import latentzoo as lz
-from latentzoo.gp import pointwise
-from latentzoo.gp.joint import Joint
-from latentzoo.inference.arviz_compat import groups_of, leave_one_out
-from latentzoo.inference.fit import group
+from latentzoo.gp.conditioning import log_likelihood as pointwise
+from latentzoo.gp.tracing.joint import Joint
+from latentzoo.inference.core.arviz_compat import groups_of, leave_one_out
+from latentzoo.inference.results.fit import group
 
 pytestmark = pytest.mark.arviz
 X = np.linspace(0, 7, 15)

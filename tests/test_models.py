@@ -10,8 +10,8 @@ from helpers import assert_mean, assert_same_posterior, run_once
 from jax import numpy as jnp
 
 import latentzoo as lz
-from latentzoo.gp.dense import row_limit
-from latentzoo.inference.machine import seconds_compiling
+from latentzoo.gp.priors.dense import row_limit
+from latentzoo.inference.core.runtime import seconds_compiling
 from latentzoo.models import gp_classification, gp_counts, gp_regression, gplvm
 
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from jax import numpy as jnp
 from scipy.stats import norm
 
 import latentzoo as lz
-from latentzoo.gp.joint import Joint
+from latentzoo.gp.tracing.joint import Joint
 from latentzoo.inference.modes.basins import Basins
 from latentzoo.inference.modes.ladders import Kernels
 from latentzoo.inference.modes.peaks import Peak, Place

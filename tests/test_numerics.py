@@ -7,8 +7,8 @@ import pytest
 from helpers import run_once
 
 import latentzoo as lz
-from latentzoo.gp.approximation import Shortfall, cure
-from latentzoo.inference.adequacy import neighbours_correlate
+from latentzoo.gp.priors.approximation import Shortfall, cure
+from latentzoo.inference.checks.approximation import neighbours_correlate
 
 X = np.linspace(0, 10, 100)
 STEEP = 100 * X + 0.1 * np.random.default_rng(1).normal(size=100)

@@ -13,14 +13,14 @@ from scipy.optimize import Bounds
 from sklearn import gaussian_process as sk
 
 import latentzoo as lz
-from latentzoo.gp.bound import collapsed_bound
-from latentzoo.gp.ima import deferring_ima
-from latentzoo.gp.inducing import InducingPrior
-from latentzoo.gp.sites import Sites
-from latentzoo.inference.ascent import Ascent, climb_once
-from latentzoo.inference.fit import group
-from latentzoo.inference.objectives import Marginal, Point
-from latentzoo.inference.variational import Variational
+from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.priors.inducing import InducingPrior
+from latentzoo.gp.priors.titsias_bound import collapsed_bound
+from latentzoo.gp.tracing.ima import deferring_ima
+from latentzoo.inference.optimise.objectives import Marginal, Point
+from latentzoo.inference.optimise.preconditioning import Ascent, climb_once
+from latentzoo.inference.optimise.variational import Variational
+from latentzoo.inference.results.fit import group
 
 GPY = json.loads((ROOT / "tests/data/gpy_reference.json").read_text())
 Y, Z, VARIANCE, LOCATIONS = (np.array(GPY[name]) for name in ("y", "z", "variance", "locations"))

@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_same_posterior
 
 import latentzoo as lz
-from latentzoo.inference import block_tuning
+from latentzoo.inference.mcmc.block import tuning as block_tuning
 
 X = np.random.default_rng(0).normal(size=(12, 2))
 

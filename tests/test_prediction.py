@@ -11,9 +11,9 @@ from jax import numpy as jnp
 from numpyro import handlers
 
 import latentzoo as lz
-from latentzoo.gp.hidden import completed_field
-from latentzoo.gp.joint import supplying
-from latentzoo.gp.mark import collecting_marks
+from latentzoo.gp.tracing.joint import supplying
+from latentzoo.gp.tracing.mark import collecting_marks
+from latentzoo.gp.tracing.zero_scales import completed_field
 
 pytestmark = pytest.mark.filterwarnings(
     "error::latentzoo.LatentzooWarning", "ignore:this run has", "ignore:with a latent dimension"

@@ -15,13 +15,14 @@ from jax._src.compilation_cache import compress_executable
 from jax._src.lru_cache import LRUCache
 
 import latentzoo as lz
-from latentzoo.compile_cache import heal
-from latentzoo.gp import dense, memory
-from latentzoo.inference import machine
-from latentzoo.inference.checkpoints import reserving_checkpoint
-from latentzoo.inference.locks import reserved, reserved_folder
-from latentzoo.inference.problem import Problem
-from latentzoo.inference.run_size import check_run_size
+from latentzoo.commands.compile_cache import heal
+from latentzoo.gp.priors import dense
+from latentzoo.gp.support import memory
+from latentzoo.inference.core import runtime as machine
+from latentzoo.inference.core.locks import reserved, reserved_folder
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.core.run_size import check_run_size
+from latentzoo.inference.mcmc.checkpoints import reserving_checkpoint
 
 GB = 10**9
 PLAN = 'models = ["gp_regression"]\n[data.a]\ntable = "rows.csv"\ntarget = "y"'

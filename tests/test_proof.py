@@ -14,13 +14,13 @@ from jax import numpy as jnp
 from scipy import stats
 
 import latentzoo as lz
-from latentzoo.gp import structure
-from latentzoo.gp.dependence import dependence
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.marginal import log_marginal
-from latentzoo.gp.structure import analyse, prove
-from latentzoo.inference import route
-from latentzoo.inference.optimisation import Optimisation
+from latentzoo.gp.conditioning import structure
+from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.conditioning.structure import analyse, prove
+from latentzoo.gp.jaxpr.dependence import dependence
+from latentzoo.gp.tracing.joint import Joint
+from latentzoo.inference.mcmc import route
+from latentzoo.inference.optimise.optimize import Optimisation
 
 X, Y = np.linspace(0, 3, 4), np.array([2.9, 3.6, -2.1, 0.4])
 KERNEL = lz.kernels.RBF(1.0, 2.0)

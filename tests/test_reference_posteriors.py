@@ -14,8 +14,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 import latentzoo as lz
-from latentzoo.inference import block_tuning
-from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
+from latentzoo.inference.mcmc.block import tuning as block_tuning
+from latentzoo.inference.mcmc.kernels.sampler import MANIFOLD_KERNELS
 
 slow, reference = pytest.mark.slow, pytest.mark.reference
 X, COUNTS = np.array([0.0, 1.0]), np.array([4, 12])

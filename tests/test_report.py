@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import latentzoo as lz
-from latentzoo.analysis.model_plot import plot_model
+from latentzoo.analysis.plots.model import plot_model
 
 pytestmark = pytest.mark.arviz
 AWKWARD = "<script>alert(1)</script> $\\nosuch{$ [red]\x1b"

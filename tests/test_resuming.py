@@ -13,8 +13,9 @@ import pytest
 from helpers import POSTERIORDB_MODELS, assert_same_draws
 
 import latentzoo as lz
-from latentzoo.inference import runner, storage
-from latentzoo.inference.fit import draw_count
+from latentzoo.inference.mcmc import runner
+from latentzoo.inference.results.fit import draw_count
+from latentzoo.inference.storage import run_file as storage
 
 MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]
 SETTINGS = {"chains": 2, "warmup": 60, "draws": 40, "progress": False}
@@ -115,7 +116,7 @@ def test_a_time_limit_returns_the_draws_so_far_and_a_full_disk_loses_none(tmp_pa
     checks = itertools.count()
     monkeypatch.setattr(storage, "save", no_room)
     monkeypatch.setattr(
-        "latentzoo.inference.stopping.StoppingRule.out_of_time", lambda _: next(checks)
+        "latentzoo.inference.mcmc.stopping.StoppingRule.out_of_time", lambda _: next(checks)
     )
     with pytest.warns(lz.LatentzooWarning) as heard:
         fit = lz.sample(
@@ -141,7 +142,7 @@ def test_a_time_limit_in_warm_up_is_an_error_and_so_are_too_many_draws():
 
 CHECKPOINT_AT_EVERY_CHUNK = """
 from latentzoo import cli
-from latentzoo.inference import checkpoints
+from latentzoo.inference.mcmc import checkpoints
 checkpoints._LEAST_SECONDS = checkpoints._WORK_PER_WRITE = 0
 cli.main()
 """

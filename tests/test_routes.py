@@ -9,9 +9,9 @@ from helpers import assert_same_posterior
 from jax import numpy as jnp
 
 import latentzoo as lz
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.structure import analyse
-from latentzoo.inference import route
+from latentzoo.gp.conditioning.structure import analyse
+from latentzoo.gp.tracing.joint import Joint
+from latentzoo.inference.mcmc import route
 
 X, INDEX = np.linspace(0, 3, 6), np.array([0, 0, 2, 3, 5, 5])
 Y = np.array([0.9, 1.6, 2.1, 0.4, 0.7, 1.2])

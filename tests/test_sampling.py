@@ -12,7 +12,8 @@ from helpers import POSTERIORDB_MODELS, assert_mean
 from numpyro.infer import MCMC
 
 import latentzoo as lz
-from latentzoo.inference import machine, runner
+from latentzoo.inference.core import runtime as machine
+from latentzoo.inference.mcmc import runner
 
 MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from jax import numpy as jnp
 
 import latentzoo as lz
-from latentzoo.gp.ima import gram_contrast
-from latentzoo.gp.small_matrices import invert_lower, lower_factors, qr_diagonals
+from latentzoo.gp.linalg.small_matrices import invert_lower, lower_factors, qr_diagonals
+from latentzoo.gp.tracing.ima import gram_contrast
 
 
 def batched_lapack_calls(program):

@@ -22,11 +22,17 @@ from scipy import sparse
 from test_data_kinds import KINDS, TABLES, ZONED
 
 import latentzoo as lz
-from latentzoo.gp.data import as_table
-from latentzoo.inference.arviz_compat import groups_of
-from latentzoo.inference.draws import Draws
-from latentzoo.inference.encoding import FORMAT_VERSION, as_json, decode, encode, is_complete
-from latentzoo.inference.problem import Problem
+from latentzoo.gp.support.data import as_table
+from latentzoo.inference.core.arviz_compat import groups_of
+from latentzoo.inference.core.draws import Draws
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.storage.encoding import (
+    FORMAT_VERSION,
+    as_json,
+    decode,
+    encode,
+    is_complete,
+)
 
 pytestmark = pytest.mark.arviz
 QUICK = {"chains": 1, "warmup": 20, "draws": 10, "progress": False}

@@ -17,13 +17,13 @@ from numpyro.contrib.hsgp.spectral_densities import spectral_density_matern
 from numpyro.infer.util import potential_energy
 
 import latentzoo as lz
-from latentzoo.gp.basis import BasisPrior
-from latentzoo.gp.dense import DensePrior
-from latentzoo.gp.grid import GridPrior
 from latentzoo.gp.kernels import AR1, RBF, Matern12, Matern32, Matern52, Periodic
-from latentzoo.gp.markov import MarkovPrior
-from latentzoo.gp.sites import Sites
-from latentzoo.gp.waves import Box
+from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.linalg.sine_basis import Box
+from latentzoo.gp.priors.basis import BasisPrior
+from latentzoo.gp.priors.dense import DensePrior
+from latentzoo.gp.priors.grid import GridPrior
+from latentzoo.gp.priors.markov import MarkovPrior
 
 RNG = np.random.default_rng(0)
 TIMES = np.sort(RNG.uniform(0, 5, 12))[:, None]

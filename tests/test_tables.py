@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import latentzoo as lz
-from latentzoo import table_files
-from latentzoo.commands.selection import Columns
-from latentzoo.table_files import Reading
-from latentzoo.tables import Table, spreadsheet_safe
+from latentzoo.tables import files as table_files
+from latentzoo.tables.columns import Columns
+from latentzoo.tables.files import Reading
+from latentzoo.tables.table import Table, spreadsheet_safe
 
 CLEAN = "dose,when,result\n1.5,2024-01-02,yes\n-2.25,2024-02-13,no\n1200.5,2024-03-04,no\n"
 WRITE_TABLE = """"dose" "when" "result"

@@ -13,8 +13,8 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import latentzoo as lz
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.marginal import log_marginal
+from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.tracing.joint import Joint
 
 RNG = np.random.default_rng(0)
 X, REAL = RNG.normal(size=(6, 2)), RNG.normal(size=(6, 3)) * [1, 10, 100]

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from latentzoo.inference.checkpoints import Checkpoints
-from latentzoo.inference.storage import read
+from latentzoo.inference.mcmc.checkpoints import Checkpoints
+from latentzoo.inference.storage.run_file import read
 
 from .output import warn
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from latentzoo.analysis.choosing import loo
-from latentzoo.analysis.comparison import compare
-from latentzoo.zoo import load
+from latentzoo.analysis.checks.compare import compare
+from latentzoo.analysis.checks.loo import loo
 
+from ..zoo import load
 from .output import say
 
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "ess_per_second": ".1f", "r_hat": ".3f"}

@@ -5,15 +5,15 @@ from typing import Any
 
 from sklearn.datasets import load_wine
 
-from latentzoo import datasets, models
-from latentzoo.analysis.comparison import compare
-from latentzoo.analysis.diagnostics import diagnose
-from latentzoo.analysis.embedding_plots import plot_gplvm
-from latentzoo.analysis.model_plot import plot_model
-from latentzoo.analysis.plots import plot_efficiency
-from latentzoo.inference.sampling import sample
-from latentzoo.inference.storage import save
+from latentzoo.analysis.checks.compare import compare
+from latentzoo.analysis.checks.diagnose import diagnose
+from latentzoo.analysis.plots.embedding import plot_gplvm
+from latentzoo.analysis.plots.model import plot_model
+from latentzoo.analysis.plots.style import plot_efficiency
+from latentzoo.inference.mcmc.sample import sample
+from latentzoo.inference.storage.run_file import save
 
+from .. import datasets, models
 from .compare import show
 from .fit import quietly
 from .output import check_writable, say

@@ -11,20 +11,20 @@ from typing import Any
 
 import xarray as xr
 
-from latentzoo.analysis.diagnostics import diagnose
-from latentzoo.inference.arviz_compat import assemble, groups_of
-from latentzoo.inference.fit import Fit
-from latentzoo.inference.optimisation import METHODS, optimize
-from latentzoo.inference.sampling import sample
-from latentzoo.inference.storage import save
-from latentzoo.inference.summary import estimates, headline
-from latentzoo.table_files import Reading
-from latentzoo.zoo import ZOO
+from latentzoo.analysis.checks.diagnose import diagnose
+from latentzoo.inference.core.arviz_compat import assemble, groups_of
+from latentzoo.inference.mcmc.sample import sample
+from latentzoo.inference.optimise.optimize import METHODS, optimize
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.summary import estimates, headline
+from latentzoo.inference.storage.run_file import save
 
-from .calling import model_call
+from ..tables.columns import Columns
+from ..tables.files import Reading
+from ..tables.model_call import model_call
+from ..zoo import ZOO
 from .checkpointing import checkpointed
 from .output import as_flags, check_writable, say, warn
-from .selection import Columns
 
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?")  # JSON has no .001 or 1.e-6
 

@@ -3,10 +3,10 @@
 import inspect
 from typing import Any
 
-from latentzoo import datasets
-from latentzoo.inference.route import COORDINATES, SAMPLERS
-from latentzoo.zoo import ZOO
+from latentzoo.inference.mcmc.route import COORDINATES, SAMPLERS
 
+from .. import datasets
+from ..zoo import ZOO
 from .output import say
 
 

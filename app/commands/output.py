@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from latentzoo.inference.files import check_destination
+from latentzoo.inference.core.files import check_destination
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

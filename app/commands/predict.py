@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from latentzoo.analysis.prediction import predict
-from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, with_role
-from latentzoo.table_files import Reading
-from latentzoo.tables import Table, column_key, spreadsheet_safe
-from latentzoo.zoo import ZOO, load
+from latentzoo.analysis.predictive.predict import predict
+from latentzoo.inference.core.files import atomically
+from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, with_role
 
-from .calling import find_model
+from ..tables.columns import Columns
+from ..tables.files import Reading
+from ..tables.model_call import find_model
+from ..tables.table import Table, column_key, spreadsheet_safe
+from ..zoo import ZOO, load
 from .output import check_writable, say
 from .project import decoded, projected
-from .selection import Columns
 
 
 def run(

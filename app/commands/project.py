@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
-from latentzoo.analysis.latents import embedding
-from latentzoo.analysis.prediction import predict
-from latentzoo.analysis.projection import project
-from latentzoo.inference.fit import DRAW_DIMS, INTERVAL, Fit, group
-from latentzoo.tables import Table
+from latentzoo.analysis.gplvm.embedding import embedding
+from latentzoo.analysis.gplvm.project import project
+from latentzoo.analysis.predictive.predict import predict
+from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, group
 
+from ..tables.columns import Columns
+from ..tables.table import Table
 from .output import say
-from .selection import Columns
 
 
 def _latent_names(fit: Fit) -> list[str]:

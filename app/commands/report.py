@@ -12,17 +12,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from latentzoo.analysis.chain_plots import plot_c_ima_by_chain, plot_chains
-from latentzoo.analysis.comparison import compare
-from latentzoo.analysis.diagnostics import diagnose
-from latentzoo.analysis.model_plot import plot_model
-from latentzoo.analysis.plots import plain_text, plot_efficiency
-from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import Fit, Unsaved, draw_count, group, is_optimised, with_role
-from latentzoo.inference.storage import named_arguments
-from latentzoo.inference.summary import estimates, headline
-from latentzoo.zoo import load
+from latentzoo.analysis.checks.compare import compare
+from latentzoo.analysis.checks.diagnose import diagnose
+from latentzoo.analysis.plots.chains import plot_c_ima_by_chain, plot_chains
+from latentzoo.analysis.plots.model import plot_model
+from latentzoo.analysis.plots.style import plain_text, plot_efficiency
+from latentzoo.inference.core.files import atomically
+from latentzoo.inference.results.fit import Fit, Unsaved, draw_count, group, is_optimised, with_role
+from latentzoo.inference.results.summary import estimates, headline
+from latentzoo.inference.storage.run_file import named_arguments
 
+from ..zoo import load
 from .compare import readable
 from .output import as_flags, check_writable, say
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from latentzoo.analysis.comparison import compare
-from latentzoo.inference.files import atomically
-from latentzoo.inference.fit import draw_count
-from latentzoo.inference.locks import reserved_folder
-from latentzoo.inference.machine import cores
-from latentzoo.studies import executors
-from latentzoo.studies.cell import Cell, run_cell
-from latentzoo.studies.plan import read_plan
-from latentzoo.tables import spreadsheet_safe
-from latentzoo.zoo import load
+from latentzoo.analysis.checks.compare import compare
+from latentzoo.inference.core.files import atomically
+from latentzoo.inference.core.locks import reserved_folder
+from latentzoo.inference.core.runtime import cores
+from latentzoo.inference.results.fit import draw_count
 
+from ..studies import executors
+from ..studies.cell import Cell, run_cell
+from ..studies.plan import read_plan
+from ..tables.table import spreadsheet_safe
+from ..zoo import load
 from .compare import readable
 from .output import say, warn
 

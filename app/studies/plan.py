@@ -7,16 +7,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from latentzoo.commands.calling import model_call
-from latentzoo.commands.selection import Columns
-from latentzoo.gp.checks import check_count
-from latentzoo.inference import route
-from latentzoo.inference.problem import Problem
-from latentzoo.inference.run_size import check_run_size
-from latentzoo.inference.stopping import StoppingRule
-from latentzoo.table_files import Reading
-from latentzoo.zoo import ZOO
+from latentzoo.gp.support.validation import check_count
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.core.run_size import check_run_size
+from latentzoo.inference.mcmc import route
+from latentzoo.inference.mcmc.stopping import StoppingRule
 
+from ..tables.columns import Columns
+from ..tables.files import Reading
+from ..tables.model_call import model_call
+from ..zoo import ZOO
 from .cell import Cell
 
 MOST_CELLS = 10_000

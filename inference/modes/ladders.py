@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.compiling import jit_lightly
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.mark import Mark
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.tracing.joint import Joint
+from latentzoo.gp.tracing.mark import Mark
 
 _OFFSETS = np.linspace(-10, 10, 401)  # in prior standard deviations
 _LAGS = 24

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from latentzoo.gp.compiling import jit_lightly
-from latentzoo.gp.joint import Joint
-from latentzoo.gp.laplace import Expansion, Laplace, climb
-from latentzoo.gp.marginal import exact_sites, log_marginal
+from latentzoo.gp.conditioning.laplace import Expansion, Laplace, climb
+from latentzoo.gp.conditioning.marginal import exact_sites, log_marginal
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.tracing.joint import Joint
 
-from ..starts import Starts
+from ..core.starts import Starts
 from .ladders import Kernels, Ladder
 from .peaks import Peak, Place, laplace_covariance
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from scipy.stats import chi2
 
-from latentzoo.gp.laplace import Expansion
+from latentzoo.gp.conditioning.laplace import Expansion
 
 _SAME_PEAK = 3.0  # in posterior standard deviations
 _LEAST_SHARE = 0.01

@@ -1,0 +1,1 @@
+"""Verdicts on runs, models and samplers."""

@@ -1,0 +1,187 @@
+"""`diagnose`: what is wrong with a run, and what to try."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from latentzoo.inference.results.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
+from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+
+from ..gplvm.conclusions import conclusions, describe
+from .optimum import judge_optimum
+
+_HOPELESS = 100  # a run that needs this many times its draws needs another route
+_FAILURES = {
+    "failed_density": (
+        "had no computable density, usually from a covariance that would not factorise, and were "
+        "rejected. If they are many, raise the jitter or tighten the lengthscale prior"
+    ),
+    "failed_solver": (
+        "had an implicit step that the solver could not finish, and were rejected. That keeps the "
+        "chain exact, but it visits sharply curved regions slowly. If they are many, raise "
+        "target_accept_prob or max_iterations in sampler_options, or lower a fixed step_size"
+    ),
+    "failed_reversal": (
+        "had an irreversible step, which did not return to its start when run backwards, and were "
+        "rejected, because accepting them would bias the draws. If they are many, raise "
+        "target_accept_prob in sampler_options, or lower a fixed step_size"
+    ),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Printing it gives the verdict in words.
+
+    Attributes:
+        problems: each failed check, with a next step.
+        notes: things to know that do not fail the run.
+        table: by site, the largest R-hat and the smallest bulk and tail ESS.
+        divergences: the number of divergent transitions.
+        stuck_chains: the chains that hardly moved.
+        conclusions: for a sampled GPLVM, the R-hat, ESS and `verdict` for each of hyperparameters,
+            reconstructions, neighbourhoods, arrangement and c_ima. The verdict is "supported",
+            "rough" (R-hat at most 1.05 and ESS at least 100) or "not supported".
+    """
+
+    problems: list[str]
+    notes: list[str]
+    table: pd.DataFrame
+    divergences: int
+    stuck_chains: list[int]
+    _success: str | None = None  # in place of R-hat and ESS, for an optimised fit
+    conclusions: pd.DataFrame | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __repr__(self) -> str:
+        verdict = "NOT CONVERGED: do not rely on these draws yet."
+        if self.ok and self._success:
+            verdict = self._success
+        elif self.ok:
+            worst = self.table["r_hat"].max(), self.table["ess_bulk"].min()
+            verdict = (
+                f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
+                "and no chain diverged or stuck."
+            )
+        subjects = []
+        if self.conclusions is not None:
+            subjects = [f"* {line}" for line in describe(self.conclusions)]
+            if not self.ok and (self.conclusions["verdict"] != "not supported").any():
+                verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
+        notes = [f"Note: {note}" for note in self.notes]
+        return "\n".join([verdict, *subjects, *(f"- {each}" for each in self.problems), *notes])
+
+
+def diagnose(fit: Fit) -> Diagnosis:
+    """Check R-hat, bulk and tail ESS, divergences and stuck chains.
+
+    A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
+    is judged on distances between rows and on aligned latents in place of `z`, and gets a verdict
+    for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
+    Any fit fails if it missed a known mode, outran an approximation, or took its jitter for noise.
+    """
+    found = Convergence.of(fit)
+    flaws = [line for lines in found.flaws.values() for line in lines.splitlines()]
+    if is_optimised(fit):
+        problems, notes, success = judge_optimum(fit)
+        return Diagnosis(flaws + problems, notes, found.table, 0, [], success)
+    return Diagnosis(
+        flaws + _problems(fit, found),
+        _notes(fit, found),
+        found.table,
+        found.divergences,
+        found.stuck_chains,
+        conclusions=conclusions(fit, found) if with_role(fit, "embedding") else None,
+    )
+
+
+def _listed(values: pd.Series, style: str) -> str:
+    return ", ".join(f"{name} ({value:{style}})" for name, value in values.items())
+
+
+def _other_route(fit: Fit) -> str:
+    if fit.variant == "tuned":
+        return "another latent_dim, or a tighter prior on the lengthscale or noise"
+    if not with_role(fit, "latent"):
+        return "a non-centered form of any hierarchical prior"
+    if "one scale" in fit.reason:
+        return 'for a Normal response, variant="marginal"'
+    if fit.reason == "as requested" or fit.reason.endswith("NUTS runs it"):
+        return "the default route (leave out sampler and variant)"
+    return 'sampler="nuts" with variant="riemannian"'
+
+
+def _problems(fit: Fit, found: Convergence) -> list[str]:
+    problems, draws, other = [], group(fit, "posterior").sizes["draw"], _other_route(fit)
+    if found.stuck_chains:
+        problems.append(
+            f"Chain {', '.join(map(str, found.stuck_chains))} is stuck: it almost never moved, so "
+            f"the ESS means nothing. Try a longer warmup, or {other}."
+        )
+    if found.divergences:
+        cautious = 0.999 if group(fit, "sample_stats")["acceptance_rate"].mean() > 0.95 else 0.95
+        problems.append(
+            f"{found.divergences} divergent transition(s): part of the posterior may be missed. "
+            f'Try sampler_options={{"target_accept_prob": {cautious}}}, or {other}.'
+        )
+    if len(found.unmixed) and fit.idata.attrs.get("latent_modes", 1) > 1:
+        problems.append(
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
+            "The likelihood has several modes in the latent, and chains were started in each. "
+            "Change the model so that the data identify the latent, as by fixing a sign."
+        )
+        return problems
+    if len(found.unmixed):
+        problems.append(
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
+            f"Try more warmup and draws, or {other}."
+        )
+    if len(found.scarce):
+        needed = 100 * math.ceil(1.5 * draws * LEAST_ESS / found.scarce.min() / 100)
+        advice = f"draws={needed}, or {other}" if needed < _HOPELESS * draws else other
+        problems.append(
+            f"Too few effective draws: bulk or tail ESS is below {LEAST_ESS} for "
+            f"{_listed(found.scarce, '.0f')}. Try {advice}."
+        )
+    if found.unmeasured:
+        problems.append(
+            f"R-hat and ESS cannot be computed for {', '.join(found.unmeasured)}. They need finite "
+            f"values and at least {LEAST_DRAWS} draws: check the model, and take more draws."
+        )
+    return problems
+
+
+def _uneven_chains(fit: Fit) -> list[str]:
+    if fit.variant != "tuned" or (density := group(fit, "sample_stats").get("lp")) is None:
+        return []
+    means = density.mean("draw").to_series()
+    if not np.ptp(means) > density.std("draw").max():
+        return []
+    heights = ", ".join(f"{height:.0f}" for height in means)
+    return [
+        f"the chains lie in modes of unequal log density ({heights}), and their "
+        f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
+        f"fit.select_chains({means.idxmax()}) shows it alone."
+    ]
+
+
+def _notes(fit: Fit, found: Convergence) -> list[str]:
+    notes = [
+        f"{count} proposal(s) {_FAILURES.get(kind, 'were rejected')} (see {kind} in sample_stats)."
+        for kind, count in found.failures.items()
+        if count
+    ]
+    if group(fit, "posterior").sizes["chain"] == 1:
+        notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
+    if with_role(fit, "embedding"):
+        notes.append(
+            "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
+            "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
+        )
+        notes += _uneven_chains(fit)
+    return notes

@@ -1,0 +1,80 @@
+"""`loo`: which of several models best predicts a row that it has not seen."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from latentzoo.gp.support.messages import note
+from latentzoo.inference.core.arviz_compat import leave_one_out
+from latentzoo.inference.results.fit import Fit, group, is_optimised
+
+from .compare import observations
+
+_LARGEST_PARETO_K = 0.7
+_LEAST_DRAWS = 100
+
+
+def loo(fits: Fit | Mapping[str, Fit]) -> pd.DataFrame:
+    """Leave-one-out cross-validation of one fit or of a dict of named ones, best first.
+
+    `elpd` sums each observation's log density given the others, by ArviZ's Pareto-smoothed
+    importance sampling, and `se` is its standard error. `difference` is from the best fit, with
+    its own error in `difference_se`. `unreliable` counts the observations whose Pareto k is too
+    high for their terms to be trusted, and a warning names the fits that have any.
+    """
+    named = {fits.idata.attrs["model"]: fits} if isinstance(fits, Fit) else fits
+    if not isinstance(named, Mapping) or not named:
+        raise ValueError('loo takes a fit, or a dict of named fits such as {"robust": fit}')
+    terms = {name: _log_likelihoods(name, fit) for name, fit in named.items()}
+    first = next(iter(named))
+    for name, fit in named.items():
+        if observations(fit) != observations(named[first]):
+            raise ValueError(f"{first} and {name} observe different data, so neither is better")
+    # An entry that a mask hides has a log likelihood of zero throughout.
+    used = [each.any((0, 1)) for each in terms.values()]
+    if any(not np.array_equal(each, used[0]) for each in used):
+        raise ValueError("these fits do not score the same observations, so neither is better")
+    found = {name: leave_one_out(each[..., used[0]]) for name, each in terms.items()}
+    best = max((scores for scores, _ in found.values()), key=np.sum)
+
+    rows = {}
+    for name, (scores, pareto_k) in found.items():
+        limit = min(1 - 1 / np.log10(terms[name][..., 0].size), _LARGEST_PARETO_K)
+        unreliable = int(np.sum(pareto_k > limit))
+        rows[name] = {
+            "elpd": scores.sum(),
+            "se": _error_of_sum(scores),
+            "difference": (scores - best).sum(),
+            "difference_se": _error_of_sum(scores - best),
+            "largest_pareto_k": pareto_k.max(),
+            "unreliable": unreliable,
+        }
+        if unreliable:
+            note(
+                f"{name}: {unreliable} of {len(scores)} observations have a Pareto k over "
+                f"{limit:.2f}, so its elpd is probably too high. Each holds much of what is known "
+                "about its own latent: refit without them, or score rows that were held out"
+            )
+    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="run"))
+    return table.sort_values("elpd", ascending=False)
+
+
+def _error_of_sum(scores: np.ndarray) -> float:
+    return float(np.sqrt(len(scores) * scores.var()))
+
+
+def _log_likelihoods(name: str, fit: Fit) -> np.ndarray:
+    """Of shape (chain, draw, observation), over all the observed sites."""
+    sites = group(fit, "log_likelihood")
+    if is_optimised(fit):
+        raise ValueError(f"{name} was optimised, but leave-one-out needs a fit from sample")
+    if not sites:
+        raise ValueError(f"{name} observes nothing, so nothing can be left out")
+    shape = sites.sizes["chain"], sites.sizes["draw"], -1
+    if shape[0] * shape[1] < _LEAST_DRAWS:
+        raise ValueError(f"{name} has under {_LEAST_DRAWS} draws, too few for leave-one-out")
+    terms = np.concatenate([sites[n].values.reshape(shape) for n in sorted(map(str, sites))], -1)
+    if terms.shape[-1] < 2:
+        raise ValueError(f"{name} observes its data as one event, so no part can be left out")
+    return terms

@@ -1,0 +1,1 @@
+"""Independent Mechanism Analysis: contrasts, Jacobians and recovered sources."""

@@ -1,0 +1,127 @@
+"""Plots of a GPLVM's latents."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import EllipseCollection
+from matplotlib.figure import Figure
+
+from latentzoo.inference.results.fit import Fit, group, is_optimised
+from latentzoo.inference.results.gplvm_frame import frames, lengthscales
+
+from .style import NotebookFigure, plain_text
+
+_MOST_COLOURS, _MOST_ANNOTATIONS = 10, 60
+AXIS_NAMES = [f"latent {number} (lengthscales)" for number in (1, 2)]
+
+
+@plain_text
+def plot_embedding(fit: Fit, labels: Any = None) -> Figure:
+    """The first two latents of each row, with an ellipse at one posterior standard deviation.
+
+    `labels` has one for each row. By default they are those that `latentzoo fit --label` kept.
+    Where chains disagree on the arrangement, all together give a blur: see `Fit.select_chains`.
+    """
+    figure = NotebookFigure((6, 5), layout="constrained")
+    _draw_embedding(figure.subplots(), fit, labels)
+    return figure
+
+
+def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
+    draws = np.concatenate(frames(fit).points)[..., :2]
+    points, rows = draws.mean(0), np.arange(draws.shape[1])
+    labels = _labels(fit, labels, len(rows))
+    if draws.shape[2] == 1:
+        _scatter_by_label(axes, np.column_stack([points, rows]), labels)
+        axes.errorbar(points[:, 0], rows, xerr=draws.std(0)[:, 0], fmt="none", c="0.7", zorder=0)
+        axes.set(xlabel=AXIS_NAMES[0], ylabel="row")
+        return
+    gaps = (draws - points).swapaxes(0, 1)
+    variances, directions = np.linalg.eigh(gaps.mT @ gaps / len(draws))
+    widths, heights = 2 * np.sqrt(np.maximum(variances, 0)).T
+    angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
+    style = {"facecolor": _scatter_by_label(axes, points, labels), "alpha": 0.15, "zorder": 0}
+    axes.add_collection(
+        EllipseCollection(
+            widths,
+            heights,
+            angles,
+            units="xy",
+            offsets=points,
+            offset_transform=axes.transData,
+            **style,
+        )
+    )
+    axes.set(xlabel=AXIS_NAMES[0], ylabel=AXIS_NAMES[1])
+    axes.set_aspect("equal", "datalim")
+
+
+def _labels(fit: Fit, labels: Any, rows: int) -> pd.Series | None:
+    if labels is None:
+        kept = group(fit, "constant_data").get("label")
+        return None if kept is None else pd.Series(kept.values)
+    if np.shape(labels) != (rows,):
+        raise ValueError(f"labels must have one entry for each of {rows} rows: {np.shape(labels)}")
+    return pd.Series(labels).reset_index(drop=True)
+
+
+def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series | None) -> Any:
+    """Returns the colour of each point, or of them all."""
+    size = np.clip(2000 / len(points), 5, 24)
+    if labels is None:
+        axes.scatter(*points.T, size)
+        return "C0"
+    codes, names = pd.factorize(labels, sort=True, use_na_sentinel=False)
+    if len(names) <= _MOST_COLOURS:
+        drawn = [axes.scatter(*points[codes == code].T, size) for code in range(len(names))]
+        axes.legend(drawn, map(str, names), title=labels.name)
+        return [f"C{code}" for code in codes]
+    numbers = pd.to_numeric(labels, errors="coerce")
+    if numbers.notna().all():
+        axes.figure.colorbar(axes.scatter(*points.T, size, numbers), label=labels.name)
+    else:
+        axes.scatter(*points.T, size)
+        for code, name in enumerate(names[:_MOST_ANNOTATIONS]):
+            axes.annotate(str(name)[:20], points[codes == code].mean(0), size=6)
+    return "0.5"
+
+
+@plain_text
+def plot_relevance(fit: Fit) -> Figure:
+    """How many lengthscales one standard deviation of each latent spans, with 90% intervals.
+
+    An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted.
+    """
+    latent_dim = frames(fit).points.shape[3]
+    if "lengthscale" not in (posterior := group(fit, "posterior")):
+        raise ValueError("relevance is read from a site named lengthscale, and this fit has none")
+    relevance = 1 / lengthscales(posterior, latent_dim).reshape(-1, latent_dim)
+    if not is_optimised(fit):
+        relevance = -np.sort(-relevance)
+    low, middle, high = np.quantile(relevance, [0.05, 0.5, 0.95], 0)
+    figure = NotebookFigure((5, 3.2), layout="constrained")
+    axes, numbers = figure.subplots(), np.arange(1, latent_dim + 1)
+    axes.bar(numbers, middle, yerr=None if is_optimised(fit) else [middle - low, high - middle])
+    across = "latent dimension" + ", from most to least relevant" * (not is_optimised(fit))
+    axes.set(xlabel=across, ylabel="1 / lengthscale", xticks=numbers)
+    return figure
+
+
+@plain_text
+def plot_gplvm(fit: Fit, labels: Any = None) -> Figure:
+    """The embedding, beside c_IMA along each chain or each restart."""
+    figure = NotebookFigure((10, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _draw_embedding(left, fit, labels)
+    if "c_ima" not in group(fit, "posterior"):
+        right.remove()
+        return figure
+    contrasts = group(fit, "optimisation" if is_optimised(fit) else "posterior")["c_ima"]
+    run, step = contrasts.dims
+    for number, series in enumerate(contrasts):
+        series = series.dropna(step)
+        right.plot(series[step], series, linewidth=0.7, label=f"{run} {number}")
+    right.set(xlabel=step, ylabel="c_IMA")
+    right.legend()
+    return figure

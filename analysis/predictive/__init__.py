@@ -1,0 +1,1 @@
+"""Draws of new, missing or simulated data."""

@@ -1,0 +1,79 @@
+"""`impute`: draws for the missing cells of a fitted table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+
+from latentzoo.gp.support.data import FORMAT_1, as_table, row_labels, shape_of
+from latentzoo.gp.support.threads import one_thread_at_a_time
+from latentzoo.gp.support.validation import check_count
+from latentzoo.inference.core import runtime
+from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+
+from ..gplvm.project import Placer
+from ..replay.arguments import NewArguments
+from ..replay.fitted_draws import Draw, Fitted, Replay
+from ..replay.responses import output_names, rerun
+
+_OPTIMISED_DRAWS = 200
+
+
+@one_thread_at_a_time
+def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
+    """Draws of the fitted table with its missing cells filled in, over the fit's chains and draws.
+
+    In `y`, observed cells keep their values and missing ones are posterior predictive draws. `mean`
+    is the response's mean in every cell. An optimised GPLVM holds one place for each row, which may
+    be the wrong one for a row with gaps. So its draws place the rows anew, as `project` does.
+
+    Rows and columns have the table's own labels. A column that the fit dropped holds its constant,
+    or NaN if it was empty. In a model of your own, the missing cells are those that its response's
+    `mask` hides.
+    """
+    check_count("seed", seed, 0)
+    runtime.enable_float64()
+    arguments, embedded = NewArguments(fit, (), {}), with_role(fit, "embedding")
+    layout, sampled = arguments.layout(whole=False), [*with_role(fit, "parameter"), *embedded]
+    placer = Placer(arguments) if embedded and is_optimised(fit) else None
+
+    def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
+        values = {name: draw[name] for name in sampled}
+        if placer is not None:
+            values[placer.site] = placer(key, draw, fitted).reshape(layout.shapes[placer.site])
+        return values
+
+    replay, activity = Replay(fit, None, _OPTIMISED_DRAWS), "imputing" if progress else None
+    joint = None if placer is None else False
+    drawn = rerun(replay, layout, given, joint, seed, activity, large=True)
+    for name in layout.responses:
+        observed = group(fit, "observed_data")[name].values
+        filled = drawn[output_names(name, layout.responses)[0]].values
+        np.copyto(filled, observed, "unsafe", where=layout.seen[name])
+    drawn = layout.with_dropped_columns(drawn.drop_vars(layout.latents))
+    if fit.constants.get(FORMAT_1):
+        return drawn
+    for name in layout.responses:
+        site = drawn[output_names(name, layout.responses)[0]]
+        drawn = drawn.assign_coords(_labels(site, list(arguments.stored.values())))
+    return drawn
+
+
+def _labels(site: xr.DataArray, arguments: list[Any]) -> dict[Any, np.ndarray]:
+    """From the arguments of the response's shape, or else those with its rows, if they agree."""
+    dims, shape, labels = site.dims[2:], site.shape[2:], {}
+    tables = [each for each in arguments if shape and shape_of(each) == shape]
+    by_row = [each for each in arguments if shape and shape_of(each)[:1] == shape[:1]]
+    for candidates in (by_row, tables):
+        indexes = [index for index in map(row_labels, candidates) if index is not None]
+        if indexes and all(index.equals(indexes[0]) for index in indexes):
+            labels[dims[0]] = np.asarray(indexes[0])
+    if (
+        len(shape) == 2
+        and len(tables) == 1
+        and site.indexes[dims[1]].equals(pd.RangeIndex(shape[1]))
+    ):
+        labels[dims[1]] = np.asarray(as_table("y", tables[0]).columns)
+    return labels

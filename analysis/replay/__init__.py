@@ -1,0 +1,1 @@
+"""Runs a fitted model again at each draw, on its own arguments or on new ones."""

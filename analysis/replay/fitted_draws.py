@@ -1,0 +1,151 @@
+"""Reruns a fitted model at each of its draws, to recover its Gaussian processes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpyro import handlers
+
+from latentzoo.gp.conditioning.marginal import sites_around
+from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.validation import check_count, check_room
+from latentzoo.gp.tracing.ima import defer_ima, deferring_ima
+from latentzoo.gp.tracing.mark import Mark, collecting_marks, realise
+from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
+from latentzoo.inference.core import runtime
+from latentzoo.inference.core.problem import bind
+from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.results.gplvm_frame import frames
+
+from .arguments import require_model
+
+_BATCH = 20
+_HIDDEN_STREAM = 2**30  # apart from the streams that are numbered by latent
+_ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
+Draw = dict[str, Array]
+Fitted = dict[str, tuple[Mark, Array]]  # each mark of the fitted model, and its field
+
+
+def frame_of(draw: Draw) -> tuple[Array, Array]:
+    """For a GPLVM's draw, z = origin + point @ axes, for a point in the embedding's frame."""
+    return draw[_ORIGIN], draw[_AXES]
+
+
+class Replay:
+    """A MAP fit holds only the mean of each latent, so it is replayed as many draws given y.
+
+    `draws` is the number for each chain. They are spread evenly over the fit's own.
+    """
+
+    def __init__(self, fit: Fit, draws: int | None, draws_from_mode: int) -> None:
+        self.model = bind(require_model(fit), fit.args, fit.kwargs, dict(fit.constants))
+        posterior = group(fit, "posterior")
+        stored = posterior.sizes["draw"]
+        self.at_mode = is_optimised(fit) and stored == 1
+        if draws is None:
+            draws = draws_from_mode if self.at_mode else stored
+        check_count("draws", draws, 1)
+        self.shape = posterior.sizes["chain"], draws
+        check_room(f"{draws:,} draws in each chain", (self.shape[0] + 2) * int(draws))
+        labels = posterior["draw"] if draws == stored else np.arange(draws)
+        self.coords = {"chain": posterior["chain"], "draw": labels}
+        self._picks = np.arange(draws) * stored // draws
+        roles = ("parameter", "embedding", "latent")
+        self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
+        if with_role(fit, "embedding"):
+            _, origin, axes = frames(fit)
+            self._values |= {_ORIGIN: origin, _AXES: axes}
+        self._partly_hidden = self._find_hidden()
+        self.sites: dict[str, Sites] = {}
+        if self.at_mode and fit.variant in ("marginal", "laplace"):
+            self.sites = jax.jit(self._sites_at)(self._draws(0))
+
+    def _draws(self, numbers: Any) -> dict[str, Any]:
+        chains, draws = np.divmod(numbers, self.shape[1])
+        return {name: values[chains, self._picks[draws]] for name, values in self._values.items()}
+
+    def _marks(self, draw: Draw) -> list[Mark]:
+        stored = realise(lambda mark: draw[mark.name])
+        with handlers.block(), handlers.substitute(data=draw), collecting_marks() as marks, stored:
+            self.model()
+        return marks
+
+    def _find_hidden(self) -> set[str]:
+        """The latents that have a scale of zero in some row and draw."""
+
+        def hides(draw: Draw) -> Draw:
+            with defer_ima({}):
+                return {mark.name: hidden_values(mark).any() for mark in self._marks(draw)}
+
+        draws = {
+            name: values.reshape(-1, *values.shape[2:]) for name, values in self._values.items()
+        }
+        found = jit_lightly(partial(jax.lax.map, hides))(draws)
+        return {name for name, by_draw in jax.device_get(found).items() if by_draw.any()}
+
+    def _stored_fields(self, key: Array, draw: Draw) -> Fitted:
+        fields = {}
+        for mark in self._marks(draw):
+            if mark.name in self._partly_hidden:
+                key, own = jax.random.split(key)
+                fields[mark.name] = mark, completed_field(mark, draw[mark.name], own)
+            else:
+                fields[mark.name] = mark, mark.field_of(draw[mark.name])
+        return fields
+
+    def _sites_at(self, draw: Draw) -> dict[str, Sites]:
+        joint, key = deferring_ima(self.model)[0], jax.random.PRNGKey(0)
+        fields = {name: field for name, (_, field) in self._stored_fields(key, draw).items()}
+        return sites_around(joint, joint.start(key, draw), fields)
+
+    def fields(self, key: Array, draw: Draw) -> Fitted:
+        fields = self._stored_fields(jax.random.fold_in(key, _HIDDEN_STREAM), draw)
+        for number, (name, sites) in enumerate(self.sites.items()):
+            mark = fields[name][0]
+            fields[name] = mark, mark.prior.draw_given(sites, jax.random.fold_in(key, number))
+        return fields
+
+    def over_draws(
+        self,
+        compute: Callable[[Array, Draw], Draw],
+        seed: int,
+        activity: str | None,
+        large: bool = False,
+    ) -> dict[str, np.ndarray]:
+        """Apply `compute(key, draw)` to every draw, in parallel and in bounded memory.
+
+        `large` computations are never vectorised over draws.
+        """
+        total = self.shape[0] * self.shape[1]
+
+        def batch(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+            numbers = np.minimum(np.arange(first, first + _BATCH), total - 1)
+            return numbers, self._draws(0 if self.at_mode else numbers)
+
+        def keyed(number: Array, draw: Draw) -> Draw:
+            return compute(jax.random.fold_in(jax.random.PRNGKey(seed), number), draw)
+
+        def each(rows: tuple[Array, Draw]) -> Draw:
+            if self.at_mode and large:
+                return jax.lax.map(lambda number: keyed(number, rows[1]), rows[0])
+            if self.at_mode:
+                return jax.vmap(keyed, (0, None))(*rows)  # one factorisation serves the batch
+            return jax.lax.map(lambda row: keyed(*row), rows)
+
+        lowered = jax.jit(each).lower(batch(0))
+        results = {n: np.empty((total, *a.shape[1:]), a.dtype) for n, a in lowered.out_info.items()}
+        with runtime.workers() as pool, runtime.progress_bar(activity is not None) as bar:
+            task, compiled = bar.add_task(activity or "", total=total), lowered.compile()
+
+            def fill(first: int) -> None:
+                count = min(_BATCH, total - first)
+                for name, values in compiled(batch(first)).items():
+                    results[name][first : first + count] = np.asarray(values)[:count]
+                bar.advance(task, count)
+
+            list(pool.map(fill, range(0, total, _BATCH)))
+        return {name: v.reshape(*self.shape, *v.shape[1:]) for name, v in results.items()}

@@ -1,0 +1,97 @@
+"""Runs a fitted model unobserved at each draw, to give its latents and responses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpyro
+import numpyro.distributions as dist
+import xarray as xr
+from jax import Array
+from jax import numpy as jnp
+from numpyro import handlers
+from numpyro.handlers import Messenger
+
+from latentzoo.gp.support.messages import note
+from latentzoo.gp.tracing.joint import base_distribution, is_response
+from latentzoo.gp.tracing.mark import Mark, realise
+from latentzoo.inference.core.layout import Layout
+
+from .fitted_draws import Draw, Fitted, Replay
+
+
+def rerun(
+    replay: Replay,
+    layout: Layout,
+    given: Callable[[Array, Draw, Fitted], Draw],
+    joint: bool | None,
+    seed: int,
+    activity: str | None,
+    large: bool = False,
+) -> xr.Dataset:
+    """The layout's model, with the sites held that `given(key, draw, fitted)` returns.
+
+    Each latent is drawn given the fitted one, jointly or point by point. If `joint` is None, it is
+    the fitted one.
+    """
+    responses = layout.responses
+
+    def one_draw(key: Array, draw: Draw) -> Draw:
+        field_key, key = jax.random.split(key)
+        fitted = replay.fields(field_key, draw)
+        held = given(jax.random.fold_in(field_key, len(fitted)), draw, fitted)
+
+        def conditional(mark: Mark) -> Array:
+            old, field = fitted[mark.name]
+            if joint is not None:
+                field = old.prior.predict(field, mark.prior, numpyro.prng_key(), joint)
+            return mark.record(field)
+
+        with (
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=key),
+            handlers.substitute(data=held),
+            Unobserved(),
+            realise(conditional),
+        ):
+            layout.model()
+        latents = {name: trace[name]["value"] for name in layout.latents}
+        return latents | _responses(trace, responses)
+
+    values = replay.over_draws(one_draw, seed, activity, large)
+    for name in responses:
+        draw, mean = output_names(name, responses)
+        by_class = mean in values and values[mean].ndim > values[draw].ndim
+        layout.dims[draw] = layout.dims[name]
+        layout.dims[mean] = [*layout.dims[name], "class"] if by_class else layout.dims[name]
+    return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
+
+
+class Unobserved(Messenger):
+    """Draws each response anew: one draw for each value, though its law was only broadcast."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if is_response(site):
+            law, shape = site["fn"], jnp.shape(site["value"])
+            batch = jnp.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
+            site["fn"] = law.expand(batch)
+            site["value"], site["is_observed"] = None, False
+
+
+def output_names(site: str, responses: tuple[str, ...]) -> tuple[str, str]:
+    return ("y", "mean") if len(responses) == 1 else (site, f"{site}_mean")
+
+
+def _responses(trace: Mapping[str, Any], responses: tuple[str, ...]) -> Draw:
+    outputs = {}
+    for name in responses:
+        (draw, mean), value = output_names(name, responses), trace[name]["value"]
+        outputs[draw], law = value, base_distribution(trace[name]["fn"])
+        if isinstance(law, dist.CategoricalLogits | dist.CategoricalProbs):
+            outputs[mean] = jnp.broadcast_to(law.probs, value.shape + law.probs.shape[-1:])
+            continue
+        try:
+            outputs[mean] = jnp.broadcast_to(trace[name]["fn"].mean, value.shape)
+        except NotImplementedError:
+            note(f"the distribution of {name!r} defines no mean, so the prediction holds none")
+    return outputs

@@ -1,0 +1,1 @@
+"""From a table as people save it to a model's arguments."""

@@ -1,0 +1,78 @@
+"""From a model's name and a table to the call that fits it."""
+
+import inspect
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentzoo.gp.support.messages import Model
+
+from ..zoo import ZOO
+from .columns import Columns
+from .files import Reading
+from .table import Table
+
+
+def model_call(
+    model_name: str, path: Path, reading: Reading, columns: Columns, options: dict[str, Any]
+) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
+    """The model, its table and columns, and its arguments and keywords."""
+    model = find_model(model_name)
+    takes = next(iter(inspect.signature(model).parameters)) if model_name in ZOO else None
+    if takes == "returns" and columns.target is not None:  # the series is its only column
+        if columns.inputs:
+            raise ValueError(f"{model_name} takes rows as equal steps in time: leave out --inputs")
+        columns = replace(columns, target=None, inputs=[columns.target])
+    if takes and (takes == "x") != (columns.target is not None):
+        instead = "--inputs X,Y" if takes == "points" else "--label COL"
+        fault = "needs --target COL" if takes == "x" else f"has no target: use {instead}"
+        raise ValueError(f"{model_name} {fault}")
+    table = Table.read(path, reading)
+    columns = columns.found_in(table)
+    names = columns.inputs or []
+    if takes == "returns":
+        if len(names) != 1:
+            raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
+        table.require_no_empty_line()
+    x, by_row = columns.arguments(table, model)
+    data, options = [x], by_row | options
+    if takes == "points":
+        data.append(_window(options.pop("window", None), names))
+    if columns.target is not None:
+        as_numbers = None if takes else table.numbers([columns.target]).to_numpy()[:, 0]
+        data.append(table.column(columns.target) if takes else as_numbers)
+    return model, table, columns, data, options
+
+
+def _window(given: Any, names: list[str]) -> list[list[float]]:
+    """It is never guessed, because the points cannot show where else the survey looked."""
+    try:
+        limits = np.array(given.split(",") if isinstance(given, str) else given, float)
+        return limits.reshape(len(names), 2).tolist()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"--window needs a minimum and maximum for each of {', '.join(names)}, as in "
+            "--window 0,10,0,5: to choose other columns, pass --inputs"
+        ) from None
+
+
+def find_model(name: str) -> Model:
+    if name in ZOO:
+        return ZOO[name]
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"there is no model {name!r}: use {', '.join(ZOO)}, or file.py:function")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"there is no model file at {file}")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as `python file.py` would
+    try:
+        model = runpy.run_path(file).get(function)
+    except (SyntaxError, ImportError) as error:
+        raise ValueError(f"{file} could not be run: {error}") from error
+    if not callable(model):
+        raise ValueError(f"{file} defines no function named {function!r}")
+    return model

@@ -1,0 +1,1 @@
+"""Handles a latent apart from the rest of its model, where that is provably exact."""

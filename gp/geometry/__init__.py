@@ -1,0 +1,1 @@
+"""Riemannian metrics, and the Fisher metric of a model."""

@@ -1,0 +1,1 @@
+"""Reads a JAX program, to prove what depends on what."""

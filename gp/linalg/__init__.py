@@ -1,0 +1,1 @@
+"""Factorisations, and the algebra of a Gaussian prior times Gaussian sites."""

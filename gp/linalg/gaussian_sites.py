@@ -1,0 +1,129 @@
+"""Gaussian sites on a dense prior: the linear algebra that the fast routes share.
+
+A field g has shape (rows, outputs), and its columns are independent N(0, K) under the prior.
+Sites stand in for a likelihood as t(g) = exp(-½ Σ R (g - ỹ)²). With s = √R, everything goes
+through B = I + s K s, which is well conditioned and allows R = 0.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+
+from .cholesky import half_log_det, in_turn, inverse, solve, solve_lower, upper_factor
+
+
+class Sites(NamedTuple):
+    precision: Array  # R, of the field's shape
+    target: Array  # ỹ, of the field's shape
+
+    @property
+    def root(self) -> Array:
+        informed = self.precision > 0
+        return jnp.where(informed, jnp.sqrt(jnp.where(informed, self.precision, 1)), 0)
+
+    def shared(self) -> bool:
+        """Whether all outputs have one precision, but for rounding. It needs concrete values."""
+        return np.allclose(self.precision, self.precision[:, :1], rtol=1e-12, atol=0)
+
+    def log_density(self, field: Array) -> Array:
+        return -jnp.sum(self.precision * (field - self.target) ** 2) / 2
+
+
+def site_factor(covariance: Array, root: Array) -> Array:
+    """The factor of B for one column of s."""
+    return upper_factor(root[:, None] * covariance * root + jnp.eye(len(root), dtype=bool))
+
+
+def by_column(
+    compute: Callable[[Array, Array], tuple[Any, Any]], root: Array, right: Array
+) -> tuple[Any, Any]:
+    """Run `compute(s, columns) -> (totals, per-column results)` on every column.
+
+    Columns with the same s, such as the outputs of a GPLVM, share one factorisation.
+    """
+
+    def together() -> tuple[Any, Any]:
+        return compute(root[:, 0], right)
+
+    def add_column(totals: Any, column: tuple[Array, Array]) -> tuple[Any, Any]:
+        more, results = compute(column[0], column[1][:, None])
+        return jax.tree.map(jnp.add, totals, more), results
+
+    def apart() -> tuple[Any, Any]:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(together)[0])
+        totals, results = jax.lax.scan(add_column, zeros, (root.T, right.T))
+        return totals, jax.tree.map(lambda stacked: stacked[..., 0].T, results)
+
+    if right.shape[1] == 1:
+        return together()
+    shared = jnp.all(jnp.abs(root - root[:, :1]) <= 1e-14 * root)  # equal but for rounding
+    return jax.lax.cond(shared, together, apart)
+
+
+@jax.custom_jvp
+def log_evidence(covariance: Array, root: Array, scaled: Array) -> Array:
+    """log ∫ t(g) N(g | 0, K) dg, given s and `scaled` = s ỹ."""
+
+    def compute(s: Array, columns: Array) -> tuple[Array, tuple[()]]:
+        upper = site_factor(covariance, s)
+        fit = jnp.sum(solve_lower(upper, columns) ** 2) / 2
+        return -fit - columns.shape[1] * half_log_det(upper), ()
+
+    return by_column(compute, root, scaled)[0]
+
+
+@log_evidence.defjvp
+def _log_evidence_jvp(
+    values: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    """The closed form ∂/∂B = ½ (ααᵀ - B⁻¹), which avoids differentiating a factorisation."""
+    covariance, root, scaled = values
+
+    def compute(s: Array, columns: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        upper, count = site_factor(covariance, s), columns.shape[1]
+        precision, alpha = inverse(upper), solve(upper, columns)
+        value = -jnp.sum(alpha * columns) / 2 - count * half_log_det(upper)
+        by_covariance = s[:, None] * (alpha @ alpha.T - count * precision) * s / 2
+        by_log_root = alpha * (columns - alpha) - 1 + jnp.diag(precision)[:, None]
+        return (value, by_covariance), (by_log_root, -alpha)
+
+    (value, by_covariance), (by_log_root, by_scaled) = by_column(compute, root, scaled)
+    slopes = by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
+    return value, sum(map(jnp.vdot, slopes, tangents), jnp.zeros(()))
+
+
+def weights(covariance: Array, root: Array, scaled: Array) -> Array:
+    """s B⁻¹ `scaled`. With `scaled` = s ỹ, K times this is the mean of g given the sites."""
+
+    def compute(s: Array, columns: Array) -> tuple[tuple[()], Array]:
+        return (), s[:, None] * solve(site_factor(covariance, s), columns)
+
+    return by_column(compute, root, scaled)[1]
+
+
+class Conditioned(NamedTuple):
+    """A dense prior times sites with R > 0, factorised so that each draw costs O(n²)."""
+
+    prior_factor: Array  # (rows, rows)
+    site_factors: Array  # (outputs, rows, rows), but unstacked if single: XLA copies a slice
+    root: Array
+    target: Array
+
+    def _solve(self, method: Callable[[Array, Array], Array], right: Array) -> Array:
+        if self.site_factors.ndim == 2:
+            return method(self.site_factors, right)
+        return in_turn(method, self.site_factors, right.T).T
+
+    def log_evidence(self) -> Array:
+        fit = jnp.sum(self._solve(solve_lower, self.root * self.target) ** 2) / 2
+        return -fit - half_log_det(self.site_factors)
+
+    def field(self, white: Array) -> Array:
+        """Map two standard normal fields, stacked, to a draw given the sites (Matheron's rule)."""
+        prior_draw = (white[0].T @ self.prior_factor).T
+        residual = self.root * (self.target - prior_draw) - white[1]
+        return self.target - (white[1] + self._solve(solve, residual)) / self.root

@@ -1,0 +1,138 @@
+"""A Gaussian process prior that passes through m inducing points, at O(n m²) cost."""
+
+from dataclasses import dataclass
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from jax.typing import ArrayLike
+
+from ..kernels import Kernel
+from ..linalg import low_rank
+from ..linalg.cholesky import (
+    in_turn,
+    inverse,
+    product,
+    semidefinite_root,
+    solve_lower,
+    upper_factor,
+)
+from ..linalg.gaussian_sites import Sites
+from ..linalg.low_rank import Conditioned, LowRank, WeightPosterior
+from ..linalg.missing_cells import Gaps, low_rank_evidence
+from .approximation import Shortfall
+from .base import AtPoints, Decoder, Prior, Whitening, jacobian_from_weights
+
+_MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
+
+
+@dataclass(frozen=True, eq=False)
+class InducingPrior(AtPoints):
+    """The fully independent conditional (FITC) prior: K is Q + diag(kernel - Q).
+
+    Q is the covariance that the values at `locations` explain. What they leave over is kept, as
+    independent terms, so each row has the kernel's own variance and the field has a density.
+    """
+
+    kernel: Kernel
+    x: Array
+    locations: Array
+    jitter: ArrayLike | None = None
+
+    def projection(self) -> Array:
+        """P such that k(x, locations) P are the features of the whitened inducing values."""
+        identity = jnp.eye(len(self.locations))
+        upper = upper_factor(self.kernel.matrix(self.locations) + self.added_variance() * identity)
+        return solve_lower(upper, identity).T
+
+    def covariance_at(self, points: Array) -> LowRank:
+        features = product(self.kernel.matrix(points, self.locations), self.projection())
+        left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
+        return LowRank(jnp.maximum(left, 0) + self.added_variance(), features)
+
+    def colour(self, white: Array) -> Array:
+        return self.covariance_at(self.x).factor().colour(white)
+
+    def log_density(self, field: Array) -> Array:
+        return self.covariance_at(self.x).factor().log_density(field)
+
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
+        covariance = self.covariance_at(self.x)
+        if gaps is not None:
+            return low_rank_evidence(covariance, sites, gaps)
+        return low_rank.log_evidence(covariance, sites.root, sites.root * sites.target)
+
+    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
+        covariance = self.covariance_at(self.x)
+        weights = low_rank.weights(covariance, sites.root, sites.root * sites.target)
+        return covariance.times(weights), weights
+
+    def draw_given(self, sites: Sites, key: Array) -> Array:
+        white, noise = jax.random.normal(key, (2, *sites.target.shape))
+        covariance = self.covariance_at(self.x)
+        prior_draw = covariance.factor().colour(white)
+        residual = sites.root * (sites.target - prior_draw) - noise
+        return prior_draw + covariance.times(low_rank.weights(covariance, sites.root, residual))
+
+    def condition(self, sites: Sites) -> Conditioned:
+        covariance = self.covariance_at(self.x)
+        factors = in_turn(covariance.site_factor, sites.root.T)
+        return Conditioned(covariance.factor(), factors, sites.root, sites.target)
+
+    def whitening(self, sites: Sites) -> Whitening:
+        return self.covariance_at(self.x).whitening(sites)
+
+    def shortfalls(self) -> dict[Shortfall, Array]:
+        left = jnp.mean(self.covariance_at(self.x).diagonal - self.added_variance())
+        return {Shortfall.TOO_SHORT: left > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())}
+
+    def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
+        if isinstance(given, WeightPosterior):
+            return given
+        left, features = self.covariance_at(self.x)
+        if isinstance(given, Sites):
+            precision, given = given.precision / (1 + given.precision * left[:, None]), given.target
+        else:
+            precision = 1 / left[:, None]
+        gram = jax.vmap(lambda weights: (features.T * weights) @ features, 1)(precision)
+        return WeightPosterior.given(gram, features.T @ (precision * given))
+
+    def draw_at(
+        self, points: Array, posterior: WeightPosterior, key: Array, joint: bool = False
+    ) -> Array:
+        count, outputs = posterior.mean.shape
+        white = jax.random.normal(key, (count + len(points), outputs))
+        left, features = self.covariance_at(points)
+        mean = features @ posterior.draw(white[:count])
+        if not joint:
+            return mean + jnp.sqrt(left)[:, None] * white[count:]
+        rest = self.kernel.matrix(points) - features @ features.T
+        return (
+            mean
+            + semidefinite_root(rest + self.added_variance() * jnp.eye(len(rest))) @ white[count:]
+        )
+
+    def decoder(self, field: Array) -> Decoder:
+        posterior, projection = self._posterior(field), self.projection()
+        weights = projection @ posterior.mean
+        unknown = solve_lower(posterior.factors[0], projection.T).T
+
+        def moments(points: Array) -> tuple[Array, Array]:
+            cross = self.kernel.matrix(points, self.locations)
+            explained = jnp.sum((cross @ projection) ** 2 - (cross @ unknown) ** 2, 1)
+            left = jax.vmap(self.kernel.evaluate)(points, points) - explained
+            return cross @ weights, jnp.maximum(left, 0) + self.added_variance()
+
+        return moments
+
+    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+        return self.draw_at(new.x, self._posterior(field), key, joint)
+
+    def jacobian_moments(
+        self, given: Array | Sites | WeightPosterior, points: Array | None = None
+    ) -> tuple[Array, Array]:
+        points = self.x if points is None else points
+        posterior, projection = self._posterior(given), self.projection()
+        learnt = jnp.eye(len(projection)) - jnp.mean(inverse(posterior.factors), 0)
+        weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
+        return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)

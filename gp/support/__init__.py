@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of Gaussian processes: checks, messages, data and compiling."""

@@ -1,0 +1,104 @@
+"""What a model tells the library besides its sample sites, sent down NumPyro's handler stack.
+
+These messages have no "name" key, so NumPyro's own handlers and traces pass over them.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
+from typing import Any, TypeVar
+
+from numpyro.handlers import Messenger, apply_stack
+
+from .threads import holding_turn
+
+Model = Callable[..., Any]
+T = TypeVar("T")
+_LIBRARIES = ("latentzoo", "numpyro", "jax", "contextlib")
+_notes_for_caller: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+class LatentzooWarning(UserWarning):
+    """Something about the data or the run that the user should know."""
+
+
+def note(text: str) -> None:
+    """Warn, at the user's own line."""
+    if (waiting := _notes_for_caller.get()) is not None:
+        waiting.append(text)
+        return
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    inside = takewhile(lambda name: name.partition(".")[0] in _LIBRARIES, modules)
+    warnings.warn(text, LatentzooWarning, stacklevel=1 + len(list(inside)))
+
+
+def send(kind: str, compute: Callable[..., T], *args: Any) -> T:
+    """Return `compute(*args)`, unless a handler replaces the function or supplies the value."""
+    message = {"type": kind, "fn": compute, "args": args, "kwargs": {}, "value": None}
+    return apply_stack(message)["value"]
+
+
+class Listener(Messenger):
+    """Collects the finished messages of one kind, or what `keep` takes from each."""
+
+    def __init__(self, kind: str, keep: Callable[[Any], Any] = lambda message: message) -> None:
+        super().__init__()
+        self.kind, self.keep = kind, keep
+        self.heard: list[Any] = []
+
+    def __enter__(self) -> list[Any]:
+        super().__enter__()
+        self.heard = []
+        return self.heard
+
+    def postprocess_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == self.kind:
+            self.heard.append(self.keep(message))
+
+
+def from_data(name: str, fn: Callable[[], T]) -> T:
+    """A constant derived from the data, such as a centre, a scale or a list of classes.
+
+    `fn` is called once for a fit. Its result is stored with the run and replayed in prediction,
+    so priors do not move when the data does. It may return numbers, text, arrays, and lists or
+    dicts of them.
+    """
+    return send("from_data", lambda _: fn(), name)
+
+
+class remember(Messenger):
+    """Replays the `from_data` constants in `constants`, and adds any new ones to it."""
+
+    def __init__(self, constants: dict[str, Any]) -> None:
+        super().__init__()
+        self.constants = constants
+
+    def process_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == "from_data":
+            message["fn"] = lambda name, compute=message["fn"]: self._recall(name, compute)
+
+    def _recall(self, name: str, compute: Callable[[str], Any]) -> Any:
+        if name not in self.constants:
+            self.constants[name] = outside_traces(lambda: compute(name))
+        return self.constants[name]
+
+
+def outside_traces(compute: Callable[[], T]) -> T:
+    """Evaluate now, even while JAX is tracing the caller: tracing is local to a thread."""
+    notes: list[str] = []  # that thread's stack does not reach the user's line
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_notes_for_caller.set, notes)
+        thread.submit(holding_turn.set, holding_turn.get())
+        result = thread.submit(compute).result()
+    for text in notes:
+        note(text)
+    return result
+
+
+def name_axes(dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[Any]]) -> None:
+    """Name the dimensions of sites, and label those dimensions, for ArviZ."""
+    send("axes", lambda *_: (), dims, coords)

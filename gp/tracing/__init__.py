@@ -1,0 +1,1 @@
+"""The mark on a Gaussian latent, and the density of a model that has marks."""

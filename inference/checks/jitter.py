@@ -1,0 +1,88 @@
+"""Keeps the jitter from acting as noise: lowers the default before a fit, and checks it after."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from latentzoo.gp.conditioning.marginal import slope_and_curvature
+from latentzoo.gp.priors.approximation import describe
+from latentzoo.gp.priors.jitter import jitter_constant
+from latentzoo.gp.tracing.joint import Fields
+
+from ..core.problem import Problem
+from ..modes.landscape import Landscape
+from ..results.fit import JITTER, Fit, draw_count, record_flaws
+from .coordinates import over_draws
+
+_MOST_SHARE = 0.2  # of a latent's posterior variance, which widens its intervals by a tenth
+_MARGIN = 100  # because a jitter that is too large distorts the peak that it is judged at
+_ROUNDING = 1e-15  # for each row: a smaller share of the kernel's variance would not factorise
+_ROUNDING_APPROXIMATED = 1e-14
+_DRAWS, _LEAST_DRAWS = 200, 20
+
+
+def _loads(landscape: Landscape | None) -> dict[str, float]:
+    """Each jitter times all the data's precision, a bound on its share of a posterior variance."""
+    if not (landscape and landscape.peaks):
+        return {}
+    theta, _, expansion = landscape.peaks[0].place
+    sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
+    jitters = landscape.kernels.jitters(theta)
+    return {
+        name: jitters[name] * float(site.precision.sum(0).max()) for name, site in sites.items()
+    }
+
+
+def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:
+    """Lower each default jitter that could matter. If any fell, anything compiled is outdated."""
+    constants = {}
+    for name, load in _loads(landscape).items():
+        share = problem.constants.get(jitter_constant(name))
+        if share is not None and load > _MOST_SHARE and share > (least := _least(problem, name)):
+            # A power of ten, so that other seeds and routes get the same model.
+            power = math.floor(math.log10(share * _MOST_SHARE / load / _MARGIN))
+            constants[jitter_constant(name)] = max(10.0**power, least)
+    problem.constants.update(constants)
+    return bool(constants)
+
+
+def _least(problem: Problem, name: str) -> float:
+    rounding = _ROUNDING_APPROXIMATED if describe(name, problem.constants) else _ROUNDING
+    return rounding * problem.joint.field_shapes[name][0]
+
+
+def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> None:
+    joint, fixed = problem.joint, set[str]()
+    if not joint.field_shapes or problem.structure.altered:
+        return
+    if max(_loads(landscape).values(), default=np.inf) < _MOST_SHARE / 4:
+        return
+    has_spread = draw_count(fit) >= _LEAST_DRAWS
+
+    def measure(theta: Array, fields: Fields) -> Any:
+        marks = joint.run(theta, fields).marks
+        # A jitter that the model computes from its parameters is meant as a part of it.
+        fixed.update(n for n, m in marks.items() if not isinstance(m.prior.jitter, jax.core.Tracer))
+        jitters = {name: mark.prior.added_variance() for name, mark in marks.items()}
+        return jitters, fields if has_spread else slope_and_curvature(joint, theta, fields)[1]
+
+    jitters, values = over_draws(joint, fit, _DRAWS, measure)
+    flaws = []
+    for name, jitter in jitters.items():
+        default = problem.constants.get(jitter_constant(name))
+        precision = 1 / np.maximum(values[name].var(0), 1e-300) if has_spread else values[name]
+        moves = not has_spread or values[name].var(0).any()
+        share = np.median(jitter) * np.median(precision)
+        if share <= _MOST_SHARE or not moves or (default is None and name not in fixed):
+            continue
+        cure = f"Try jitter={np.median(jitter) * _MOST_SHARE / share / _MARGIN:.0e}."
+        if default is not None and default <= _least(problem, name):
+            cure = "It is as small as float64 allows: fix the noise at a larger value."
+        flaws.append(
+            f"The jitter of {name} ({np.median(jitter):.2g}) acts as noise: it makes up about "
+            f"{min(share, 1):.0%} of that latent's posterior variance. {cure}"
+        )
+    record_flaws(fit, JITTER, flaws)

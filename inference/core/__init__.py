@@ -1,0 +1,1 @@
+"""What every kind of inference starts from: a checked model, and the machine."""

@@ -1,0 +1,153 @@
+"""What every kind of inference starts from and ends with: a checked model, and a `Fit`."""
+
+import copy
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+from numpyro.handlers import Messenger
+
+from latentzoo.gp.conditioning.structure import analyse
+from latentzoo.gp.conditioning.variants import unwrap
+from latentzoo.gp.priors.approximation import describe
+from latentzoo.gp.support.data import as_array, blank_masked, note_unaligned, shape_of
+from latentzoo.gp.support.messages import Model, remember
+from latentzoo.gp.tracing.joint import Joint, is_response
+
+from ..results.fit import Fit
+from . import runtime
+from .arviz_compat import assemble
+from .draws import Draws
+from .layout import Layout
+
+P = ParamSpec("P")
+R = TypeVar("R")
+PACKAGES = ("latentzoo", "numpyro", "jax", "numpy", "scipy", "arviz")
+
+
+def name_of(model: Model) -> str:
+    return getattr(model, "__name__", type(model).__name__)
+
+
+class _ObservedAsArrays(Messenger):
+    """NumPyro's distributions take only plain arrays and numbers."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if not is_response(site) or isinstance(site["value"], jax.Array):
+            return
+        if shape_of(site["value"]) or hasattr(site["value"], "__array__"):
+            values = as_array(site["value"])
+            if values.dtype.kind not in "biufc":
+                raise ValueError(f"the data of site {site['name']!r} must hold numbers")
+            site["value"] = values
+
+
+def source_digest(model: Model) -> str:
+    """Empty where the source cannot be read, as at Python's prompt."""
+    try:
+        return hashlib.sha256(inspect.getsource(model).encode()).hexdigest()[:16]
+    except (OSError, TypeError):
+        return ""
+
+
+def bind(
+    model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], constants: dict[str, Any]
+) -> Callable[[], Any]:
+    """The model with its arguments supplied, and its `from_data` values kept in `constants`."""
+    try:
+        inspect.signature(model).bind(*args, **kwargs)
+    except TypeError as error:
+        accepted = ", ".join(inspect.signature(model).parameters)
+        raise TypeError(f"{name_of(model)}: {error}. It takes {accepted}") from None
+
+    args, kwargs = _map_data(blank_masked, (args, dict(kwargs)))
+
+    def bound() -> Any:
+        with remember(constants), _ObservedAsArrays():
+            return model(*args, **kwargs)
+
+    return bound
+
+
+def refusing_shared_keywords(runner: Callable[P, R]) -> Callable[P, R]:
+    """Decorates a function of `(model, *args, ..., **model_options)`."""
+
+    @functools.wraps(runner)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        model = args[0] if args else kwargs.get("model")
+        if not callable(model):
+            raise TypeError(f"the model must be a function, such as lz.models.gplvm, not {model!r}")
+        own = inspect.signature(runner).parameters.keys() - {"model", "args", "model_options"}
+        for name in kwargs:
+            if name in own and name in inspect.signature(model).parameters:
+                raise TypeError(
+                    f"{name!r} is reserved for latentzoo.{runner.__name__}: to give it to the "
+                    f"model, pass model_kwargs={{{name!r}: ...}}"
+                )
+        return runner(*args, **kwargs)
+
+    return checked
+
+
+def _map_data(change: Callable[[Any], Any], arguments: Any) -> Any:
+    """Apply `change` to each array and table among the arguments."""
+    if isinstance(arguments, dict):
+        return {name: _map_data(change, value) for name, value in arguments.items()}
+    if type(arguments) in (tuple, list):
+        return type(arguments)(_map_data(change, value) for value in arguments)
+    return change(arguments) if hasattr(arguments, "__array__") else arguments
+
+
+class Problem:
+    """A model with its data bound, checked and analysed. This switches JAX to float64."""
+
+    def __init__(
+        self,
+        model: Model,
+        args: tuple[Any, ...],
+        model_options: Mapping[str, Any],
+        model_kwargs: Mapping[str, Any] | None,
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Any `constants` replace the `from_data` values that the model would compute."""
+        if twice := model_options.keys() & (model_kwargs or {}).keys():
+            raise TypeError(f"{twice.pop()!r} was given both as a keyword and in model_kwargs")
+        runtime.enable_float64()
+        self.model = unwrap(model)[0]
+        options = {**model_options, **(model_kwargs or {})}
+        # The caller's later edits must not reach the fit.
+        self.args, self.kwargs = _map_data(copy.deepcopy, (args, options))
+        self.constants: dict[str, Any] = dict(constants or {})
+        bound = bind(self.model, self.args, self.kwargs, self.constants)
+        self.layout, self.joint = Layout(bound), Joint(bound)
+        call = inspect.signature(self.model).bind(*self.args, **self.kwargs)
+        note_unaligned(call.arguments, self.layout.row_counts)
+        self.structure = analyse(self.joint)
+
+    @property
+    def approximation(self) -> str:
+        used = (describe(name, self.constants) for name in self.layout.latents)
+        return "; ".join(filter(None, used)) or "none"
+
+    def fit(self, draws: Draws, attrs: Mapping[str, Any], sampled: Joint | None = None) -> Fit:
+        """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
+        versions = {f"{package}_version": version(package) for package in PACKAGES}
+        attrs = {"model": name_of(self.model), **attrs, **versions}
+        attrs |= {"model_digest": source_digest(self.model), "approximation": self.approximation}
+        roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
+        roles |= dict.fromkeys(self.joint.shapes, "parameter")
+        roles |= dict.fromkeys(self.layout.latents, "latent")
+        roles[self.joint.latent_inputs or ""] = "embedding"
+        groups = {"posterior": self.layout.dataset(draws.posterior)}
+        groups["log_likelihood"] = self.layout.log_likelihoods(draws.log_likelihood)
+        groups["sample_stats"] = self.layout.dataset(draws.sample_stats)
+        groups["observed_data"] = self.layout.observed_data()
+        groups["posterior"].attrs.update(attrs)
+        for name, site in groups["posterior"].items():
+            site.attrs["role"] = roles.get(str(name), "derived")
+        idata = assemble({name: data for name, data in groups.items() if data}, attrs)
+        return Fit(self.model, self.args, self.kwargs, idata, self.constants)

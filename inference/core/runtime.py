@@ -1,0 +1,79 @@
+"""Process-wide settings for heavy work: precision, threads, progress, and time spent compiling."""
+
+import functools
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import joblib
+import scipy.linalg  # noqa: F401 (loads the BLAS that JAX calls, so that it can be limited)
+from rich import progress as bars
+from rich.console import Console
+from threadpoolctl import threadpool_limits
+
+from latentzoo.gp.support.memory import memory_limit
+
+_COMPILE_EVENTS = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
+
+
+def cores() -> int:
+    """Those that this process may use, given its affinity and its container's quota."""
+    return joblib.cpu_count()
+
+
+def bytes_for_draws() -> int:
+    return memory_limit() // 2
+
+
+def enable_float64() -> None:
+    jax.config.update("jax_enable_x64", True)
+
+
+@contextmanager
+def workers() -> Iterator[ThreadPoolExecutor]:
+    """One thread for each core. Give them compiled functions only: tracing is not thread-safe.
+
+    BLAS gets one thread, so it does not compete with them, and so that results do not depend on
+    the number of cores.
+    """
+    pool = ThreadPoolExecutor(cores())
+    with threadpool_limits(1, "blas"):
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def progress_bar(shown: bool) -> bars.Progress:
+    console = Console(stderr=True)
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=console.is_terminal or console.is_jupyter,  # a log keeps the last state
+        disable=not shown,
+    )
+
+
+@functools.cache
+def _compile_meter() -> dict[int, float]:
+    totals: dict[int, float] = defaultdict(float)
+
+    def add(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith(_COMPILE_EVENTS):
+            totals[threading.get_ident()] += duration_secs
+
+    jax.monitoring.register_event_duration_secs_listener(add)
+    return totals
+
+
+def seconds_compiling() -> float:
+    """A running total of JAX's compile time in this thread. Only differences have meaning."""
+    return _compile_meter()[threading.get_ident()]

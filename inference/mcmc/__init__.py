@@ -1,0 +1,1 @@
+"""The samplers, the runner that drives them, and `sample`."""

@@ -1,0 +1,1 @@
+"""The block sampler, which is the default route for most latent Gaussian models."""

@@ -1,0 +1,1 @@
+"""Kernels for NumPyro's `MCMC`, and the samplers that run one."""

@@ -1,0 +1,246 @@
+"""Chooses a sampler and coordinates from what can be proved about a model."""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.conditioning.structure import Structure, prove, with_parameters
+from latentzoo.gp.conditioning.variants import VARIANTS
+from latentzoo.gp.conditioning.verification import without_ima
+from latentzoo.gp.geometry.fisher import FisherMetric, require_small_model
+from latentzoo.gp.geometry.metric import as_metric
+from latentzoo.gp.tracing.joint import Joint
+
+from ..core.starts import Starts
+from ..modes.landscape import Landscape
+from .block.sampler import BlockSampler
+from .gplvm.sampler import OPTIONS as TUNED_OPTIONS
+from .gplvm.sampler import TunedSampler
+from .kernels.crossing import CrossingSampler
+from .kernels.sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
+from .runner import Sampler
+
+SAMPLERS = ("auto", "block", *KERNELS)
+COORDINATES = ("auto", *VARIANTS, "marginal", "tuned")
+_LATENT_FIRST = (
+    "the prior of another unobserved site depends on the latent (sample that site from a fixed "
+    "law, and then shift or scale it by the latent)"
+)
+_ANYWAY = 'sampler="block" is exact even so, but may mix slowly'
+_MOST_BLOCK_PARAMETERS = 80
+_MOST_BLOCK_OUTPUTS = 10
+_MOST_SEARCHED_PARAMETERS = 1000
+_FEW_VALUES_FOR_A_SCALE = 40
+_CAREFUL = {"target_accept_prob": 0.99}  # a scale that is too small makes a steep wall
+
+
+class Route(NamedTuple):
+    sampler: str
+    variant: str
+    reason: str
+
+    def default_warmup(self, parameters: int) -> int:
+        """The block sampler starts near the mode, and its chains tune together."""
+        usual = {"block": 100 + 5 * parameters, "mala": 2000, "smmala": 1000, "mmala": 1000}
+        return usual.get(self.sampler, 500)
+
+
+def check_names(sampler: str, variant: str) -> None:
+    for option, value, known in (("sampler", sampler, SAMPLERS), ("variant", variant, COORDINATES)):
+        if value not in known:
+            raise ValueError(f"{option} must be one of {', '.join(known)}, not {value!r}")
+    if variant == "tuned" and sampler not in ("auto", "nuts"):
+        raise ValueError(f"the tuned route runs NUTS: leave out sampler {sampler!r}")
+    if sampler == "block" and variant != "auto":
+        raise ValueError(
+            f"the block sampler has its own coordinates: leave out variant {variant!r}"
+        )
+
+
+def why_not_apart(joint: Joint, structure: Structure) -> str | None:
+    """Why the latents cannot be handled apart from the other parameters, if they cannot."""
+    if not joint.field_shapes:
+        return "the model has no latent_gp"
+    if structure.refuted:
+        return "the model's density is not what its JAX program implied (see check_model)"
+    if structure.altered:
+        return "a plate or handler changes the site of a latent_gp (call latent_gp outside it)"
+    if structure.nested:
+        return "the prior of one latent_gp depends on another (only a mean or scale may do so)"
+    return None
+
+
+def why_not_pointwise(structure: Structure) -> str:
+    assert structure.coupling
+    site, (operation, understood) = structure.coupling
+    if understood:
+        return (
+            f"a term of site {site!r} reads several latent values, through {operation} (let each "
+            "term read one, and put any sum of latents or smoothing into the kernel)"
+        )
+    return (
+        f"site {site!r} reads the latent through {operation}, which the proof cannot follow "
+        "(write it with elementwise jax.numpy functions, such as where)"
+    )
+
+
+def why_derivatives_mislead(structure: Structure) -> str | None:
+    if not structure.custom_derivative:
+        return None
+    return (
+        f"the latent passes through {structure.custom_derivative}, whose derivative may not be "
+        "the true one (use the plain function)"
+    )
+
+
+def why_not_gaussian(joint: Joint, structure: Structure) -> str:
+    if joint.nearest_precisions:
+        return "a grid prior has no closed form under an arbitrary likelihood"
+    if not structure.pointwise:
+        return why_not_pointwise(structure)
+    return (
+        why_derivatives_mislead(structure)
+        or "the latent does not provably enter only the mean of a Normal site, affinely"
+    )
+
+
+def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
+    if not structure.orthogonal:
+        return why_not_pointwise(structure)
+    if not structure.parameters_first:
+        return _LATENT_FIRST
+    if joint.size > _MOST_BLOCK_PARAMETERS:
+        return (
+            f"there are {joint.size} other parameters, over the {_MOST_BLOCK_PARAMETERS} it suits"
+        )
+    outputs = max(shape[1] for shape in joint.field_shapes.values())
+    if outputs > _MOST_BLOCK_OUTPUTS and not structure.gaussian:
+        return f"there are {outputs} outputs, over the {_MOST_BLOCK_OUTPUTS} it suits"
+    return None
+
+
+def scale_is_loose(structure: Structure) -> bool:
+    """Few values may not rule out a tiny scale, and fixed sites cannot follow a mean down there."""
+    return 0 < structure.scaled_values <= _FEW_VALUES_FOR_A_SCALE
+
+
+def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) -> str | None:
+    if not joint.latent_inputs:
+        return "no latent_gp takes a sampled site as its inputs"
+    if joint.shapes[joint.latent_inputs][0] < 2:
+        return "there is only one row"
+    if not structure.parameters_first:
+        return _LATENT_FIRST
+    if not (structure.pointwise or (unpenalised := prove(without_ima(joint))).pointwise):
+        return why_not_pointwise(unpenalised)
+    of_plain_nuts = {
+        *signature(KERNELS["nuts"]).parameters,
+        *(f"{n}_white" for n in joint.field_shapes),
+    }
+    if foreign := sorted(of_plain_nuts.intersection(settings) - TUNED_OPTIONS.keys()):
+        return f"it has no use for the setting {foreign[0]!r}"
+    return None
+
+
+def choose(
+    joint: Joint, structure: Structure, sampler: str, variant: str, settings: Collection[str] = ()
+) -> Route:
+    """`settings` are the names in `sampler_options` and `init`."""
+    barrier = why_not_apart(joint, structure)
+    if variant == "tuned" or (sampler == variant == "auto" and joint.latent_inputs):
+        if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
+            latent = "integrated out and redrawn" if structure.gaussian else "whitened"
+            how = f"NUTS runs under their Fisher metric, and f is {latent}"
+            return Route("nuts", "tuned", f"the inputs are latent, so {how}")
+        if variant == "tuned":
+            raise ValueError(f"the tuned route does not apply, because {untuned}")
+        plain = "marginal" if structure.gaussian and not barrier else "noncentered"
+        return Route("nuts", plain, f"not the tuned route, because {untuned}")
+    if sampler == "block":
+        if barrier:
+            raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
+        return Route("block", "block", "the block sampler was requested")
+    if variant == "marginal" and (barrier or not (structure.gaussian or structure.scales)):
+        cause = barrier or why_not_gaussian(joint, structure)
+        raise ValueError(f"the latent cannot be integrated out, because {cause}")
+    if sampler != "auto":
+        return Route(sampler, "noncentered" if variant == "auto" else variant, "as requested")
+    if variant != "auto":
+        return Route("nuts", variant, f"the {variant} variant was requested, and NUTS runs it")
+
+    integrated = (
+        "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
+    )
+    slow = barrier or why_block_is_slow(joint, structure)
+    if slow is None and scale_is_loose(structure) and "sweeps" not in settings:
+        return Route(
+            "nuts",
+            "marginal",
+            "few rows inform a latent scale, so it is non-centered, and the latent mean is "
+            "integrated out and redrawn",
+        )
+    if slow is None:
+        reads = "one latent value" if structure.pointwise else "one latent location and one scale"
+        pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
+        if misleading := why_derivatives_mislead(structure):
+            pointwise += f"; nothing is integrated out, because {misleading}"
+        return Route("block", "block", integrated if structure.gaussian else pointwise)
+    slow = barrier or f"{slow}; {_ANYWAY}"
+    if barrier is None and structure.gaussian:
+        return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")
+    return Route("nuts", "noncentered", f"not the block sampler, because {slow}")
+
+
+def landscape_for(
+    sampler: str, joint: Joint, structure: Structure, init: Mapping[str, Any] | None = None
+) -> Landscape | None:
+    """The posterior to search for modes, where the fields can be integrated out cheaply enough."""
+    if sampler == "block":
+        return Landscape(joint, structure.gaussian, Starts(joint, init))
+    if joint.latent_inputs or why_not_apart(joint, structure):
+        return None
+    integrable = structure.gaussian and joint.size <= _MOST_SEARCHED_PARAMETERS
+    if integrable or not why_block_is_slow(joint, structure):
+        return Landscape(joint, structure.gaussian, Starts(joint, None))
+    return None
+
+
+def build(
+    route: Route,
+    joint: Joint,
+    structure: Structure,
+    warmup: int,
+    init: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+    landscape: Landscape | None = None,
+) -> tuple[Sampler, Joint]:
+    """The route's sampler, and the density whose parameters its positions hold."""
+    landscape = landscape or landscape_for(route.sampler, joint, structure, init)
+    if route.sampler == "block":
+        assert landscape is not None
+        return BlockSampler(landscape, warmup, options), joint
+    if route.variant == "tuned":
+        return TunedSampler(joint, structure, Starts(joint, init), warmup, options), joint
+    manifold = route.sampler in MANIFOLD_KERNELS
+    if route.variant == "marginal":
+        joint = with_parameters(joint, structure.scales)
+        log_density: Any = partial(log_marginal, joint)
+        if structure.scales and route.sampler == "nuts":
+            options = {**_CAREFUL, **options}
+    else:
+        if manifold:
+            require_small_model(joint.model)
+        joint = Joint(VARIANTS[route.variant](joint.model), fields_apart=False)
+        log_density = joint.log_density
+    if not joint.size:
+        raise ValueError(f"the model leaves no parameter for {route.sampler} to sample")
+    if manifold:
+        given = options.get("metric")
+        metric = FisherMetric.of(joint) if given is None else given
+        options = {**options, "metric": as_metric(metric, joint.unflatten, joint.size)}
+    parts = route.sampler, log_density, Starts(joint, init), warmup, options
+    if route.variant == "marginal" and landscape:
+        return CrossingSampler(*parts, landscape, joint.entries(*landscape.joint.shapes)), joint
+    return KernelSampler(*parts), joint

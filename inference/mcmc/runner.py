@@ -1,0 +1,246 @@
+"""Advances chains in compiled chunks, in parallel.
+
+Every random number comes from (seed, chain, iteration), and `RunState` holds only arrays. So the
+draws do not depend on where chunks end, and a run can continue from any state that it reached.
+"""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.tracing.joint import Fields
+
+from ..core.draws import Draws
+from ..core.runtime import bytes_for_draws, seconds_compiling
+
+Tree = Any  # arrays in nested tuples and dicts
+_CHUNK_ROWS = 128
+_CHUNK_SECONDS = 1.0
+
+
+class Position(NamedTuple):
+    theta: Array
+    fields: Fields  # empty unless the sampler holds the Gaussian fields apart from θ
+
+
+class Sampler(Protocol):
+    """A Markov transition. `step` is pure and compiled; `adapt` runs in Python between chunks."""
+
+    adapt_at: Sequence[int]
+
+    def blank(self) -> Tree:
+        """A state with the right shapes and types, which costs no computation."""
+        ...
+
+    def start(self, key: Any, chains: int) -> list[Tree]: ...
+
+    def step(self, key: Array, state: Tree) -> tuple[Tree, Position, dict[str, Array]]: ...
+
+    def adapt(self, states: list[Tree], iteration: int, visited: Position) -> list[Tree]:
+        """Retune from the warm-up positions so far, which have shape (chain, iteration, ...)."""
+        ...
+
+
+@runtime_checkable
+class Caching(Protocol):
+    """A sampler whose state has large parts that it can compute again, so they are not stored."""
+
+    def without_cache(self, state: Tree) -> Tree: ...
+
+    def with_cache(self, state: Tree, step: Callable[[Tree], Tree]) -> Tree:
+        """`step` is the compiled transition, whose results match the dropped ones to the bit."""
+        ...
+
+
+class RunState(NamedTuple):
+    """Arrays in `kept` and `visited` have shape (chain, iteration, ...)."""
+
+    chains: list[Tree]
+    kept: Draws  # with room for the draws to come
+    iteration: int
+    visited: tuple[Position, ...]  # chunks of the warm-up, while it lasts
+    seconds: dict[str, float]
+
+
+def join(chunks: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *chunks)
+
+
+def _repeat(step: Callable[[Array, Tree], tuple[Tree, Tree]], state: Tree, count: Array) -> Tree:
+    """`lax.scan` for a number of steps known only at run time, so one compilation serves all."""
+    step = jax.jit(step)  # traced once, though used twice
+    shapes = jax.eval_shape(step, np.int64(0), state)[1]
+    rows = jax.tree.map(lambda leaf: jnp.zeros((_CHUNK_ROWS, *leaf.shape), leaf.dtype), shapes)
+
+    def fill(row: Array, carried: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        state, output = step(row, carried[0])
+        return state, jax.tree.map(lambda rows, new: rows.at[row].set(new), carried[1], output)
+
+    return jax.lax.fori_loop(np.int64(0), count, fill, (state, rows))
+
+
+def _form(state: Tree) -> Hashable:
+    return jax.tree.structure(state), *map(np.shape, jax.tree.leaves(state))
+
+
+def random_key(seed: int, *stream: int) -> np.ndarray:
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+def _at_iteration(key: Array, iteration: Array) -> Array:
+    # Threefry is a cipher, so keys that differ at all give unrelated streams. Hashing them first,
+    # as `fold_in` does, would only add compile time.
+    return key + jnp.array([0, 1], jnp.uint32) * iteration.astype(jnp.uint32)
+
+
+class Runner:
+    """Compiles a sampler, and the function `record(key, theta, fields)` that makes a kept draw.
+
+    Compilation goes on in the background, while `start` finds where the chains begin.
+    """
+
+    def __init__(
+        self, sampler: Sampler, record: Callable[..., Draws], seed: int, warmup: int, pool: Executor
+    ) -> None:
+        def keep(key: Array, first: Array, count: Array, positions: Position) -> Draws:
+            def step(row: Array, _: Tree) -> tuple[Tree, Tree]:
+                position = jax.tree.map(lambda rows: rows[row], positions)
+                return (), record(_at_iteration(key, first + row), *position)
+
+            return _repeat(step, (), count)[1]
+
+        self.sampler, self.seed, self.warmup, self.pool = sampler, seed, warmup, pool
+        self._numbers = random_key(seed), np.int64(0), np.int64(0)
+        self._compiled: dict[Hashable, Future[Any]] = {}
+        self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
+        keeping = jit_lightly(keep).trace(*self._numbers, self.position_shapes)
+        self.draw_shapes: Draws = keeping.out_info._replace(sample_stats=stats)
+        self._keep = keeping.lower().compile()
+
+    def _advance(self, key: Array, first: Array, count: Array, state: Tree) -> Tree:
+        def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
+            state, position, stats = self.sampler.step(_at_iteration(key, first + row), state)
+            return state, (position, stats)
+
+        return _repeat(step, state, count)
+
+    def _lower(self, state: Tree) -> Any:
+        traced = jit_lightly(self._advance).trace(*self._numbers, state)
+        self._compiled[_form(state)] = self.pool.submit(traced.lower().compile)
+        return traced
+
+    def _advance_for(self, state: Tree) -> Any:
+        """Adaptation may change a state's structure, to bring in a move that is slow to compile."""
+        if _form(state) not in self._compiled:
+            self._lower(state)
+        return self._compiled[_form(state)].result()
+
+    def _compile_for(self, run: RunState) -> None:
+        for state in run.chains:
+            self._advance_for(state)
+
+    def _step(self, chain: int, state: Tree, iteration: int, steps: int) -> Tree:
+        span = np.int64(iteration), np.int64(steps)
+        return self._advance_for(state)(random_key(self.seed, chain, 0), *span, state)
+
+    def start(self, chains: int) -> RunState:
+        began, compiling = time.perf_counter(), seconds_compiling()
+        states = self.sampler.start(random_key(self.seed), chains)
+        elapsed = time.perf_counter() - began - (seconds_compiling() - compiling)
+        seconds = {"warmup": elapsed, "sampling": 0.0}
+        return RunState(states, self._room(chains, 0), 0, (), seconds)
+
+    def draws(self, run: RunState) -> Draws:
+        return jax.tree.map(lambda rows: rows[:, : max(run.iteration - self.warmup, 0)], run.kept)
+
+    def _room(self, chains: int, draws: int) -> Draws:
+        leaves = jax.tree.leaves(self.draw_shapes)
+        each = chains * sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
+        if draws > (most := bytes_for_draws() // each):
+            raise ValueError(
+                f"{draws:,} draws do not fit in this machine's memory, where the limit for this "
+                f"model is {most:,} in each of {chains} chain(s)"
+            )
+        return jax.tree.map(
+            lambda leaf: np.empty((chains, draws, *leaf.shape[1:]), leaf.dtype), self.draw_shapes
+        )
+
+    def run(self, run: RunState, draws: int) -> Iterator[RunState]:
+        """Yield the state after each chunk, until the chains have `draws` draws.
+
+        A yielded state stays valid, whenever the run is interrupted afterwards.
+        """
+        room = self._room(len(run.chains), draws)
+        _copy_rows(self.draws(run), room, np.s_[:, : max(run.iteration - self.warmup, 0)])
+        run, total, count = run._replace(kept=room), self.warmup + draws, 1
+        stops = (*self.sampler.adapt_at, self.warmup, total)
+        while run.iteration < total:
+            phase = "warmup" if run.iteration < self.warmup else "sampling"
+            steps = min(count, *(at - run.iteration for at in stops if at > run.iteration))
+            self._compile_for(run)  # traced in this thread, and not timed
+            began = time.perf_counter()
+            run = self._chunk(run, steps)
+            elapsed = time.perf_counter() - began
+            count = int(np.clip(steps * _CHUNK_SECONDS / elapsed, 1, min(4 * count, _CHUNK_ROWS)))
+            if run.iteration in self.sampler.adapt_at:
+                chains = self.sampler.adapt(run.chains, run.iteration, join(run.visited))
+                run = run._replace(chains=chains)
+            spent = {phase: run.seconds[phase] + time.perf_counter() - began}
+            visited = run.visited if run.iteration < self.warmup else ()
+            run = run._replace(visited=visited, seconds=run.seconds | spent)
+            yield run
+
+    def _chunk(self, run: RunState, steps: int) -> RunState:
+        first = run.iteration - self.warmup
+
+        def one_chain(chain: int) -> tuple[Tree, Position | None]:
+            state, (positions, stats) = self._step(chain, run.chains[chain], run.iteration, steps)
+            if first < 0:
+                return state, _first_rows(positions, steps)
+            span = np.int64(run.iteration), np.int64(steps)
+            drawn = self._keep(random_key(self.seed, chain, 1), *span, positions)
+            rows = _first_rows(drawn._replace(sample_stats=stats), steps)
+            _copy_rows(rows, run.kept, np.s_[chain, first : first + steps])
+            return state, None
+
+        states, positions = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)
+        chunk = (jax.tree.map(lambda *chains: np.stack(chains), *positions),) * (first < 0)
+        return run._replace(
+            chains=list(states), iteration=run.iteration + steps, visited=run.visited + chunk
+        )
+
+    def preview(self, run: RunState) -> np.ndarray:
+        """What each chain's next step gives. Any change to the model or sampler alters it."""
+
+        def one_chain(chain: int) -> np.ndarray:
+            position, stats = self._step(chain, run.chains[chain], run.iteration, 1)[1]
+            sites = self._keep(random_key(self.seed), np.int64(0), np.int64(1), position).posterior
+            leaves = jax.tree.leaves(_first_rows((sites, stats), 1))
+            return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+
+        self._compile_for(run)
+        return np.stack(list(self.pool.map(one_chain, range(len(run.chains)))))
+
+    def shrink(self, state: Tree) -> Tree:
+        return self.sampler.without_cache(state) if isinstance(self.sampler, Caching) else state
+
+    def regrow(self, state: Tree) -> Tree:
+        if not isinstance(self.sampler, Caching):
+            return state
+        return self.sampler.with_cache(state, lambda state: self._step(0, state, 0, 1)[0])
+
+
+def _first_rows(tree: Tree, count: int) -> Tree:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], tree)
+
+
+def _copy_rows(source: Tree, target: Tree, place: Any) -> None:
+    jax.tree.map(lambda rows, into: into.__setitem__(place, rows), source, target)

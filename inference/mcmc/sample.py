@@ -1,0 +1,181 @@
+"""`sample`: from a model and its data to a `Fit`."""
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from latentzoo.gp.conditioning.variants import unwrap
+from latentzoo.gp.support.messages import Model, note
+from latentzoo.gp.support.threads import one_thread_at_a_time
+from latentzoo.gp.support.validation import check_count, check_mapping
+
+from ..checks.approximation import check_approximations
+from ..checks.jitter import check_jitter, lower_jitter
+from ..checks.missed_modes import check_modes
+from ..core import runtime
+from ..core.draws import record
+from ..core.files import PathLike
+from ..core.problem import Problem, refusing_shared_keywords
+from ..core.run_size import check_run_size
+from ..results.convergence import Convergence
+from ..results.fit import Fit
+from . import route
+from .checkpoints import Checkpoints, reserving_checkpoint
+from .resume import Continuation, defaults_as_before, route_as_before
+from .runner import Runner, RunState, random_key
+from .stopping import StoppingRule
+
+
+@reserving_checkpoint
+@one_thread_at_a_time
+@refusing_shared_keywords
+def sample(
+    model: Model,
+    *args: Any,
+    sampler: str = "auto",
+    variant: str = "auto",
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+    progress: bool = True,
+    init: Mapping[str, Any] | None = None,
+    sampler_options: Mapping[str, Any] | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool | PathLike | Fit = False,
+    until_ess: int | None = None,
+    time_limit: float | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> Fit:
+    """Draw from a model's posterior, and warn if the run has not converged.
+
+    This switches JAX to float64 for the whole process. Chains run in parallel on its cores.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        sampler: "block", "nuts", "hmc", "mala", "smmala", "mmala" or "rmhmc". "auto" takes the
+            fastest exact route that provably applies, and records it in `fit.reason`.
+        variant: "centered", "noncentered", "riemannian", or "marginal" to integrate out a latent
+            with a Gaussian likelihood. "tuned" is a GPLVM's default route. "auto" respects a
+            wrapper such as `centered(model)`.
+        chains: how many chains to run.
+        warmup: iterations of tuning in each chain. The default depends on the sampler.
+        draws: iterations kept from each chain, counting any that are resumed.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+        init: starting values for any sampled sites, in the model's units.
+        sampler_options: keywords of the sampler's kernel, such as `target_accept_prob`.
+        checkpoint: a run file to write as sampling goes, on Ctrl-C, and at the end.
+        resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
+            The draws are those of an unbroken run. Other data or settings are refused.
+        until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
+        time_limit: seconds after which to return the draws so far. With `until_ess`, the
+            default is an hour.
+        model_kwargs: model options whose names are also keywords of this function.
+    """
+    began = time.perf_counter()
+    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
+    route.check_names(sampler, variant)
+    check_run_size(chains, warmup, draws)
+    check_count("seed", seed, 0)
+    check_mapping("init", init)
+    check_mapping("sampler_options", sampler_options)
+    rule = StoppingRule(draws, until_ess, time_limit)
+    checkpoints = checkpoint if isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
+    earlier = checkpoints.earlier_run(resume)
+
+    problem = Problem(model, args, model_options, model_kwargs, defaults_as_before(earlier))
+    joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
+    if earlier:
+        sampler, variant = route_as_before(earlier, sampler, variant)
+    chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
+    chosen = chosen._replace(reason=earlier.reason) if earlier else chosen
+    warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
+    check_run_size(chains, warmup, draws, joint)
+    settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
+    settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
+    tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
+    continuation = Continuation(problem, settings | tuning, earlier)
+    rule.continue_from(earlier)
+    seconds_before = sum(earlier.seconds.values()) if earlier else 0.0
+
+    with runtime.workers() as pool, runtime.progress_bar(progress) as bar:
+        task = bar.add_task(f"{chosen.sampler}: preparing", total=warmup + rule.goal)
+        while True:
+            landscape = route.landscape_for(chosen.sampler, joint, structure, init)
+            transition, density = route.build(
+                chosen, joint, structure, warmup, init, options, landscape
+            )
+            integrable = joint if kind == "leave_one_out" else None
+            keep = functools.partial(record, density, integrable=integrable)
+            runner = Runner(transition, keep, seed, warmup, pool)
+            run = continuation.unpack(runner) if earlier else runner.start(chains)
+            if landscape:
+                landscape.search(random_key(seed))  # unless starting the chains already has
+            # The sampler compiles during the search, so a new jitter means building it again.
+            if earlier or not lower_jitter(problem, landscape):
+                break
+
+        def fit_of(run: RunState) -> Fit:
+            other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
+            seconds = {f"{phase}_seconds": spent for phase, spent in run.seconds.items()}
+            seconds["checkpoint_seconds"] = checkpoints.seconds
+            seconds["compile_seconds"] = other - checkpoints.seconds
+            attrs = settings | seconds | {"draws_planned": rule.goal}
+            fit = problem.fit(runner.draws(run), attrs | continuation.attrs, density)
+            fit._sampler_state = continuation.pack(runner, run)
+            return fit
+
+        def show(run: RunState) -> None:
+            label = f"{chosen.sampler}: {'warming up' if run.iteration < warmup else 'sampling'}"
+            bar.update(task, completed=run.iteration, total=warmup + rule.goal, description=label)
+
+        run, fit, found = _run_to_the_end(runner, run, rule, checkpoints, fit_of, show)
+        if found is not None:
+            check_approximations(problem, fit)
+            check_jitter(problem, fit, landscape)
+            began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
+            check_modes(landscape, fit, began_at_peaks)
+
+    if checkpoints.result_too or found is None:
+        checkpoints.write(fit)
+    if found is None:
+        raise TimeoutError(
+            f"the time limit passed at iteration {run.iteration} of {warmup} in warm-up, so there "
+            "are no draws" + ": resume the run to continue" * (checkpoint is not None)
+        )
+    if found.faults:
+        note(f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)")
+    return fit
+
+
+def _run_to_the_end(
+    runner: Runner,
+    run: RunState,
+    rule: StoppingRule,
+    checkpoints: Checkpoints,
+    fit_of: Callable[[RunState], Fit],
+    show: Callable[[RunState], None],
+) -> tuple[RunState, Fit, Convergence | None]:
+    """There is no `Convergence` if time ran out in warm-up."""
+    while True:
+        with checkpoints.keeping(fit_of) as reached:
+            for run in runner.run(run, rule.goal):  # noqa: B020 (it yields the run's later states)
+                reached(run)
+                show(run)
+                if rule.out_of_time():
+                    break
+            fit = fit_of(run)
+            found = Convergence.of(fit) if run.iteration > runner.warmup else None
+        if found is None or not rule.raise_goal(fit, found):
+            return run, fit, found
+
+
+def _log_likelihood_kind(problem: Problem, earlier: Fit | None) -> str:
+    if earlier:
+        return earlier.idata.attrs.get("log_likelihood", "given_latents")
+    joint, structure = problem.joint, problem.structure
+    closed_form = structure.gaussian and not route.why_not_apart(joint, structure)
+    return "leave_one_out" if closed_form and not joint.latent_inputs else "given_latents"

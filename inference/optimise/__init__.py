@@ -1,0 +1,1 @@
+"""MAP and variational fits."""

@@ -1,0 +1,292 @@
+"""`optimize`: from a model and its data to a point or variational `Fit`."""
+
+import itertools
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+from threadpoolctl import threadpool_limits
+
+from latentzoo.gp.conditioning.structure import Structure, analyse
+from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
+from latentzoo.gp.conditioning.verification import curvature_agrees
+from latentzoo.gp.priors.approximation import basis_constant, inducing_constant
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.messages import Model, note
+from latentzoo.gp.support.threads import one_thread_at_a_time
+from latentzoo.gp.support.validation import MOST_REPEATS, check_count
+from latentzoo.gp.tracing.ima import deferring_ima
+from latentzoo.gp.tracing.joint import Joint
+
+from ..checks.approximation import check_approximations
+from ..checks.jitter import check_jitter, lower_jitter
+from ..core import runtime
+from ..core.arviz_compat import assemble, groups_of
+from ..core.draws import Draws, record
+from ..core.problem import Problem, refusing_shared_keywords
+from ..core.starts import Starts
+from ..mcmc.resume import argument_digests
+from ..mcmc.route import (
+    landscape_for,
+    why_derivatives_mislead,
+    why_not_apart,
+    why_not_gaussian,
+    why_not_pointwise,
+)
+from ..modes.landscape import Landscape
+from ..results.fit import Fit
+from .objectives import LaplaceMarginal, Marginal, Objective, Point
+from .principal_components import principal_shift
+from .restarts import Climb, Search
+from .variational import Variational
+
+METHODS = ("map", "variational")
+_TOLERANCE_PER_VALUE = 1e-4
+_STAGE_ITERATIONS = 100
+_AVERAGED = 64  # random starts, to find their middle
+
+
+@one_thread_at_a_time
+@refusing_shared_keywords
+def optimize(
+    model: Model,
+    *args: Any,
+    method: str = "map",
+    restarts: int = 1,
+    iterations: int = 3000,
+    tolerance: float | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    init: Mapping[str, Any] | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **model_options: Any,
+) -> Fit:
+    """Fit a model by L-BFGS, keep the best restart, and warn if it has not converged.
+
+    This switches JAX to float64 for the whole process. `fit.reason` says what was maximised, and
+    `fit.idata.optimisation` holds each restart's objective and c_IMA as they changed.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        method: "map" finds the mode of the parameters, in the model's own units, with each
+            `latent_gp` integrated out where it can be. Its fit is one draw. "variational" needs a
+            Gaussian likelihood, and gives a GPLVM's latents a distribution. Its fit is 100 draws.
+        restarts: how many starts to climb from. The first is the highest peak that a search
+            finds (for a GPLVM, the principal components), and the rest are random ones.
+        iterations: the most for each restart.
+        tolerance: a restart has converged once 100 iterations gain less log density than this,
+            and the gradient promises no more. By default, 1e-4 for each observed value.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+        init: starting values for any sampled sites, in the model's units.
+        model_kwargs: model options whose names are also keywords of this function.
+    """
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    check_count("restarts", restarts, 1, MOST_REPEATS)
+    check_count("iterations", iterations, 1)
+    if not isinstance(init, Mapping | None):
+        raise TypeError(f"init must be a dict from names to values, not {init!r}")
+    run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
+    climbs: list[Climb] = []
+    anneal = run.problem.joint.latent_inputs and not init  # it would undo a chosen start
+    with run.working(restarts, progress) as next_restart:
+        for theta in itertools.islice(run.first_thetas(init), restarts):
+            next_restart()
+            stages = run.objective.annealing(theta) if anneal else []
+            climbs.append(climb := run.search.start(run.objective.begin(theta), *stages[:1]))
+            for limits in stages:
+                run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 4), limits)
+            run.search.advance(climb, iterations - climb.ascent.iterations)
+    given = {name: np.asarray(value).tolist() for name, value in (init or {}).items()}
+    settings = {"restarts": restarts, "iterations": iterations, "tolerance": run.search.tolerance}
+    return run.fit(climbs, settings | {"init": given})
+
+
+def _why_not_integrated(joint: Joint, structure: Structure) -> str | None:
+    """Laplace's method reads the likelihood's derivatives, and nothing corrects a wrong one."""
+    if structure.gaussian:
+        return None
+    if joint.nearest_precisions:
+        return why_not_gaussian(joint, structure)
+    if not structure.pointwise:
+        return why_not_pointwise(structure)
+    if misleading := why_derivatives_mislead(structure):
+        return misleading
+    if not curvature_agrees(joint):
+        return "the likelihood's derivatives do not match its differences (see check_model)"
+    return None
+
+
+def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objective, str, str]:
+    """The objective, the name of its coordinates, and a sentence on what it is."""
+    joint, weights = deferring_ima(problem.joint.model)
+    structure = analyse(joint) if any(weights.values()) else problem.structure
+    barrier = why_not_apart(joint, structure)
+    penalty = ", less the IMA penalty given the data" if any(weights.values()) else ""
+    if method == "variational":
+        if barrier or not structure.gaussian:
+            cause = barrier or why_not_gaussian(joint, structure)
+            raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
+        if any(problem.constants.get(basis_constant(n)) for n in joint.field_shapes):
+            raise ValueError(
+                "the variational bound is through inducing points, not basis functions: pass "
+                'inducing=50, or use "map"'
+            )
+        bound = Variational(joint, weights, joint.latent_inputs)
+        over = f" and {joint.latent_inputs}" if joint.latent_inputs else ""
+        how = "in closed form" if bound.closed_form else "with approximate expectations"
+        reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
+        return bound, "marginal", reason + penalty
+    if obstacle := barrier or _why_not_integrated(joint, structure):
+        variant = wrapper or "noncentered"
+        whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
+        return Objective(whole, {}), variant, f"the joint density of all sites, because {obstacle}"
+    if not structure.gaussian:
+        reason = "the density with the latent integrated out by Laplace's method"
+        return LaplaceMarginal(joint, weights), "laplace", reason + penalty
+    marginal = Marginal(joint, weights)
+    reason = "the density with the latent integrated out"
+    if marginal.inducing:
+        reason = f"a lower bound, through {marginal.inducing} inducing points, on {reason}"
+    return marginal, "marginal", reason + penalty
+
+
+class Optimisation:
+    """A model made ready to climb, which then turns its climbs into a `Fit`."""
+
+    def __init__(
+        self,
+        model: Model,
+        args: tuple[Any, ...],
+        model_options: Mapping[str, Any],
+        model_kwargs: Mapping[str, Any] | None,
+        method: str,
+        tolerance: float | None,
+        seed: int,
+    ) -> None:
+        self.began, self.compiling = time.perf_counter(), runtime.seconds_compiling()
+        check_count("seed", seed, 0)
+        if not (tolerance is None or (isinstance(tolerance, Real) and 0 < tolerance < np.inf)):
+            raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+        self.problem = Problem(model, args, model_options, model_kwargs)
+        self.key: Any = np.random.SeedSequence(seed).generate_state(2)
+        self.landscape = self._searched()
+        self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
+        inputs, joint = self.problem.joint.latent_inputs, self.problem.joint
+        outputs = sum(shape[1] for shape in joint.field_shapes.values())
+        if method == "map" and inputs and np.prod(joint.shapes[inputs][1:]) >= outputs:
+            note(
+                "with a latent dimension for each column, the MAP fit copies the data and its "
+                'noise collapses: use method="variational", or fewer latent dimensions'
+            )
+        if tolerance is None:
+            layout = self.problem.layout
+            values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
+            tolerance = _TOLERANCE_PER_VALUE * max(values, 1)
+        self.search = Search(self.objective, seed, tolerance)
+        self.attrs: dict[str, Any] = {"sampler": method, "variant": variant, "seed": seed}
+        self.attrs |= {"reason": f"L-BFGS on {reason}", "tolerance": tolerance}
+
+    def _searched(self) -> Landscape | None:
+        problem = self.problem
+        while landscape := landscape_for("lbfgs", problem.joint, problem.structure):
+            with threadpool_limits(1, "blas"):
+                landscape.search(self.key)
+            if not lower_jitter(problem, landscape):
+                break
+        return landscape
+
+    @contextmanager
+    def working(self, restarts: int, progress: bool) -> Iterator[Callable[[], None]]:
+        """Shows progress. Call the function that it yields as each restart begins."""
+        with threadpool_limits(1, "blas"), runtime.progress_bar(progress) as bar:
+            method = self.attrs["sampler"]
+            task = bar.add_task(f"{method}: compiling", total=restarts, completed=-1)
+            self.search.on_iteration = lambda iteration, value: bar.update(
+                task, description=f"{method}: iteration {iteration}, objective {value:,.2f}"
+            )
+            yield lambda: bar.advance(task)
+
+    def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
+        """The search's highest peak or else the middle of the starting points, then random ones."""
+        joint, inputs = self.objective.joint, self.problem.joint.latent_inputs
+        starts = Starts(joint, init)
+        drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
+        self.search.theta_spread = drawn.std(0)
+        shift = principal_shift(joint, inputs, drawn) if inputs else 0.0
+
+        def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            position = self.search.position(self.objective.begin(theta + shift))
+            return theta + shift, np.append(*self.search.value_and_slope(position))
+
+        first = drawn.mean(0)
+        if self.landscape and self.landscape.peaks and joint.fields_apart and not init:
+            first = max(self.landscape.peaks, key=lambda peak: peak.place.log_density).place.theta
+        middle, outcome = tried(first)
+        if np.isfinite(outcome).all():
+            yield middle
+        for restart in itertools.count(1):
+            yield starts.first_usable(self.key, restart, tried)[0]
+
+    def fit(self, climbs: list[Climb], settings: Mapping[str, Any], **details: Any) -> Fit:
+        """`settings` are kept for repeating the run, and `details` join the restarts' record."""
+        number = int(np.argmax([climb.ascent.value for climb in climbs]))
+        best, joint = climbs[number], self.objective.joint
+        point = self.search.point(best.ascent.position)
+
+        def draws(point: Point, prepared: Any, key: Array) -> Draws:
+            drawn = self.objective.draws(point, prepared, key)
+            return jax.lax.map(lambda draw: record(joint, key, *draw), drawn)
+
+        kept = jit_lightly(draws)(point, self.search.prepared(best.ascent.position), self.key)
+        kept = jax.tree.map(lambda values: np.asarray(values)[None], kept)
+        if self.objective.ima_weights:
+            shape = jax.tree.leaves(kept)[0].shape[:2]
+            kept.posterior["c_ima"] = np.full(shape, best.history[-1][2])
+        for name, locations in point.locations.items():
+            self.problem.constants[inducing_constant(name)] = locations
+
+        compiling = runtime.seconds_compiling() - self.compiling
+        attrs = self.attrs | {
+            "objective": best.ascent.value,
+            "converged": int(best.converged),
+            "best_restart": number,
+            "settings": json.dumps({"method": self.attrs["sampler"], **settings}, default=int),
+            "argument_digests": json.dumps(argument_digests(self.problem)),
+            "compile_seconds": compiling,
+            "warmup_seconds": 0.0,
+            "sampling_seconds": time.perf_counter() - self.began - compiling,
+        }
+        fit = self.problem.fit(kept, attrs, joint)
+        groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
+        fit.idata = assemble(groups, fit.idata.attrs)
+        if not self.problem.joint.latent_inputs:  # there, the points are fitted to a bound
+            check_approximations(self.problem, fit)
+            check_jitter(self.problem, fit, self.landscape)
+        if not best.converged:
+            note(
+                f"this run has not converged (after {best.ascent.iterations} iterations, the "
+                "objective could still rise): see latentzoo.diagnose(fit)"
+            )
+        return fit
+
+
+def _histories(climbs: list[Climb]) -> xr.Dataset:
+    """By restart. The objective and c_IMA are NaN at iterations where they were not recorded."""
+    rows = [(restart, *row) for restart, climb in enumerate(climbs) for row in climb.history]
+    table = pd.DataFrame(rows, columns=["restart", "iteration", "objective", "c_ima"])
+    return xr.Dataset.from_dataframe(table.set_index(["restart", "iteration"])).assign(
+        final_objective=("restart", [climb.ascent.value for climb in climbs]),
+        iterations=("restart", [climb.ascent.iterations for climb in climbs]),
+        converged=("restart", [climb.converged for climb in climbs]),
+        last_gain=("restart", [climb.ascent.gain for climb in climbs]),
+    )

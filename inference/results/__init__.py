@@ -1,0 +1,1 @@
+"""A `Fit`, and the numbers that judge it."""

@@ -1,0 +1,65 @@
+"""What a run is judged on. For a GPLVM, that is what survives turning or swapping its latents."""
+
+import numpy as np
+import xarray as xr
+from scipy.spatial import KDTree
+
+from .fit import Fit, group, is_optimised, with_role
+from .gplvm_frame import frames, turns_to_agree
+
+_PAIRS = 200
+_NEIGHBOURS = 3
+
+
+def comparable(fit: Fit) -> xr.Dataset:
+    """The quantities that mean the same in every run of one model."""
+    draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
+    if is_optimised(fit):
+        return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
+    if names := with_role(fit, "embedding"):
+        points = frames(fit).points
+        draws = draws.drop_vars(names)
+        draws["row_distance"] = _distances("row_pair", points, *_some_pairs(points.shape[2]))
+        if "lengthscale" in draws and draws["lengthscale"].ndim == 3:
+            ranked = np.sort(draws["lengthscale"].values, axis=-1)
+            draws = draws.drop_vars("lengthscale")
+            draws["sorted_lengthscale"] = ("chain", "draw", "rank"), ranked
+    return draws.astype(float, copy=False)
+
+
+def monitored(fit: Fit) -> xr.Dataset:
+    """Those, and the quantities that a GPLVM's own draws define."""
+    draws = comparable(fit)
+    if "row_distance" in draws and with_role(fit, "embedding"):
+        points = frames(fit).points
+        draws["neighbour_distance"] = _distances("neighbour_pair", points, *_close_pairs(points))
+        draws["aligned_latent"] = ("chain", "draw", "aligned_row", "aligned_axis"), points
+    return draws
+
+
+def _distances(
+    dim: str, points: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> tuple[tuple[str, ...], np.ndarray]:
+    gaps = points[:, :, first] - points[:, :, second]
+    return ("chain", "draw", dim), np.linalg.norm(gaps, axis=-1)
+
+
+def _some_pairs(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct pairs of rows, chosen without listing them all."""
+    total = rows * (rows - 1) // 2
+    numbers = np.random.default_rng(0).choice(total, min(total, _PAIRS), replace=False)
+    later = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(int)
+    return numbers - later * (later - 1) // 2, later
+
+
+def _close_pairs(points: np.ndarray) -> np.ndarray:
+    """Rows that are neighbours in some chain, which every other chain must then confirm."""
+    rows, pairs = points.shape[2], []
+    for chain in np.nan_to_num(points):
+        mean = np.mean(chain @ turns_to_agree(chain), 0)
+        nearest = KDTree(mean).query(mean, range(1, min(_NEIGHBOURS + 1, rows) + 1))[1]
+        pairs += [
+            sorted((row, other)) for row in range(rows) for other in nearest[row] if other != row
+        ]
+    distinct = np.unique(np.reshape(pairs, (-1, 2)), axis=0).astype(int)
+    return np.random.default_rng(0).permutation(distinct)[:_PAIRS].T

@@ -1,0 +1,1 @@
+"""Reads and checks the data that the zoo's models take."""

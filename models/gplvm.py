@@ -1,0 +1,76 @@
+"""The Gaussian process latent variable model."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import numpy as jnp
+
+from latentzoo.gp.support.messages import name_axes
+from latentzoo.gp.tracing.ima import record_ima
+from latentzoo.gp.tracing.mark import latent_gp
+
+from ._inputs import read
+from ._inputs.table import read_table
+from ._latents import latent_law, near_principal_components, priors_for_rows
+from ._priors import KernelOption, Priors, count_law, replace_priors, sample_kernel
+
+
+def gplvm(
+    y: read.Data,
+    *,
+    latent_dim: int = 2,
+    likelihood: str = "gaussian",
+    exposure: read.Data | None = None,
+    approximation: str = "auto",
+    inducing: int | None = None,
+    jitter: float | None = None,
+    latent_prior: str = "normal",
+    scale: str = "column",
+    ima_weight: float = 0.0,
+    kernel: KernelOption = "rbf",
+    priors: Priors = None,
+) -> None:
+    """A nonlinear embedding of a table's rows, with c_IMA for each draw.
+
+    Each column of f is a GP at z, around that column's mean. The `likelihood` is "gaussian"
+    (Normal(f, noise), where `scale` standardises each "column" apart, or all by one "common"
+    factor), "bernoulli" (with logits f), or "poisson" or "negative_binomial" (with mean
+    `exposure` * exp(f)). NaN and masked cells are missing. The `latent_prior` of z is "normal" or
+    "uniform", with mean 0 and variance 1. `approximation`, `inducing` and `jitter` are those of
+    `latent_gp`, and `ima_weight` times the rows' summed c_IMA is taken from the log density.
+    Sites: `z`, `f`, `lengthscale`, `amplitude`, `noise` or `concentration`, and `c_ima`.
+    """
+    table = read_table(y, likelihood, scale, exposure)
+    law = latent_law(latent_prior, latent_dim, table.rough)
+    start = near_principal_components(table.rough, law)
+    name_axes({"z": ["row", "latent"]}, {"output": table.names})
+    if not callable(kernel):
+        name_axes({"lengthscale": ["latent"]}, {})
+
+    with replace_priors(priors_for_rows(priors, table.values)):
+        z = numpyro.sample("z", law.to_event(2), infer={"start": start})
+        covariance = sample_kernel(kernel, np.ones(latent_dim), 1.0)
+        if likelihood == "gaussian":
+            noise = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1))
+        counts = count_law(likelihood)
+    with record_ima(ima_weight):
+        f = latent_gp(
+            "f",
+            covariance,
+            z,
+            table.centre,
+            jitter=jitter,
+            outputs=len(table.names),
+            scale=table.spread,
+            approximation=approximation,
+            inducing=inducing,
+        )
+    if likelihood == "gaussian":
+        response = dist.Normal(f, noise * table.spread)
+    elif likelihood == "bernoulli":
+        response = dist.Bernoulli(logits=f)
+    else:
+        response = counts(table.exposure * jnp.exp(f))
+    gaps = not table.seen.all()
+    response = response.mask(table.seen) if gaps else response
+    numpyro.sample("y", response, obs=table.values, infer={"gaps": gaps})
