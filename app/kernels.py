@@ -1,17 +1,14 @@
 """Covariance functions. They combine with `+` and `*`; amplitudes are standard deviations."""
 
-from latentzoo.gp.kernels import (
+from latentzoo.gp.kernels.base import Additive, Constant, Kernel
+from latentzoo.gp.kernels.dot_product import Linear, Polynomial
+from latentzoo.gp.kernels.stationary import (
     AR1,
     RBF,
-    Additive,
-    Constant,
-    Kernel,
-    Linear,
     Matern12,
     Matern32,
     Matern52,
     Periodic,
-    Polynomial,
     RationalQuadratic,
 )
 

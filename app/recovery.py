@@ -18,7 +18,8 @@ from latentzoo.gp.support.messages import note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count
 from latentzoo.inference.optimise.optimize import Optimisation
-from latentzoo.inference.results.fit import FAULT, Fit
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import FAULT
 from latentzoo.models import gplvm
 
 _TRIAL_ITERATIONS = 40

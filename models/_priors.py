@@ -10,8 +10,9 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.handlers import Messenger
 
-from latentzoo.gp import kernels
-from latentzoo.gp.kernels import Kernel
+from latentzoo.gp.kernels.base import Additive, Constant, Kernel
+from latentzoo.gp.kernels.dot_product import Linear
+from latentzoo.gp.kernels.stationary import RBF, Matern12, Matern32, Matern52, RationalQuadratic
 from latentzoo.gp.priors.approximation import Approximation
 from latentzoo.gp.priors.defaults import LINEAR_INTERCEPT, MARKOV
 from latentzoo.gp.support.messages import from_data, name_axes
@@ -26,22 +27,22 @@ Priors = Mapping[str, Any] | None
 
 def _rational_quadratic(lengthscale: Array, amplitude: Array) -> Kernel:
     alpha = numpyro.sample("alpha", dist.LogNormal(0.5, 1))
-    return kernels.RationalQuadratic(lengthscale, amplitude, alpha)
+    return RationalQuadratic(lengthscale, amplitude, alpha)
 
 
 def _additive(lengthscale: Array, amplitude: Array) -> Kernel:
     share = amplitude / np.sqrt(len(lengthscale))
-    return kernels.Additive([kernels.RBF(each, share) for each in lengthscale])
+    return Additive([RBF(each, share) for each in lengthscale])
 
 
 _NAMED: dict[str, Callable[[Array, Array], Kernel]] = {
-    "rbf": kernels.RBF,
-    "matern12": kernels.Matern12,
-    "matern32": kernels.Matern32,
-    "matern52": kernels.Matern52,
+    "rbf": RBF,
+    "matern12": Matern12,
+    "matern32": Matern32,
+    "matern52": Matern52,
     "rational_quadratic": _rational_quadratic,
     "additive": _additive,
-    "linear": kernels.Linear,
+    "linear": Linear,
 }
 
 
@@ -78,8 +79,8 @@ def _with_intercept(covariance: Kernel, kernel: KernelOption) -> Kernel:
     """Inputs are centred, so a bare linear kernel would pin f at their mean."""
     if kernel != "linear" or not from_data(LINEAR_INTERCEPT, lambda: True):
         return covariance
-    assert isinstance(covariance, kernels.Linear)
-    return covariance + kernels.Constant(covariance.amplitude)
+    assert isinstance(covariance, Linear)
+    return covariance + Constant(covariance.amplitude)
 
 
 def exact_structure(

@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 from jax import numpy as jnp
 from numpyro.distributions.transforms import AffineTransform, PowerTransform
 
-from latentzoo.gp.kernels import AR1
+from latentzoo.gp.kernels.stationary import AR1
 from latentzoo.gp.tracing.mark import latent_gp
 
 from ._inputs import read

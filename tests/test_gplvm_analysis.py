@@ -20,8 +20,8 @@ import latentzoo as lz
 from latentzoo.analysis.gplvm.importance_sampling import NewRows, draw_places
 from latentzoo.analysis.gplvm.orient import least_contrast, over_grams
 from latentzoo.inference.core.problem import Problem
-from latentzoo.inference.results.fit import group
 from latentzoo.inference.results.gplvm_frame import frames
+from latentzoo.inference.results.groups import group
 
 RNG = np.random.default_rng(0)
 SOURCES = RNG.uniform(-1, 1, (50, 2))

@@ -14,7 +14,7 @@ import latentzoo as lz
 from latentzoo.gp.conditioning import log_likelihood as pointwise
 from latentzoo.gp.tracing.joint import Joint
 from latentzoo.inference.core.arviz_compat import groups_of, leave_one_out
-from latentzoo.inference.results.fit import group
+from latentzoo.inference.results.groups import group
 
 pytestmark = pytest.mark.arviz
 X = np.linspace(0, 7, 15)

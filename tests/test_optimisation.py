@@ -20,7 +20,7 @@ from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.inference.optimise.objectives import Marginal, Point
 from latentzoo.inference.optimise.preconditioning import Ascent, climb_once
 from latentzoo.inference.optimise.variational import Variational
-from latentzoo.inference.results.fit import group
+from latentzoo.inference.results.groups import group
 
 GPY = json.loads((ROOT / "tests/data/gpy_reference.json").read_text())
 Y, Z, VARIANCE, LOCATIONS = (np.array(GPY[name]) for name in ("y", "z", "variance", "locations"))

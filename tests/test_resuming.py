@@ -14,7 +14,7 @@ from helpers import POSTERIORDB_MODELS, assert_same_draws
 
 import latentzoo as lz
 from latentzoo.inference.mcmc import runner
-from latentzoo.inference.results.fit import draw_count
+from latentzoo.inference.results.groups import draw_count
 from latentzoo.inference.storage import run_file as storage
 
 MODEL, X, COUNTS = POSTERIORDB_MODELS["gp_pois_regr"]

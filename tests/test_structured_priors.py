@@ -17,7 +17,7 @@ from numpyro.contrib.hsgp.spectral_densities import spectral_density_matern
 from numpyro.infer.util import potential_energy
 
 import latentzoo as lz
-from latentzoo.gp.kernels import AR1, RBF, Matern12, Matern32, Matern52, Periodic
+from latentzoo.gp.kernels.stationary import AR1, RBF, Matern12, Matern32, Matern52, Periodic
 from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.linalg.sine_basis import Box
 from latentzoo.gp.priors.basis import BasisPrior

@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_mean, assert_same_posterior, shared
 
 import latentzoo as lz
-from latentzoo.inference.results.fit import group
+from latentzoo.inference.results.groups import group
 
 RETURNS = lz.datasets.pound_dollar()["log_return_pct"].pipe(lambda r: r - r.mean())
 WINDOW = [(0, 10), (0, 5)]

@@ -25,6 +25,7 @@ from latentzoo.inference.core.problem import Problem, name_of, refusing_shared_k
 from latentzoo.inference.core.run_size import check_run_size
 from latentzoo.inference.mcmc import route
 from latentzoo.inference.mcmc.runner import Runner
+from latentzoo.inference.results.build import build_fit
 from latentzoo.inference.results.convergence import as_draws, entries
 from latentzoo.inference.results.gplvm_invariants import comparable
 
@@ -112,7 +113,7 @@ def _quantities(problem: Problem, truth: dict[str, Any], fit: float, drawn: Draw
         if name in truth
     }
     columns = {}
-    for name, site in comparable(problem.fit(Draws(sites, {}, {}), {})).items():
+    for name, site in comparable(build_fit(problem, Draws(sites, {}, {}), {})).items():
         values = entries(site)[0]
         for entry in np.unique(np.linspace(0, values.shape[1] - 1, _ENTRIES_PER_SITE).astype(int)):
             columns[str(name) + f"[{entry}]" * (site.ndim > 2)] = values[:, entry]

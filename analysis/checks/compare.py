@@ -9,8 +9,9 @@ from scipy import stats
 
 from latentzoo.inference.core import arviz_compat
 from latentzoo.inference.results.convergence import LEAST_DRAWS, Convergence, as_draws, entries
-from latentzoo.inference.results.fit import Fit, group, is_optimised
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_invariants import comparable
+from latentzoo.inference.results.groups import group, is_optimised
 
 _FALSE_ALARM_RATE = 1e-3
 _Moments = dict[str, tuple[np.ndarray, np.ndarray]]  # by site: estimates, and their errors

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.inference.results.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
-from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group, is_optimised, with_role
 
 from ..gplvm.conclusions import conclusions, describe
 from .optimum import judge_optimum

@@ -7,7 +7,8 @@ import pandas as pd
 
 from latentzoo.gp.support.messages import note
 from latentzoo.inference.core.arviz_compat import leave_one_out
-from latentzoo.inference.results.fit import Fit, group, is_optimised
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group, is_optimised
 
 from .compare import observations
 

@@ -1,7 +1,8 @@
 """What `diagnose` says about an optimised fit."""
 
 from latentzoo.gp.conditioning.variants import VARIANTS
-from latentzoo.inference.results.fit import FAULT, Fit, group
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import FAULT, group
 
 _SAME_OPTIMUM = 1.0  # in log density
 

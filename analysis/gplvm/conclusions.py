@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT, Convergence
-from latentzoo.inference.results.fit import Fit, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import with_role
 
 ROUGH_RHAT, ROUGH_ESS = 1.05, 100
 _MEANINGS = {

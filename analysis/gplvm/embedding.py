@@ -5,8 +5,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from latentzoo.gp.support.data import as_array
-from latentzoo.inference.results.fit import Fit, group
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import embedding_site, frames
+from latentzoo.inference.results.groups import group
 
 
 def embedding(fit: Fit) -> np.ndarray:

@@ -13,15 +13,15 @@ from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.tracing.ima import expected_gram, gram_contrast, require_jacobian
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
-from latentzoo.inference.results.fit import (
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.gplvm_frame import embedding_site
+from latentzoo.inference.results.groups import (
     ORIENTATION,
-    Fit,
     draw_count,
     group,
     is_optimised,
     with_role,
 )
-from latentzoo.inference.results.gplvm_frame import embedding_site
 
 from ..replay.fitted_draws import Draw, Replay, frame_of
 from .embedding import embedding

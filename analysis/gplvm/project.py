@@ -18,8 +18,9 @@ from latentzoo.gp.support.validation import check_count
 from latentzoo.gp.tracing.ima import defer_ima, deferring_ima
 from latentzoo.gp.tracing.joint import Site, base_distribution, is_response, supplying
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.fit import Fit, draw_count, group, is_optimised, with_role
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import embedding_site
+from latentzoo.inference.results.groups import draw_count, group, is_optimised, with_role
 
 from ..replay.arguments import NewArguments, table_like_fitted
 from ..replay.fitted_draws import Draw, Fitted, Replay, frame_of

@@ -14,8 +14,8 @@ from latentzoo.gp.tracing.ima import defer_ima
 from latentzoo.gp.tracing.joint import Fields, Site, is_response, site_log_density
 from latentzoo.gp.tracing.mark import realise
 from latentzoo.inference.core.layout import Layout
-from latentzoo.inference.results.fit import group, with_role
 from latentzoo.inference.results.gplvm_frame import embedding_site
+from latentzoo.inference.results.groups import group, with_role
 
 from ..replay.arguments import NewArguments
 

@@ -12,7 +12,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.special import digamma
 
-from latentzoo.gp.kernels import Kernel, as_points
+from latentzoo.gp.kernels.base import Kernel, as_points
 from latentzoo.gp.linalg.small_matrices import qr_diagonals
 from latentzoo.gp.support.validation import check_count, check_room
 from latentzoo.gp.tracing.ima import gram_contrast

@@ -8,12 +8,13 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from latentzoo.gp.kernels import Kernel, as_points
+from latentzoo.gp.kernels.base import Kernel, as_points
 from latentzoo.gp.linalg.cholesky import in_turn
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, check_room
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.fit import Fit, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import with_role
 
 from ..replay.fitted_draws import Draw, Replay
 from .contrast import derivative_covariances

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 from latentzoo.inference.core import arviz_compat
 from latentzoo.inference.results.convergence import LEAST_DRAWS, as_draws, entries
-from latentzoo.inference.results.fit import Fit, draw_count, group
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_invariants import monitored
+from latentzoo.inference.results.groups import draw_count, group
 from latentzoo.inference.results.summary import entry_label
 
 from .style import plain_text

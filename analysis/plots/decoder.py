@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from latentzoo.gp.linalg.small_matrices import half_log_dets, lower_factors
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.tracing.ima import gram_contrast
-from latentzoo.inference.results.fit import Fit, group, is_optimised
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group, is_optimised
 
 from ..gplvm.embedding import embedding
 from ..gplvm.orient import over_grams

@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
-from latentzoo.inference.results.fit import Fit, group, is_optimised
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames, lengthscales
+from latentzoo.inference.results.groups import group, is_optimised
 
 from .style import NotebookFigure, plain_text
 

@@ -20,7 +20,8 @@ from latentzoo.gp.support.data import (
 )
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.inference.core.arviz_compat import assemble
-from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, draw_count, group, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, draw_count, group, with_role
 from latentzoo.inference.storage.run_file import missing_arguments, named_arguments
 
 from ..predictive.predict import MOST_JOINT_POINTS, predict

@@ -5,7 +5,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.gp.support.data import as_array
-from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, group
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group
 from latentzoo.inference.storage.run_file import named_arguments
 
 from .style import NotebookFigure

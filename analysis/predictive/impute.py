@@ -11,7 +11,8 @@ from latentzoo.gp.support.data import FORMAT_1, as_table, row_labels, shape_of
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group, is_optimised, with_role
 
 from ..gplvm.project import Placer
 from ..replay.arguments import NewArguments

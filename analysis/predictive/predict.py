@@ -11,8 +11,9 @@ from latentzoo.gp.support.messages import note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.fit import Fit, with_role
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import embedding_site
+from latentzoo.inference.results.groups import with_role
 
 from ..gplvm.embedding import points_in_frame
 from ..gplvm.undeclared import LatentInputs

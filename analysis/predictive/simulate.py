@@ -19,7 +19,8 @@ from latentzoo.inference.core import runtime
 from latentzoo.inference.core.arviz_compat import assemble
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.core.problem import Problem, refusing_shared_keywords
-from latentzoo.inference.results.fit import Fit, group
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group
 
 from ..replay.fitted_draws import Draw, Fitted, Replay
 from ..replay.responses import Unobserved, rerun

@@ -10,7 +10,8 @@ from latentzoo.gp.support.data import note_unaligned, shape_of, take_rows
 from latentzoo.gp.support.messages import Model
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.core.problem import bind, name_of
-from latentzoo.inference.results.fit import Fit, group, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group, with_role
 from latentzoo.inference.storage.run_file import missing_arguments
 
 from .matching import holds_times, like_fitted

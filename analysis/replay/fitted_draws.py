@@ -18,8 +18,9 @@ from latentzoo.gp.tracing.mark import Mark, collecting_marks, realise
 from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.problem import bind
-from latentzoo.inference.results.fit import Fit, group, is_optimised, with_role
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames
+from latentzoo.inference.results.groups import group, is_optimised, with_role
 
 from .arguments import require_model
 

@@ -18,7 +18,7 @@ from latentzoo.gp.tracing.ima import defer_ima
 from latentzoo.gp.tracing.joint import numbers_in
 from latentzoo.gp.tracing.mark import collecting_marks, realise
 from latentzoo.inference.core.layout import Layout
-from latentzoo.inference.results.fit import group, with_role
+from latentzoo.inference.results.groups import group, with_role
 
 from .arguments import NewArguments
 from .fitted_draws import Draw

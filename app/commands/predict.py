@@ -10,7 +10,8 @@ import xarray as xr
 
 from latentzoo.analysis.predictive.predict import predict
 from latentzoo.inference.core.files import atomically
-from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, with_role
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, with_role
 
 from ..tables.columns import Columns
 from ..tables.files import Reading

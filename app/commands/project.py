@@ -11,7 +11,8 @@ from scipy.spatial import KDTree
 from latentzoo.analysis.gplvm.embedding import embedding
 from latentzoo.analysis.gplvm.project import project
 from latentzoo.analysis.predictive.predict import predict
-from latentzoo.inference.results.fit import DRAW_DIMS, INTERVAL, Fit, group
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group
 
 from ..tables.columns import Columns
 from ..tables.table import Table

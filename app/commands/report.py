@@ -18,7 +18,8 @@ from latentzoo.analysis.plots.chains import plot_c_ima_by_chain, plot_chains
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.analysis.plots.style import plain_text, plot_efficiency
 from latentzoo.inference.core.files import atomically
-from latentzoo.inference.results.fit import Fit, Unsaved, draw_count, group, is_optimised, with_role
+from latentzoo.inference.results.fit import Fit, Unsaved
+from latentzoo.inference.results.groups import draw_count, group, is_optimised, with_role
 from latentzoo.inference.results.summary import estimates, headline
 from latentzoo.inference.storage.run_file import named_arguments
 

@@ -11,7 +11,7 @@ from latentzoo.analysis.checks.compare import compare
 from latentzoo.inference.core.files import atomically
 from latentzoo.inference.core.locks import reserved_folder
 from latentzoo.inference.core.runtime import cores
-from latentzoo.inference.results.fit import draw_count
+from latentzoo.inference.results.groups import draw_count
 
 from ..studies import executors
 from ..studies.cell import Cell, run_cell

@@ -14,7 +14,7 @@ from jax import numpy as jnp
 from numpyro import handlers
 from numpyro.infer.util import potential_energy
 
-from ..priors.base import standard_normal_log_density
+from ..linalg.gaussian_sites import standard_normal_log_density
 from ..support.compiling import jit_lightly
 from ..tracing.ima import defer_ima
 from ..tracing.joint import Execution, Fields, Joint, numbers_in, site_log_density

@@ -132,3 +132,10 @@ def inverse(upper: Array) -> Array:
     """(UᵀU)⁻¹."""
     half = invert(upper)
     return product(half, half.mT)
+
+
+def per_output(operation: Callable[..., Array], factors: object, right: Array) -> Array:
+    """`operation(factor, columns)`, where `factors` stacks one for each output, or a shared one."""
+    if len(jax.tree.leaves(factors)[0]) == 1:
+        return operation(jax.tree.map(lambda stack: stack[0], factors), right)
+    return in_turn(operation, factors, right.T[..., None])[..., 0].T

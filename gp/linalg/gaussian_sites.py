@@ -5,6 +5,7 @@ Sites stand in for a likelihood as t(g) = exp(-½ Σ R (g - ỹ)²). With s = �
 through B = I + s K s, which is well conditioned and allows R = 0.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -127,3 +128,16 @@ class Conditioned(NamedTuple):
         prior_draw = (white[0].T @ self.prior_factor).T
         residual = self.root * (self.target - prior_draw) - white[1]
         return self.target - (white[1] + self._solve(solve, residual)) / self.root
+
+
+class Whitening(NamedTuple):
+    """An affine change between the prior's standard normal ν and coordinates ξ."""
+
+    to_white: Callable[[Array], Array]
+    from_white: Callable[[Array], Array]
+    log_det: Array  # of dν/dξ
+    colour: Callable[[Array], Array]  # the prior's own, with its factorisation already made
+
+
+def standard_normal_log_density(white: Array) -> Array:
+    return -(jnp.sum(white**2) + white.size * math.log(2 * math.pi)) / 2

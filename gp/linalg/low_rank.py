@@ -9,18 +9,18 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from ..priors.base import Whitening, per_output, standard_normal_log_density
 from .cholesky import (
     half_log_det,
     in_turn,
     inverse,
+    per_output,
     product,
     solve,
     solve_lower,
     solve_upper,
     upper_factor,
 )
-from .gaussian_sites import Sites, by_column
+from .gaussian_sites import Sites, Whitening, by_column, standard_normal_log_density
 
 
 class Factor(NamedTuple):

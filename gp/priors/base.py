@@ -3,9 +3,8 @@
 A field has shape (rows, outputs), and its columns are independent N(0, K) under the prior.
 """
 
-import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -13,25 +12,13 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from ..kernels import Kernel
-from ..linalg.cholesky import in_turn
-from ..linalg.gaussian_sites import Sites
+from ..kernels.base import Kernel
+from ..linalg.gaussian_sites import Sites, Whitening
+from ..linalg.missing_cells import Gaps
 from .approximation import Shortfall
 from .jitter import RELATIVE_JITTER
 
-if TYPE_CHECKING:
-    from ..linalg.missing_cells import Gaps
-
 Decoder = Callable[[Array], tuple[Array, Array]]
-
-
-class Whitening(NamedTuple):
-    """An affine change between the prior's standard normal ν and coordinates ξ."""
-
-    to_white: Callable[[Array], Array]
-    from_white: Callable[[Array], Array]
-    log_det: Array  # of dν/dξ
-    colour: Callable[[Array], Array]  # the prior's own, with its factorisation already made
 
 
 class Factorised(Protocol):
@@ -87,7 +74,7 @@ class Prior(Protocol):
 
     def log_density(self, field: Array) -> Array: ...
 
-    def log_evidence(self, sites: Sites, gaps: "Gaps | None" = None) -> Array:
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
         """log ∫ t(g) p(g) dg. Knowing the sites' `gaps` only makes it quicker."""
         ...
 
@@ -165,7 +152,7 @@ class AtFixedPoints(AtPoints):
     def condition(self, sites: Sites) -> Factorised:
         raise NotImplementedError
 
-    def log_evidence(self, sites: Sites, gaps: "Gaps | None" = None) -> Array:
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
         return self.condition(sites).log_evidence()
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:
@@ -183,17 +170,6 @@ class AtFixedPoints(AtPoints):
         self, given: Array | Sites, points: Array | None = None
     ) -> tuple[Array, Array]:
         raise ValueError("Jacobians and c_IMA need a dense prior or inducing points")
-
-
-def standard_normal_log_density(white: Array) -> Array:
-    return -(jnp.sum(white**2) + white.size * math.log(2 * math.pi)) / 2
-
-
-def per_output(operation: Callable[..., Array], factors: object, right: Array) -> Array:
-    """`operation(factor, columns)`, where `factors` stacks one for each output, or a shared one."""
-    if len(jax.tree.leaves(factors)[0]) == 1:
-        return operation(jax.tree.map(lambda stack: stack[0], factors), right)
-    return in_turn(operation, factors, right.T[..., None])[..., 0].T
 
 
 def jacobian_from_weights(

@@ -14,14 +14,14 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from ..kernels import Kernel
+from ..kernels.base import Kernel
 from ..linalg.cholesky import half_log_det, upper_factor
-from ..linalg.gaussian_sites import Sites
+from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.low_rank import Factor, LowRank, WeightPosterior
 from ..linalg.sine_basis import Box, Waves
 from ..support.messages import note
 from .approximation import Shortfall
-from .base import AtFixedPoints, Prior, Whitening
+from .base import AtFixedPoints, Prior
 
 # Close to the rules of Riutort-Mayol et al. (2023) for the number of waves and the boundary.
 _MOST_VARIANCE_LOST = 0.02

@@ -9,13 +9,14 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from ..kernels import Kernel
+from ..kernels.base import Kernel
 from ..linalg import gaussian_sites as algebra
 from ..linalg.cholesky import (
     half_log_det,
     in_turn,
     inverse,
     invert,
+    per_output,
     product,
     semidefinite_root,
     solve,
@@ -23,18 +24,10 @@ from ..linalg.cholesky import (
     solve_upper,
     upper_factor,
 )
-from ..linalg.gaussian_sites import Conditioned, Sites
+from ..linalg.gaussian_sites import Conditioned, Sites, Whitening, standard_normal_log_density
 from ..linalg.missing_cells import Gaps, dense_evidence
 from ..support.memory import memory_limit
-from .base import (
-    AtPoints,
-    Decoder,
-    Prior,
-    Whitening,
-    jacobian_from_weights,
-    per_output,
-    standard_normal_log_density,
-)
+from .base import AtPoints, Decoder, Prior, jacobian_from_weights
 
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
 

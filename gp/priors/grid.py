@@ -18,7 +18,7 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from scipy.fft import dct
 
-from ..kernels import Kernel
+from ..kernels.base import Kernel
 from ..linalg.cholesky import (
     factor_and_inverse,
     half_log_det,
@@ -26,8 +26,8 @@ from ..linalg.cholesky import (
     solve_lower,
     upper_factor,
 )
-from ..linalg.gaussian_sites import Sites
-from .base import AtFixedPoints, Prior, Whitening, standard_normal_log_density
+from ..linalg.gaussian_sites import Sites, Whitening, standard_normal_log_density
+from .base import AtFixedPoints, Prior
 from .dense import row_limit
 
 

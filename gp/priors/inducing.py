@@ -7,7 +7,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from ..kernels import Kernel
+from ..kernels.base import Kernel
 from ..linalg import low_rank
 from ..linalg.cholesky import (
     in_turn,
@@ -17,11 +17,11 @@ from ..linalg.cholesky import (
     solve_lower,
     upper_factor,
 )
-from ..linalg.gaussian_sites import Sites
+from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.low_rank import Conditioned, LowRank, WeightPosterior
 from ..linalg.missing_cells import Gaps, low_rank_evidence
 from .approximation import Shortfall
-from .base import AtPoints, Decoder, Prior, Whitening, jacobian_from_weights
+from .base import AtPoints, Decoder, Prior, jacobian_from_weights
 
 _MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax import numpy as jnp
 
-from ..kernels import Kernel, as_points
+from ..kernels.base import Kernel, as_points
 from ..support.messages import from_data
 
 RELATIVE_JITTER = 1e-6  # as a share of the kernel's variance

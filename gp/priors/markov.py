@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from ..kernels import Kernel
-from ..linalg.gaussian_sites import Sites
-from .base import AtFixedPoints, Prior, Whitening, standard_normal_log_density
+from ..kernels.base import Kernel
+from ..linalg.gaussian_sites import Sites, Whitening, standard_normal_log_density
+from .base import AtFixedPoints, Prior
 
 
 def _accumulate(slope: Array, terms: Array, reverse: bool = False) -> Array:

@@ -7,7 +7,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.core import Tracer
 
-from ..kernels import Kernel, as_points
+from ..kernels.base import Kernel, as_points
 from ..linalg.sine_basis import Box
 from ..support.messages import from_data
 from .approximation import Approximation, basis_constant, inducing_constant

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
-from ..kernels import RBF, Kernel
+from ..kernels.base import Kernel
+from ..kernels.stationary import RBF
 from ..linalg.cholesky import half_log_det
 from ..linalg.gaussian_sites import Sites
 from ..linalg.low_rank import WeightPosterior

@@ -13,11 +13,11 @@ from jax import numpy as jnp
 from jax.typing import ArrayLike
 from numpyro.handlers import Messenger
 
-from ..kernels import Kernel
-from ..linalg.gaussian_sites import Sites
+from ..kernels.base import Kernel
+from ..linalg.gaussian_sites import Sites, standard_normal_log_density
 from ..priors import select
 from ..priors.approximation import Approximation
-from ..priors.base import Prior, standard_normal_log_density
+from ..priors.base import Prior
 from ..priors.jitter import default_jitter
 from ..support.data import as_coordinates
 from ..support.messages import Listener, send

@@ -12,7 +12,8 @@ from latentzoo.gp.priors.dense import row_limit
 from latentzoo.gp.tracing.joint import Fields
 
 from ..core.problem import Problem
-from ..results.fit import SHORTFALL, Fit, record_flaws
+from ..results.fit import Fit
+from ..results.groups import SHORTFALL, record_flaws
 from .coordinates import over_draws
 
 _DRAWS = 20

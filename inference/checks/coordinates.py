@@ -12,7 +12,8 @@ from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import Fields, Joint
 from latentzoo.gp.tracing.mark import Mark, realise
 
-from ..results.fit import Fit, group
+from ..results.fit import Fit
+from ..results.groups import group
 
 
 def over_draws(joint: Joint, fit: Fit, most: int, compute: Callable[[Array, Fields], Any]) -> Any:

@@ -14,7 +14,8 @@ from latentzoo.gp.tracing.joint import Fields
 
 from ..core.problem import Problem
 from ..modes.landscape import Landscape
-from ..results.fit import JITTER, Fit, draw_count, record_flaws
+from ..results.fit import Fit
+from ..results.groups import JITTER, draw_count, record_flaws
 from .coordinates import over_draws
 
 _MOST_SHARE = 0.2  # of a latent's posterior variance, which widens its intervals by a tenth

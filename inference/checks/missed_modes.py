@@ -11,7 +11,8 @@ from latentzoo.gp.tracing.joint import Joint
 
 from ..modes.landscape import Landscape
 from ..modes.peaks import Peak
-from ..results.fit import MISSED_MODE, Fit, record_flaws
+from ..results.fit import Fit
+from ..results.groups import MISSED_MODE, record_flaws
 from .coordinates import over_draws
 
 _MOST_DRAWS = 2000

@@ -1,11 +1,10 @@
-"""What every kind of inference starts from and ends with: a checked model, and a `Fit`."""
+"""What every kind of inference starts from: a model with its data bound and checked."""
 
 import copy
 import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -13,20 +12,15 @@ from numpyro.handlers import Messenger
 
 from latentzoo.gp.conditioning.structure import analyse
 from latentzoo.gp.conditioning.variants import unwrap
-from latentzoo.gp.priors.approximation import describe
 from latentzoo.gp.support.data import as_array, blank_masked, note_unaligned, shape_of
 from latentzoo.gp.support.messages import Model, remember
 from latentzoo.gp.tracing.joint import Joint, is_response
 
-from ..results.fit import Fit
 from . import runtime
-from .arviz_compat import assemble
-from .draws import Draws
 from .layout import Layout
 
 P = ParamSpec("P")
 R = TypeVar("R")
-PACKAGES = ("latentzoo", "numpyro", "jax", "numpy", "scipy", "arviz")
 
 
 def name_of(model: Model) -> str:
@@ -127,27 +121,3 @@ class Problem:
         call = inspect.signature(self.model).bind(*self.args, **self.kwargs)
         note_unaligned(call.arguments, self.layout.row_counts)
         self.structure = analyse(self.joint)
-
-    @property
-    def approximation(self) -> str:
-        used = (describe(name, self.constants) for name in self.layout.latents)
-        return "; ".join(filter(None, used)) or "none"
-
-    def fit(self, draws: Draws, attrs: Mapping[str, Any], sampled: Joint | None = None) -> Fit:
-        """`sampled` is the variant's own density, if inference did not run on `self.joint`."""
-        versions = {f"{package}_version": version(package) for package in PACKAGES}
-        attrs = {"model": name_of(self.model), **attrs, **versions}
-        attrs |= {"model_digest": source_digest(self.model), "approximation": self.approximation}
-        roles = dict.fromkeys((sampled or self.joint).shapes, "auxiliary")
-        roles |= dict.fromkeys(self.joint.shapes, "parameter")
-        roles |= dict.fromkeys(self.layout.latents, "latent")
-        roles[self.joint.latent_inputs or ""] = "embedding"
-        groups = {"posterior": self.layout.dataset(draws.posterior)}
-        groups["log_likelihood"] = self.layout.log_likelihoods(draws.log_likelihood)
-        groups["sample_stats"] = self.layout.dataset(draws.sample_stats)
-        groups["observed_data"] = self.layout.observed_data()
-        groups["posterior"].attrs.update(attrs)
-        for name, site in groups["posterior"].items():
-            site.attrs["role"] = roles.get(str(name), "derived")
-        idata = assemble({name: data for name, data in groups.items() if data}, attrs)
-        return Fit(self.model, self.args, self.kwargs, idata, self.constants)

@@ -15,7 +15,8 @@ from latentzoo.gp.support.data import FORMAT_1
 
 from ..core.draws import Draws
 from ..core.problem import Problem, name_of
-from ..results.fit import Fit, draw_count, group, with_role
+from ..results.fit import Fit
+from ..results.groups import draw_count, group, with_role
 from ..storage.encoding import FORMAT_VERSION, as_json
 from .runner import Position, Runner, RunState, Tree, join
 

@@ -18,6 +18,7 @@ from ..core.draws import record
 from ..core.files import PathLike
 from ..core.problem import Problem, refusing_shared_keywords
 from ..core.run_size import check_run_size
+from ..results.build import build_fit
 from ..results.convergence import Convergence
 from ..results.fit import Fit
 from . import route
@@ -124,7 +125,7 @@ def sample(
             seconds["checkpoint_seconds"] = checkpoints.seconds
             seconds["compile_seconds"] = other - checkpoints.seconds
             attrs = settings | seconds | {"draws_planned": rule.goal}
-            fit = problem.fit(runner.draws(run), attrs | continuation.attrs, density)
+            fit = build_fit(problem, runner.draws(run), attrs | continuation.attrs, density)
             fit._sampler_state = continuation.pack(runner, run)
             return fit
 

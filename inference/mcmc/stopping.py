@@ -12,7 +12,8 @@ from latentzoo.gp.support.validation import check_count
 from ..core.draws import Draws
 from ..core.runtime import bytes_for_draws
 from ..results.convergence import LEAST_ESS, Convergence
-from ..results.fit import Fit, draw_count, group
+from ..results.fit import Fit
+from ..results.groups import draw_count, group
 
 _DEFAULT_SECONDS = 3600.0  # for a target ESS, which a run may never reach
 

@@ -42,6 +42,7 @@ from ..mcmc.route import (
     why_not_pointwise,
 )
 from ..modes.landscape import Landscape
+from ..results.build import build_fit
 from ..results.fit import Fit
 from .objectives import LaplaceMarginal, Marginal, Objective, Point
 from .principal_components import principal_shift
@@ -266,7 +267,7 @@ class Optimisation:
             "warmup_seconds": 0.0,
             "sampling_seconds": time.perf_counter() - self.began - compiling,
         }
-        fit = self.problem.fit(kept, attrs, joint)
+        fit = build_fit(self.problem, kept, attrs, joint)
         groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
         if not self.problem.joint.latent_inputs:  # there, the points are fitted to a bound

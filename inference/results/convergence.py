@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from ..core import arviz_compat
-from .fit import FAULT, FLAWS, Fit, group, is_optimised, with_role
 from .gplvm_invariants import monitored
+from .groups import FAULT, FLAWS, Run, group, is_optimised, with_role
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
@@ -72,7 +72,7 @@ def _summarise(values: np.ndarray) -> list[float] | None:
     return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None
 
 
-def _stuck_chains(fit: Fit) -> list[int]:
+def _stuck_chains(fit: Run) -> list[int]:
     draws = group(fit, "posterior")
     stuck = np.zeros(draws.sizes["chain"], bool)
     for role in ("parameter", "latent", "embedding", "auxiliary"):
@@ -93,7 +93,7 @@ class Convergence:
     own_fault: str = ""
 
     @classmethod
-    def of(cls, fit: Fit) -> "Convergence":
+    def of(cls, fit: Run) -> "Convergence":
         rows = {name: _summarise(entries(site)) for name, site in monitored(fit).items()}
         table = pd.DataFrame.from_dict(
             {name: row for name, row in rows.items() if row},

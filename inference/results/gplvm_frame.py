@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from .fit import ORIENTATION, Fit, group, is_optimised, with_role
+from .groups import ORIENTATION, Run, group, is_optimised, with_role
 
 _ALIGNMENT_PASSES = 3
 
@@ -19,7 +19,7 @@ class Frames(NamedTuple):
     axes: np.ndarray  # (chain, draw, latent, latent)
 
 
-def embedding_site(fit: Fit) -> str:
+def embedding_site(fit: Run) -> str:
     if not (names := with_role(fit, "embedding")):
         raise ValueError(
             f"{fit.idata.attrs['model']} has no embedding: no latent_gp takes a sampled site as "
@@ -45,7 +45,7 @@ def turns_to_agree(points: np.ndarray) -> np.ndarray:
     return left @ right
 
 
-def frames(fit: Fit) -> Frames:
+def frames(fit: Run) -> Frames:
     """Latents are measured in lengthscales. Sampled ones are also centred, and turned to agree."""
     draws = group(fit, "posterior")
     z = draws[embedding_site(fit)].values

@@ -4,14 +4,14 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from .fit import Fit, group, is_optimised, with_role
 from .gplvm_frame import frames, turns_to_agree
+from .groups import Run, group, is_optimised, with_role
 
 _PAIRS = 200
 _NEIGHBOURS = 3
 
 
-def comparable(fit: Fit) -> xr.Dataset:
+def comparable(fit: Run) -> xr.Dataset:
     """The quantities that mean the same in every run of one model."""
     draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
     if is_optimised(fit):
@@ -27,7 +27,7 @@ def comparable(fit: Fit) -> xr.Dataset:
     return draws.astype(float, copy=False)
 
 
-def monitored(fit: Fit) -> xr.Dataset:
+def monitored(fit: Run) -> xr.Dataset:
     """Those, and the quantities that a GPLVM's own draws define."""
     draws = comparable(fit)
     if "row_distance" in draws and with_role(fit, "embedding"):

@@ -9,18 +9,18 @@ import pandas as pd
 import xarray as xr
 
 from .convergence import Convergence
-from .fit import INTERVAL, Fit, group, with_role
+from .groups import INTERVAL, Run, group, seconds, with_role
 
 _MOST_ENTRIES = 12  # of one site; a larger site is only named
 
 
-def headline(fit: Fit) -> str:
-    sizes = group(fit, "posterior").sizes
-    approximation = fit.idata.attrs.get("approximation", "none")
+def headline(fit: Run) -> str:
+    sizes, attrs = group(fit, "posterior").sizes, fit.idata.attrs
+    approximation = attrs.get("approximation", "none")
     return (
-        f"{fit.idata.attrs['model']}: {sizes['chain']} chain(s) of {sizes['draw']} draw(s), "
-        f"sampler {fit.sampler}, variant {fit.variant}, {sum(fit.seconds.values()):.1f} s"
-    ) + f", with {approximation}" * (approximation != "none")
+        f"{attrs['model']}: {sizes['chain']} chain(s) of {sizes['draw']} draw(s), "
+        f"sampler {attrs['sampler']}, variant {attrs['variant']}, {sum(seconds(fit).values()):.1f} s"
+    ) + ("" if approximation == "none" else f", with {approximation}")
 
 
 def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
@@ -29,7 +29,7 @@ def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
     return f"{site.name}[{labels}]" if index else str(site.name)
 
 
-def estimates(fit: Fit) -> pd.DataFrame:
+def estimates(fit: Run) -> pd.DataFrame:
     """Each entry of the parameters and derived sites that have few entries, as text."""
     rows = {}
     for name in (*with_role(fit, "parameter"), *with_role(fit, "derived")):
@@ -43,24 +43,24 @@ def estimates(fit: Fit) -> pd.DataFrame:
     return table if (table["sd"] != "-").any() else table[["mean"]].set_axis(["estimate"], axis=1)
 
 
-def _parts(fit: Fit) -> tuple[list[str], pd.DataFrame]:
+def _parts(fit: Run) -> tuple[list[str], pd.DataFrame]:
     faults, table = Convergence.of(fit).faults, estimates(fit)
     verdict = f"NOT CONVERGED ({'; '.join(faults)}): see diagnose." if faults else "Converged."
     shown = {label.partition("[")[0] for label in table.index} | set(with_role(fit, "auxiliary"))
     sites = group(fit, "posterior").items()
     others = [f"{name} {site.shape[2:]}" for name, site in sites if name not in shown]
-    lines = [f"Fit of {headline(fit)}", f"Route: {fit.reason}.", verdict]
+    lines = [f"Fit of {headline(fit)}", f"Route: {fit.idata.attrs['reason']}.", verdict]
     lines += [f"Also in idata.posterior: {', '.join(others)}"] * bool(others)
     return lines, table
 
 
-def as_text(fit: Fit) -> str:
+def as_text(fit: Run) -> str:
     lines, table = _parts(fit)
     text = "\n".join(lines + [table.to_string()] * (not table.empty))
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def as_html(fit: Fit) -> str:
+def as_html(fit: Run) -> str:
     lines, table = _parts(fit)
     body = f"<p>{'<br>'.join(map(html.escape, lines))}</p>{table.to_html(border=0)}"
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -19,7 +19,8 @@ from ..core.arviz_compat import assemble, groups_of
 from ..core.files import PathLike, PatientFile, atomically
 from ..core.problem import name_of, source_digest
 from ..core.runtime import enable_float64
-from ..results.fit import Fit, draw_count, with_role
+from ..results.fit import Fit
+from ..results.groups import draw_count, with_role
 from .encoding import FORMAT_VERSION, as_json, decode, is_complete
 
 _VERSION_ATTRIBUTE = "latentzoo_format"

@@ -15,9 +15,8 @@ from jax import numpy as jnp
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.conditioning.marginal import exact_sites
 from latentzoo.gp.conditioning.structure import Structure, analyse
-from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.linalg.gaussian_sites import Sites, standard_normal_log_density
 from latentzoo.gp.linalg.missing_cells import Gaps
-from latentzoo.gp.priors.base import standard_normal_log_density
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution

@@ -1,0 +1,182 @@
+"""What every kernel has, and the sums and products that its operators make."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+from jax.typing import ArrayLike
+
+
+class Kernel:
+    """Base class. A new kernel defines `evaluate` on two vectors of shape (d,)."""
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether functions drawn with this kernel have a Jacobian."""
+        return True
+
+    @property
+    def markov(self) -> bool:
+        """Whether it is stationary, and on one input its correlations multiply along the line."""
+        return False
+
+    @property
+    def separable(self) -> bool:
+        """Whether it is stationary, and a product of one kernel for each input."""
+        return False
+
+    @property
+    def spectral(self) -> bool:
+        """Whether it is even in each input, and defines `log_spectrum`."""
+        return False
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define evaluate(a, b)")
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        """The log spectral density, at each row of angular frequencies."""
+        raise NotImplementedError
+
+    def __call__(self, a: ArrayLike, b: ArrayLike) -> Array:
+        """The covariance between two points."""
+        return self.evaluate(*(jnp.atleast_1d(jnp.asarray(p, float)) for p in (a, b)))
+
+    def matrix(self, a: ArrayLike, b: ArrayLike | None = None) -> Array:
+        """The (n, m) covariances between the rows of `a` and those of `b` (by default, `a`)."""
+        return self._matrix(as_points(a), as_points(a if b is None else b))
+
+    def _matrix(self, a: Array, b: Array) -> Array:
+        return jax.vmap(jax.vmap(self.evaluate, (None, 0)), (0, None))(a, b)
+
+    def slopes(self, a: Array, b: Array) -> Array:
+        """∂k/∂a between two matrices of points, with shape (n, d, m)."""
+        slope = jax.vmap(jax.grad(self.evaluate), (None, 0), 1)
+        return jax.vmap(slope, (0, None))(a, b)
+
+    def derivative_covariance(self, a: ArrayLike, b: ArrayLike | None = None) -> Array:
+        """∂²k/∂aᵢ∂bⱼ: the (d, d) covariance between a function's gradients at two points.
+
+        By default `b` is `a`, which gives the covariance of each row of a Jacobian there.
+        """
+        self.require_derivatives()
+        points = (jnp.atleast_1d(jnp.asarray(p, float)) for p in (a, a if b is None else b))
+        return jax.jacfwd(jax.grad(self.evaluate), 1)(*points)
+
+    def require_derivatives(self) -> None:
+        if not self.differentiable:
+            raise ValueError(
+                "c_IMA needs a Jacobian, and functions drawn with this kernel have no derivative, "
+                "as with Matern 1/2: use Matern 3/2 or a smoother kernel"
+            )
+
+    def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
+        return _Sum(self, _as_kernel(other))
+
+    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
+        return _Product(self, _as_kernel(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def as_points(x: ArrayLike) -> Array:
+    """Inputs as a float matrix with one point per row."""
+    points = jnp.asarray(x, float)
+    if points.ndim not in (1, 2):
+        raise ValueError(f"inputs must have shape (n,) or (n, d), not {points.shape}")
+    return points[:, None] if points.ndim == 1 else points
+
+
+def per_input(name: str, value: ArrayLike, points: Array) -> Array:
+    value, inputs = jnp.asarray(value, float), points.shape[-1]
+    if value.shape not in ((), (1,), (inputs,)):
+        raise ValueError(
+            f"{name} has shape {value.shape}, but the points have {inputs} coordinate(s): "
+            "give one number, or one for each coordinate"
+        )
+    return value
+
+
+@dataclass(eq=False)
+class Constant(Kernel):
+    """amplitude², the kernel of a random level."""
+
+    amplitude: ArrayLike = 1.0
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return jnp.square(jnp.asarray(self.amplitude, float))
+
+
+class Additive(Kernel):
+    """Σᵢ kᵢ(aᵢ, bᵢ). Give one kernel for each coordinate, or a single one that they all share."""
+
+    def __init__(self, *parts: Kernel | list[Kernel]) -> None:
+        self.parts = [k for part in parts for k in ([part] if isinstance(part, Kernel) else part)]
+
+    @property
+    def differentiable(self) -> bool:
+        return all(part.differentiable for part in self.parts)
+
+    def _each(self, inputs: int) -> list[tuple[slice, Kernel]]:
+        parts = self.parts * inputs if len(self.parts) == 1 else self.parts
+        if len(parts) != inputs:
+            raise ValueError(f"Additive has {len(parts)} kernels for {inputs} coordinate(s)")
+        return [(slice(i, i + 1), part) for i, part in enumerate(parts)]
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return sum((k.evaluate(a[i], b[i]) for i, k in self._each(len(a))), jnp.zeros(()))
+
+    def _matrix(self, a: Array, b: Array) -> Array:
+        terms = (k._matrix(a[:, i], b[:, i]) for i, k in self._each(a.shape[1]))
+        return sum(terms, jnp.zeros(()))
+
+
+@dataclass(eq=False)
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    @property
+    def differentiable(self) -> bool:
+        return self.left.differentiable and self.right.differentiable
+
+    def combine(self, left: Array, right: Array) -> Array:
+        raise NotImplementedError
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return self.combine(self.left.evaluate(a, b), self.right.evaluate(a, b))
+
+    def _matrix(self, a: Array, b: Array) -> Array:
+        return self.combine(self.left._matrix(a, b), self.right._matrix(a, b))
+
+
+class _Sum(_Pair):
+    def combine(self, left: Array, right: Array) -> Array:
+        return left + right
+
+    @property
+    def spectral(self) -> bool:
+        return self.left.spectral and self.right.spectral
+
+    def log_spectrum(self, frequencies: Any) -> Array:
+        return jnp.logaddexp(*(k.log_spectrum(frequencies) for k in (self.left, self.right)))
+
+
+class _Product(_Pair):
+    def combine(self, left: Array, right: Array) -> Array:
+        return left * right
+
+    @property
+    def separable(self) -> bool:
+        return self.left.separable and self.right.separable
+
+
+def _as_kernel(value: Kernel | ArrayLike) -> Kernel:
+    """A number in a sum or product stands for itself, as a variance."""
+    return value if isinstance(value, Kernel) else Constant(jnp.sqrt(value))
