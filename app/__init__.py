@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from latentzoo.gp.support.messages import LatentzooWarning as LatentzooWarning
     from latentzoo.gp.support.messages import from_data as from_data
     from latentzoo.gp.tracing.ima import record_ima as record_ima
-    from latentzoo.gp.tracing.mark import latent_gp as latent_gp
+    from latentzoo.gp.tracing.latent_gp import latent_gp as latent_gp
     from latentzoo.inference.mcmc.kernels.mala import MALA as MALA
     from latentzoo.inference.mcmc.kernels.manifold_mala import ManifoldMALA as ManifoldMALA
     from latentzoo.inference.mcmc.kernels.rmhmc import RMHMC as RMHMC
@@ -76,7 +76,7 @@ _HOMES = {
     "fisher_metric": "gp.geometry.fisher",
     "from_data": "gp.support.messages",
     "impute": "analysis.predictive.impute",
-    "latent_gp": "gp.tracing.mark",
+    "latent_gp": "gp.tracing.latent_gp",
     "load": "zoo",
     "loo": "analysis.checks.loo",
     "mcc": "analysis.ima.sources",

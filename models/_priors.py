@@ -17,7 +17,7 @@ from latentzoo.gp.priors.approximation import Approximation
 from latentzoo.gp.priors.defaults import LINEAR_INTERCEPT, MARKOV
 from latentzoo.gp.support.messages import from_data, name_axes
 from latentzoo.gp.tracing.joint import is_latent
-from latentzoo.gp.tracing.mark import latent_gp
+from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 

@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 from jax import numpy as jnp
 
 from latentzoo.gp.priors.approximation import Approximation
-from latentzoo.gp.tracing.mark import latent_gp
+from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.pattern import read_pattern

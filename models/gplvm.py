@@ -7,7 +7,7 @@ from jax import numpy as jnp
 
 from latentzoo.gp.support.messages import name_axes
 from latentzoo.gp.tracing.ima import record_ima
-from latentzoo.gp.tracing.mark import latent_gp
+from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.table import read_table

@@ -7,7 +7,7 @@ from jax import numpy as jnp
 from numpyro.distributions.transforms import AffineTransform, PowerTransform
 
 from latentzoo.gp.kernels.stationary import AR1
-from latentzoo.gp.tracing.mark import latent_gp
+from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.returns import read_returns

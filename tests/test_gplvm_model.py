@@ -109,7 +109,7 @@ def test_the_jitter_reaches_the_prior():
     def variance():
         with collecting_marks() as marks:
             run_once(gplvm, REAL, priors={"amplitude": 1.0}, jitter=0.5)
-        return (marks[0].prior.colour(np.eye(9)) ** 2).sum(1)
+        return (marks[0].prior.draw(np.eye(9)) ** 2).sum(1)
 
     np.testing.assert_allclose(jax.jit(variance)(), 1.5)
 

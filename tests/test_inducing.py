@@ -60,7 +60,7 @@ def test_the_factor_is_a_square_root_even_of_dependent_features(seed, smallness)
 @jax.jit
 def _factorise(covariance):
     factor = covariance.factor()
-    lower = factor.colour(np.eye(6))
+    lower = factor.draw(np.eye(6))
     inverse = factor.solve(covariance.times(np.eye(6)))
     return lower, factor.whiten(lower), inverse, factor.half_log_det()
 
@@ -93,7 +93,7 @@ def test_conditioned_and_whitened_draws_have_the_same_law(precision):
         return (
             conditioned.log_evidence(),
             law(conditioned.field, (2, *FIELD.shape)),
-            law(lambda xi: prior.colour(whitening.to_white(xi)), FIELD.shape),
+            law(lambda xi: prior.draw(whitening.to_white(xi)), FIELD.shape),
             whitening.log_det,
             whitening.from_white(whitening.to_white(FIELD)),
         )

@@ -225,7 +225,7 @@ def test_every_prior_fills_in_what_a_zero_scale_hides(options):
         scale = np.array([0, 2, 1, 0, 1.0])
         lz.latent_gp("f", kernel, x, 5.0, scale=scale, **{"merge_duplicates": True} | options)
     mark = marks[0]
-    root = np.asarray(jax.jit(mark.prior.colour)(np.eye(4)))
+    root = np.asarray(jax.jit(mark.prior.draw)(np.eye(4)))
     field, hidden = root @ [0.3, -1, 0.5, 0.8], mark.field_rows[3]
     value, keys = mark.value_of(field), jax.random.split(jax.random.key(0), 4000)
     drawn = np.asarray(jax.lax.map(lambda key: completed_field(mark, value, key)[:, 0], keys))

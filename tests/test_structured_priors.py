@@ -79,7 +79,10 @@ each_pair = pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 
 def sites_for(prior):
     precision = np.random.default_rng(1).uniform(0.2, 5, TARGET.shape)
-    return Sites((prior.nearest_precision or np.asarray)(precision), TARGET)
+    return Sites(
+        prior.precision_projection()(precision) if isinstance(prior, GridPrior) else precision,
+        TARGET,
+    )
 
 
 @each_pair
@@ -88,7 +91,7 @@ def test_densities_and_evidence_equal_the_dense_ones_with_their_slopes(pair):
 
     def measures(prior):
         def values(s):
-            root, (mean, weights) = prior(s).colour(jnp.eye(12)), prior(s).mean_given(sites)
+            root, (mean, weights) = prior(s).draw(jnp.eye(12)), prior(s).mean_given(sites)
             return (
                 prior(s).log_density(FIELD),
                 prior(s).log_evidence(sites),
@@ -113,7 +116,7 @@ def test_draws_given_sites_have_the_dense_covariance_and_whitening_keeps_its_vol
         whitening = prior.whitening(sites)
         draw = jax.jacrev(lambda white: prior.condition(sites).field(white)[:, 1])
         back = whitening.from_white(whitening.to_white(FIELD))
-        gap = whitening.colour(FIELD) - prior.colour(FIELD)
+        gap = whitening.draw(FIELD) - prior.draw(FIELD)
         change = jax.jacfwd(whitening.to_white)(FIELD).reshape(24, 24)
         return (
             draw(jnp.zeros(prior.noise_shape(2))).reshape(12, -1),
@@ -136,7 +139,7 @@ def test_draws_given_sites_have_the_dense_covariance_and_whitening_keeps_its_vol
 @each_pair
 def test_predictions_have_the_dense_conditional_law(pair):
     dense, count = pair.dense(0.8), 20_000
-    field, new = dense.colour(FIELD[:, :1]), DensePrior(dense.kernel, pair.new)
+    field, new = dense.draw(FIELD[:, :1]), DensePrior(dense.kernel, pair.new)
     keys = jax.random.split(jax.random.PRNGKey(0), count)
     draws = jax.jit(jax.vmap(lambda key: pair.structured(0.8).predict(field, new, key, True)))(keys)
     cross = np.asarray(dense.kernel.matrix(pair.new, dense.x))

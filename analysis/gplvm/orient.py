@@ -85,10 +85,9 @@ def over_grams(
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         (mark, field), (origin, axes) = replay.fields(key, draw)[latents[0]], frame_of(draw)
-        require_jacobian(mark)
         where = None if points is None else origin + points @ axes
-        mean, covariance = mark.prior.jacobian_moments(replay.sites.get(mark.name, field), where)
-        grams = expected_gram(mean, covariance)
+        given = replay.sites.get(mark.name, field)
+        grams = expected_gram(*require_jacobian(mark).jacobian_moments(given, where))
         return {"summary": summarise(axes @ grams @ axes.T)}
 
     return replay.over_draws(one_draw, 0, activity, large=True)["summary"]

@@ -12,6 +12,7 @@ from numpyro import handlers
 
 from latentzoo.gp.conditioning.log_likelihood import entry_terms
 from latentzoo.gp.conditioning.structure import analyse
+from latentzoo.gp.priors.base import Differentiable
 from latentzoo.gp.support.data import Data, as_array, as_table, note_unaligned, row_labels, shape_of
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
@@ -136,7 +137,8 @@ class Placer:
         prior = run(jnp.zeros((shape[0], field.shape[1])))[self.site]
         rows = NewRows(shape[0], jax.jit(log_likelihood), log_prior)
         to_frame = jnp.linalg.inv(frame_of(draw)[1])
-        return draw_places(key, rows, mark.prior.decoder(field), mark.prior.x, field, to_frame)
+        process = mark.prior_as(Differentiable, "the places of new rows")
+        return draw_places(key, rows, process.decoder(field), process.x, field, to_frame)
 
 
 def _by_row(site: Site, rows: int) -> Array:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from latentzoo.gp.kernels.base import Kernel, as_points
 from latentzoo.gp.linalg.cholesky import in_turn
+from latentzoo.gp.priors.base import Differentiable
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, check_room
 from latentzoo.inference.core import runtime
@@ -95,7 +96,8 @@ def _jacobians(
     def one_draw(key: Array, draw: Draw) -> Draw:
         field_key, key = jax.random.split(key)
         mark, field = replay.fields(field_key, draw)[latents[0]]
-        prior, where = mark.prior, None if points is None else as_points(points)
+        prior = mark.prior_as(Differentiable, "Jacobians")
+        where = None if points is None else as_points(points)
         if where is not None and where.shape[1] != prior.x.shape[1]:
             raise ValueError(
                 f"the points have {where.shape[1]} coordinate(s), but the inputs of "

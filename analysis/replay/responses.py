@@ -12,6 +12,7 @@ from jax import numpy as jnp
 from numpyro import handlers
 from numpyro.handlers import Messenger
 
+from latentzoo.gp.priors.base import Predictive
 from latentzoo.gp.support.messages import note
 from latentzoo.gp.tracing.joint import base_distribution, is_response
 from latentzoo.gp.tracing.mark import Mark, realise
@@ -44,7 +45,8 @@ def rerun(
         def conditional(mark: Mark) -> Array:
             old, field = fitted[mark.name]
             if joint is not None:
-                field = old.prior.predict(field, mark.prior, numpyro.prng_key(), joint)
+                prior = old.prior_as(Predictive, "a prediction")
+                field = prior.predict(field, mark.prior, numpyro.prng_key(), joint)
             return mark.record(field)
 
         with (

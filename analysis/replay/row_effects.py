@@ -153,5 +153,5 @@ def _laws(arguments: NewArguments, values: Mapping[str, Any], held: Draw) -> Arr
     ):
         arguments.bound(values)()
     parts = [site["fn"] for site in trace.values() if site["type"] == "sample"]
-    parts += [(m.prior.x, m.prior.variances(), m.mean, m.scale) for m in marks]
+    parts += [(m.prior.fingerprint(), m.prior.variances(), m.mean, m.scale) for m in marks]
     return jnp.concatenate(numbers_in(parts))

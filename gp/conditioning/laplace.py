@@ -178,7 +178,7 @@ class Laplace:
             precision: Any = np.maximum(mean.curvature[name], mean.floor[name])
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
-            precision = self.joint.nearest_precisions.get(name, np.asarray)(precision)
+            precision = self.joint.restricted_sites.get(name, np.asarray)(precision)
             sites[name] = Sites(precision, field + mean.slope[name] / precision)
         scatter: dict[str, Any] = {n: np.std([at[n] for _, at in points], 0) for n in anchor}
         return Expansion(theta, anchor, sites, drift, scatter, self.followed)

@@ -19,6 +19,7 @@ from ..tracing.joint import (
     Site,
     base_distribution,
     is_latent,
+    numbers_in,
     site_log_density,
     starting_trace,
     supplying,
@@ -71,7 +72,7 @@ def prove(joint: Joint) -> Structure:
         normal.update({name: type(law) is dist.Normal for name, law in laws.items()})
         sizes.update({name: np.size(site["value"]) for name, site in sites.items()})
         parts = {n: (law.loc, law.scale) for n, law in laws.items() if type(law) in LOCATED}
-        priors = [mark.prior.colour(jnp.ones(mark.field_shape)) for mark in marks.values()]
+        priors = [mark.prior.draw(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 
     altered = _altered(joint)
@@ -85,7 +86,7 @@ def prove(joint: Joint) -> Structure:
         nested=any(prior.degree for prior in priors),
         pointwise=not coupled,
         orthogonal=not unsuited,
-        gaussian=not coupled and quadratic and not joint.nearest_precisions,
+        gaussian=not coupled and quadratic and not joint.restricted_sites,
         parameters_first=not reading.keys() & joint.shapes.keys(),
         coupling=next(((name, reading[name].obstacle) for name in unsuited + coupled), None),
         custom_derivative=next(filter(None, (t.custom_derivative for t in reading.values())), None),
@@ -103,7 +104,7 @@ def prove(joint: Joint) -> Structure:
 def _require_indices_in_range(joint: Joint) -> None:
     def used(theta: Array, fields: Fields) -> tuple[Array, list[Array]]:
         density, _, marks = without_ima(joint).run(theta, fields)
-        return density, [mark.prior.x for mark in marks.values()]
+        return density, numbers_in([mark.prior.fingerprint() for mark in marks.values()])
 
     if index := index_past_the_end(used, *any_point(joint)):
         raise ValueError(

@@ -52,13 +52,13 @@ def _as_written(joint: Joint, theta: Array, fields: Fields) -> Execution:
     """
     whites: Fields = {}
 
-    def uncoloured(mark: Mark) -> Array:
+    def with_unit_prior(mark: Mark) -> Array:
         whites[mark.white_name] = fields[mark.name].reshape(mark.site_shape)
         return mark.record(sample_white(mark))
 
     given = handlers.substitute(joint.model, substitute_fn=lambda site: whites.get(site["name"]))
     tracer = handlers.trace(given)
-    with handlers.block(), collecting_marks() as marks, realise(uncoloured):
+    with handlers.block(), collecting_marks() as marks, realise(with_unit_prior):
         potential_energy(tracer, (), {}, joint.unflatten(theta))
     density = sum(
         (site_log_density(tracer.trace.pop(name)).sum() for name in whites), jnp.zeros(())
@@ -70,9 +70,7 @@ def _ingredients(likelihood: Execution, priors: Execution, log_prior: Any) -> Ar
     """The numbers that make up a density, which compile far sooner than the density does."""
     sites = (site for site in likelihood.trace.values() if site["type"] == "sample")
     parts = [(site["fn"], site["value"], site["scale"]) for site in sites]
-    for mark in priors.marks.values():
-        x, kernel = mark.prior.x, mark.prior.kernel
-        parts.append((x, kernel.evaluate(x[0], x[-1]), mark.prior.jitter))
+    parts += [mark.prior.fingerprint() for mark in priors.marks.values()]
     return jnp.concatenate(numbers_in((log_prior, parts)))
 
 

@@ -134,7 +134,7 @@ def _run(model: Callable[[], Any], values: Values) -> tuple[Trace, list[Mark]]:
 def _covariance(mark: Mark) -> Array:
     if isinstance(mark.prior, DensePrior):
         return mark.prior.covariance()
-    root = mark.prior.colour(jnp.eye(mark.prior.rows))
+    root = mark.prior.draw(jnp.eye(mark.prior.rows))
     return root @ root.T
 
 

@@ -13,13 +13,14 @@ import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
+from jaxtyping import Float
 
 from .cholesky import half_log_det, in_turn, inverse, solve, solve_lower, upper_factor
 
 
 class Sites(NamedTuple):
-    precision: Array  # R, of the field's shape
-    target: Array  # ỹ, of the field's shape
+    precision: Float[Array, "rows outputs"]  # R, or one column that all outputs share
+    target: Float[Array, "rows outputs"]  # ỹ
 
     @property
     def root(self) -> Array:
@@ -136,7 +137,7 @@ class Whitening(NamedTuple):
     to_white: Callable[[Array], Array]
     from_white: Callable[[Array], Array]
     log_det: Array  # of dν/dξ
-    colour: Callable[[Array], Array]  # the prior's own, with its factorisation already made
+    draw: Callable[[Array], Array]  # the prior's own, with its factorisation already made
 
 
 def standard_normal_log_density(white: Array) -> Array:

@@ -36,7 +36,7 @@ class Factor(NamedTuple):
     def _shifted(self) -> Array:
         return self.upper + jnp.eye(len(self.upper))
 
-    def colour(self, white: Array) -> Array:
+    def draw(self, white: Array) -> Array:
         """L white."""
         inner = solve_lower(self._shifted(), self.scaled.T @ white)
         return self.root * (white + self.scaled @ inner)
@@ -105,10 +105,10 @@ class LowRank(NamedTuple):
         factors, outputs = in_turn(LowRank.factor, given), sites.target.shape[1]
         mean = per_output(LowRank.times, given, sites.precision * sites.target)
         return Whitening(
-            to_white=lambda xi: prior.whiten(mean + per_output(Factor.colour, factors, xi)),
-            from_white=lambda nu: per_output(Factor.whiten, factors, prior.colour(nu) - mean),
+            to_white=lambda xi: prior.whiten(mean + per_output(Factor.draw, factors, xi)),
+            from_white=lambda nu: per_output(Factor.whiten, factors, prior.draw(nu) - mean),
             log_det=outputs * (factors.half_log_det() / len(factors.root) - prior.half_log_det()),
-            colour=prior.colour,
+            draw=prior.draw,
         )
 
 
@@ -167,6 +167,6 @@ class Conditioned(NamedTuple):
         return -jnp.sum(white**2) / 2 - self.site_factors.half_log_det()
 
     def field(self, white: Array) -> Array:
-        residual = self.root * (self.target - self.prior_factor.colour(white[0])) - white[1]
+        residual = self.root * (self.target - self.prior_factor.draw(white[0])) - white[1]
         pull = per_output(Factor.solve, self.site_factors, residual)
         return self.target - (white[1] + pull) / self.root

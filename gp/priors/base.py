@@ -1,8 +1,9 @@
-"""What the library asks of the Gaussian prior behind a `latent_gp`.
+"""What the library asks of a Gaussian prior: a small base, and a protocol for each extra.
 
-A field has shape (rows, outputs), and its columns are independent N(0, K) under the prior.
+A field has shape (rows, outputs), and its columns are independent and alike under the prior.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from ..kernels.base import Kernel
 from ..linalg.gaussian_sites import Sites, Whitening
@@ -18,158 +20,134 @@ from ..linalg.missing_cells import Gaps
 from .approximation import Shortfall
 from .jitter import RELATIVE_JITTER
 
-Decoder = Callable[[Array], tuple[Array, Array]]
+Field = Float[Array, "rows outputs"]
+Scalar = Float[Array, ""]
+Points = Float[Array, "points inputs"]
+FieldAtPoints = Float[Array, "points outputs"]
+Decoder = Callable[[Points], tuple[FieldAtPoints, Float[Array, " points"]]]
+JacobianMoments = tuple[Float[Array, "points outputs inputs"], Float[Array, "points inputs inputs"]]
 
 
 class Factorised(Protocol):
     """A prior times sites with R > 0, as a tree of arrays from which draws are cheap."""
 
-    def log_evidence(self) -> Array: ...
+    def log_evidence(self) -> Scalar: ...
 
-    def field(self, white: Array) -> Array:
+    def field(self, white: Float[Array, "*noise outputs"]) -> Field:
         """Map standard normal noise, of the prior's `noise_shape`, to a draw given the sites."""
-        ...
 
 
-class Prior(Protocol):
-    @property
-    def predicts_jointly(self) -> bool:
-        """Whether whole functions cost no more to predict than points drawn apart."""
-        ...
+class Prior(ABC):
+    """Any zero-mean Gaussian field. It may be intrinsic, and so flat in some directions."""
 
     @property
-    def kernel(self) -> Kernel: ...
-
-    @property
-    def x(self) -> Any: ...
-
-    @property
-    def jitter(self) -> ArrayLike | None: ...
-
-    @property
+    @abstractmethod
     def rows(self) -> int: ...
 
-    @property
-    def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """If sites must have a special form of precision, the map from any other to that form."""
-        ...
+    @abstractmethod
+    def variances(self) -> Float[Array, " rows"]:
+        """Of its draws. They set scales for tuning, and need not be exact."""
 
-    def noise_shape(self, outputs: int) -> tuple[int, ...]: ...
+    @abstractmethod
+    def log_density(self, field: Field) -> Scalar: ...
 
-    def added_variance(self) -> ArrayLike:
-        """The jitter, given or by default."""
-        ...
+    @abstractmethod
+    def draw(self, white: Field) -> Field:
+        """Map standard normal noise to a draw, which has no part in any flat direction."""
 
-    def shortfalls(self) -> dict[Shortfall, Array]:
-        """Whether the lengthscales outrun an approximation, in each way that they could."""
-        ...
-
-    def variances(self) -> Array:
-        """The kernel's variance at each row."""
-        ...
-
-    def colour(self, white: Array) -> Array:
-        """The field L ν, for some square L with L Lᵀ = K."""
-        ...
-
-    def log_density(self, field: Array) -> Array: ...
-
-    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
-        """log ∫ t(g) p(g) dg. Knowing the sites' `gaps` only makes it quicker."""
-        ...
-
-    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
-        """The mean of the field given the sites, and K⁻¹ times it."""
-        ...
-
-    def draw_given(self, sites: Sites, key: Array) -> Array:
-        """One draw of the field given the sites, any of which may have zero precision."""
-        ...
-
+    @abstractmethod
     def condition(self, sites: Sites) -> Factorised: ...
 
+    def noise_shape(self, outputs: int) -> tuple[int, ...]:
+        return self.rows, outputs
+
+    def fingerprint(self) -> Any:
+        """Cheap numbers that change whenever the prior does."""
+        return self.variances()
+
+    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Scalar:
+        """log ∫ t(g) p(g) dg. Knowing the sites' `gaps` only makes it quicker."""
+        return self.condition(sites).log_evidence()
+
+    def mean_given(self, sites: Sites) -> tuple[Field, Field]:
+        """The mean of the field given the sites, and the prior's precision times it."""
+        mean = self.condition(sites).field(jnp.zeros(self.noise_shape(sites.target.shape[1])))
+        return mean, sites.precision * (sites.target - mean)
+
+    def draw_given(self, sites: Sites, key: Array) -> Field:
+        """One draw of the field given the sites, any of which may have zero precision."""
+        white = jax.random.normal(key, self.noise_shape(sites.target.shape[1]))
+        return self.condition(sites).field(white)
+
+
+class Whitenable(Prior):
+    """`draw` multiplies by an invertible root of the covariance, so it can be non-centered."""
+
+    @abstractmethod
     def whitening(self, sites: Sites) -> Whitening:
-        """Coordinates that are standard normal given the sites.
-
-        A precision with one column is shared by all outputs.
-        """
-        ...
-
-    def decoder(self, field: Array) -> Decoder:
-        """From points to the field's mean (points, outputs) and variance (points,) at each."""
-        ...
-
-    def predict(self, field: Array, new: "Prior", key: Array, joint: bool) -> Array:
-        """Draw the field at `new`'s points given its values here, jointly or one by one."""
-        ...
-
-    def jacobian_moments(
-        self, given: Array | Sites, points: Array | None = None
-    ) -> tuple[Array, Array]:
-        """The law of the Jacobian at `points` (by default, the rows), given a field or sites.
-
-        Returns its mean (points, outputs, d), and the outputs' mean covariance (points, d, d).
-        A precision with one column is shared by all outputs.
-        """
-        ...
+        """Coordinates that are standard normal given the sites."""
 
 
-class AtPoints:
-    """The part of a prior that depends only on its kernel, its points and its jitter."""
+class Predictive(Prior):
+    predicts_jointly = False  # whether whole functions cost no more than points drawn apart
+
+    @abstractmethod
+    def predict(self, field: Field, new: Any, key: Array, joint: bool) -> FieldAtPoints:
+        """Draw the field of `new`, the same latent's prior on new data, given this one's."""
+
+
+class Approximate(Prior):
+    @abstractmethod
+    def shortfalls(self) -> dict[Shortfall, Array]:
+        """Whether the lengthscales outrun the approximation, in each way that they could."""
+
+
+class RestrictedSites(Prior):
+    """It can be conditioned only on a special form of precision, so never integrated out."""
+
+    @abstractmethod
+    def precision_projection(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The map from any precision to the nearest of that form. It holds no traced value."""
+
+
+class KernelPrior(Whitenable, Predictive):
+    """A Gaussian process at the points `x`."""
 
     kernel: Kernel
     x: Any
     jitter: ArrayLike | None
-    predicts_jointly = False
 
     @property
     def rows(self) -> int:
         return len(self.x)
 
-    @property
-    def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        return None
-
-    def noise_shape(self, outputs: int) -> tuple[int, ...]:
-        return 2, self.rows, outputs
-
-    def shortfalls(self) -> dict[Shortfall, Array]:
-        return {}
-
-    def variances(self) -> Array:
+    def variances(self) -> Float[Array, " rows"]:
         return jax.vmap(self.kernel.evaluate)(self.x, self.x)
 
-    def added_variance(self) -> ArrayLike:
-        return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
-
-
-class AtFixedPoints(AtPoints):
-    """A prior whose points are NumPy data, and which does all its work with sites in one place."""
-
-    def _variance(self) -> Array:
+    def _variance(self) -> Scalar:
+        """Of a stationary kernel."""
         return self.kernel.evaluate(self.x[0], self.x[0])
 
-    def condition(self, sites: Sites) -> Factorised:
-        raise NotImplementedError
+    def added_variance(self) -> ArrayLike:
+        """The jitter, given or by default."""
+        return RELATIVE_JITTER * jnp.mean(self.variances()) if self.jitter is None else self.jitter
 
-    def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
-        return self.condition(sites).log_evidence()
+    def fingerprint(self) -> Any:
+        return self.x, self.kernel.evaluate(self.x[0], self.x[-1]), self.jitter
 
-    def mean_given(self, sites: Sites) -> tuple[Array, Array]:
-        mean = self.condition(sites).field(jnp.zeros(self.noise_shape(sites.target.shape[1])))
-        return mean, sites.precision * (sites.target - mean)
 
-    def draw_given(self, sites: Sites, key: Array) -> Array:
-        white = jax.random.normal(key, self.noise_shape(sites.target.shape[1]))
-        return self.condition(sites).field(white)
+class Differentiable(KernelPrior):
+    """Its field extends to any points, even traced ones, and has a Jacobian there."""
 
-    def decoder(self, field: Array) -> Decoder:
-        raise ValueError("placing rows needs a dense prior or inducing points")
+    @abstractmethod
+    def decoder(self, field: Field) -> Decoder:
+        """From points to the field's mean and variance at each."""
 
+    @abstractmethod
     def jacobian_moments(
-        self, given: Array | Sites, points: Array | None = None
-    ) -> tuple[Array, Array]:
-        raise ValueError("Jacobians and c_IMA need a dense prior or inducing points")
+        self, given: Field | Sites, points: Points | None = None
+    ) -> JacobianMoments:
+        """At `points` (by default, the rows): its mean, and its outputs' mean covariance."""
 
 
 def jacobian_from_weights(

@@ -21,7 +21,7 @@ from ..linalg.low_rank import Factor, LowRank, WeightPosterior
 from ..linalg.sine_basis import Box, Waves
 from ..support.messages import note
 from .approximation import Shortfall
-from .base import AtFixedPoints, Prior
+from .base import Approximate, KernelPrior
 
 # Close to the rules of Riutort-Mayol et al. (2023) for the number of waves and the boundary.
 _MOST_VARIANCE_LOST = 0.02
@@ -65,7 +65,7 @@ class Conditioned(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BasisPrior(AtFixedPoints):
+class BasisPrior(KernelPrior, Approximate):
     kernel: Kernel
     x: np.ndarray
     box: Box
@@ -95,8 +95,8 @@ class BasisPrior(AtFixedPoints):
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
         return len(self.box.frequencies()) + self.rows, outputs
 
-    def colour(self, white: Array) -> Array:
-        return self._factor().colour(white)
+    def draw(self, white: Array) -> Array:
+        return self._factor().draw(white)
 
     def log_density(self, field: Array) -> Array:
         return self._factor().log_density(field)
@@ -115,7 +115,7 @@ class BasisPrior(AtFixedPoints):
         features = self.waves.matrix() * self._scales().T
         return LowRank(jnp.full(self.rows, self.added_variance()), features).whitening(sites)
 
-    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+    def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         """Beyond the fitted range the waves die away, so the variance they lose is put back."""
         scales, jitter, points = self._scales(), self.added_variance(), np.asarray(new.x)
         gram = self._gram(jnp.ones(self.rows)) / jitter

@@ -27,7 +27,7 @@ from ..linalg.cholesky import (
 from ..linalg.gaussian_sites import Conditioned, Sites, Whitening, standard_normal_log_density
 from ..linalg.missing_cells import Gaps, dense_evidence
 from ..support.memory import memory_limit
-from .base import AtPoints, Decoder, Prior, jacobian_from_weights
+from .base import Decoder, Differentiable, KernelPrior, jacobian_from_weights
 
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
 
@@ -38,7 +38,7 @@ def row_limit() -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class DensePrior(AtPoints):
+class DensePrior(Differentiable):
     """Independent N(0, K) columns at the points `x`. Fields have shape (rows, outputs)."""
 
     kernel: Kernel
@@ -53,7 +53,10 @@ class DensePrior(AtPoints):
             )
         return self.kernel.matrix(self.x) + self.added_variance() * jnp.eye(self.rows)
 
-    def colour(self, white: Array) -> Array:
+    def noise_shape(self, outputs: int) -> tuple[int, ...]:
+        return 2, self.rows, outputs
+
+    def draw(self, white: Array) -> Array:
         return upper_factor(self.covariance()).T @ white
 
     def log_density(self, field: Array) -> Array:
@@ -96,7 +99,7 @@ class DensePrior(AtPoints):
             to_white=lambda xi: per_output(solve_upper, factors, shift + xi),
             from_white=lambda white: per_output(jnp.matmul, factors, white) - shift,
             log_det=-half_log_det(factors) * outputs / len(factors),
-            colour=lambda white: upper.T @ white,
+            draw=lambda white: upper.T @ white,
         )
 
     def decoder(self, field: Array) -> Decoder:
@@ -110,7 +113,7 @@ class DensePrior(AtPoints):
 
         return moments
 
-    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+    def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         upper = upper_factor(self.covariance())
         cross = solve_lower(upper, self.kernel.matrix(new.x, self.x).T)
         mean = cross.T @ solve_lower(upper, field)

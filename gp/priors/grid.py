@@ -27,7 +27,7 @@ from ..linalg.cholesky import (
     upper_factor,
 )
 from ..linalg.gaussian_sites import Sites, Whitening, standard_normal_log_density
-from .base import AtFixedPoints, Prior
+from .base import KernelPrior, RestrictedSites
 from .dense import row_limit
 
 
@@ -78,7 +78,7 @@ class Conditioned(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class GridPrior(AtFixedPoints):
+class GridPrior(KernelPrior, RestrictedSites):
     """The points are distinct and sorted. The jitter is shared among the axes' covariances."""
 
     kernel: Kernel
@@ -102,8 +102,7 @@ class GridPrior(AtFixedPoints):
             )
         return axes
 
-    @property
-    def nearest_precision(self) -> Callable[[np.ndarray], np.ndarray]:
+    def precision_projection(self) -> Callable[[np.ndarray], np.ndarray]:
         return partial(_nearest_product, tuple(map(len, self.axes)))
 
     def _along(self, axis: int, others: np.ndarray) -> Array:
@@ -117,10 +116,7 @@ class GridPrior(AtFixedPoints):
         jitter = self.added_variance() * self._variance() ** (1 / count - 1) / count
         return [self._along(i, a) + jitter * jnp.eye(len(a)) for i, a in enumerate(self.axes)]
 
-    def noise_shape(self, outputs: int) -> tuple[int, ...]:
-        return self.rows, outputs
-
-    def colour(self, white: Array) -> Array:
+    def draw(self, white: Array) -> Array:
         return _along_axes([upper_factor(each).T for each in self._covariances()], white)
 
     def log_density(self, field: Array) -> Array:
@@ -165,10 +161,10 @@ class GridPrior(AtFixedPoints):
             to_white=lambda xi: centre + _along_axes(_transposed(cosines), sd * xi),
             from_white=lambda white: _along_axes(cosines, white - centre) / sd,
             log_det=sites.target.shape[1] * jnp.sum(jnp.log(sd)),
-            colour=partial(_along_axes, _transposed(uppers)),
+            draw=partial(_along_axes, _transposed(uppers)),
         )
 
-    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+    def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         uppers, inverses = zip(*map(factor_and_inverse, self._covariances()), strict=True)
         points = np.asarray(new.x)
         cross = [solve_lower(u, self._along(i, points[:, i])).T for i, u in enumerate(uppers)]

@@ -21,13 +21,13 @@ from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.low_rank import Conditioned, LowRank, WeightPosterior
 from ..linalg.missing_cells import Gaps, low_rank_evidence
 from .approximation import Shortfall
-from .base import AtPoints, Decoder, Prior, jacobian_from_weights
+from .base import Approximate, Decoder, Differentiable, KernelPrior, jacobian_from_weights
 
 _MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
 
 
 @dataclass(frozen=True, eq=False)
-class InducingPrior(AtPoints):
+class InducingPrior(Differentiable, Approximate):
     """The fully independent conditional (FITC) prior: K is Q + diag(kernel - Q).
 
     Q is the covariance that the values at `locations` explain. What they leave over is kept, as
@@ -50,8 +50,11 @@ class InducingPrior(AtPoints):
         left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
         return LowRank(jnp.maximum(left, 0) + self.added_variance(), features)
 
-    def colour(self, white: Array) -> Array:
-        return self.covariance_at(self.x).factor().colour(white)
+    def noise_shape(self, outputs: int) -> tuple[int, ...]:
+        return 2, self.rows, outputs
+
+    def draw(self, white: Array) -> Array:
+        return self.covariance_at(self.x).factor().draw(white)
 
     def log_density(self, field: Array) -> Array:
         return self.covariance_at(self.x).factor().log_density(field)
@@ -70,7 +73,7 @@ class InducingPrior(AtPoints):
     def draw_given(self, sites: Sites, key: Array) -> Array:
         white, noise = jax.random.normal(key, (2, *sites.target.shape))
         covariance = self.covariance_at(self.x)
-        prior_draw = covariance.factor().colour(white)
+        prior_draw = covariance.factor().draw(white)
         residual = sites.root * (sites.target - prior_draw) - noise
         return prior_draw + covariance.times(low_rank.weights(covariance, sites.root, residual))
 
@@ -125,7 +128,7 @@ class InducingPrior(AtPoints):
 
         return moments
 
-    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+    def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         return self.draw_at(new.x, self._posterior(field), key, joint)
 
     def jacobian_moments(

@@ -14,7 +14,7 @@ from jax import numpy as jnp
 
 from ..kernels.base import Kernel
 from ..linalg.gaussian_sites import Sites, Whitening, standard_normal_log_density
-from .base import AtFixedPoints, Prior
+from .base import KernelPrior
 
 
 def _accumulate(slope: Array, terms: Array, reverse: bool = False) -> Array:
@@ -46,7 +46,7 @@ class Chain(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class MarkovPrior(AtFixedPoints):
+class MarkovPrior(KernelPrior):
     """The points are distinct and increasing. It needs no jitter, and takes none."""
 
     kernel: Kernel
@@ -70,10 +70,7 @@ class MarkovPrior(AtFixedPoints):
         slope, zero = self._correlations(np.diff(self.x[:, 0], prepend=-np.inf)), jnp.zeros(())
         return Chain(slope, zero, jnp.sqrt(self._variance() * (1 - slope**2)), zero)
 
-    def noise_shape(self, outputs: int) -> tuple[int, ...]:
-        return self.rows, outputs
-
-    def colour(self, white: Array) -> Array:
+    def draw(self, white: Array) -> Array:
         return self._chain().field(white)
 
     def log_density(self, field: Array) -> Array:
@@ -106,17 +103,17 @@ class MarkovPrior(AtFixedPoints):
             to_white=lambda xi: prior.whiten(given.field(xi)),
             from_white=lambda white: given.whiten(prior.field(white)),
             log_det=jnp.sum(jnp.log(given.sd / prior.sd)),
-            colour=prior.field,
+            draw=prior.field,
         )
 
-    def predict(self, field: Array, new: Prior, key: Array, joint: bool) -> Array:
+    def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         """A prior draw, moved to meet the field by its two neighbours. It is always joint."""
         old, wanted = self.x[:, 0], np.asarray(new.x)[:, 0]
         padded, after = np.r_[-np.inf, old, np.inf], np.searchsorted(old, wanted)
         neighbours = np.clip([after - 1, after], 0, self.rows - 1)
         times = np.unique(np.r_[wanted, old[neighbours].ravel()])
         white = jax.random.normal(key, (len(times), field.shape[1]))
-        draw = MarkovPrior(self.kernel, times[:, None]).colour(white)
+        draw = MarkovPrior(self.kernel, times[:, None]).draw(white)
         missed = field[neighbours] - draw[np.searchsorted(times, old[neighbours])]
         left = self._correlations(wanted - padded[after])
         right = self._correlations(padded[after + 1] - wanted)

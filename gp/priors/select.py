@@ -11,7 +11,7 @@ from ..kernels.base import Kernel, as_points
 from ..linalg.sine_basis import Box
 from ..support.messages import from_data
 from .approximation import Approximation, basis_constant, inducing_constant
-from .base import Prior
+from .base import KernelPrior
 from .basis import BasisPrior
 from .dense import DensePrior
 from .grid import GridPrior
@@ -19,7 +19,9 @@ from .inducing import InducingPrior
 from .markov import MarkovPrior
 
 
-def approximate(name: str, kernel: Kernel, points: Any, jitter: Any, how: Approximation) -> Prior:
+def approximate(
+    name: str, kernel: Kernel, points: Any, jitter: Any, how: Approximation
+) -> KernelPrior:
     x, spectral = as_points(points), kernel.spectral
     box = from_data(basis_constant(name), lambda: how.lay_out(name, points, spectral))
     placed = from_data(inducing_constant(name), lambda: how.place(name, points, spectral))
@@ -31,7 +33,7 @@ def approximate(name: str, kernel: Kernel, points: Any, jitter: Any, how: Approx
     return DensePrior(kernel, x, jitter)
 
 
-def structured(structure: str, kernel: Kernel, points: np.ndarray, jitter: Any) -> Prior:
+def structured(structure: str, kernel: Kernel, points: np.ndarray, jitter: Any) -> KernelPrior:
     """`points` are distinct and sorted."""
     x = points.reshape(as_points(points).shape)
     if structure == "grid":

@@ -10,7 +10,9 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.handlers import Messenger
 
+from ..linalg.gaussian_sites import Sites
 from ..linalg.small_matrices import half_log_dets, lower_factors
+from ..priors.base import Differentiable
 from ..support.messages import Listener, send
 from .joint import Joint
 from .mark import Mark
@@ -25,14 +27,16 @@ def gram_contrast(gram: Array) -> Array:
     return -half_log_dets(lower_factors(correlation))
 
 
-def require_jacobian(mark: Mark) -> None:
-    inputs, outputs = mark.prior.x.shape[1], mark.field_shape[1]
-    mark.prior.kernel.require_derivatives()
+def require_jacobian(mark: Mark) -> Differentiable:
+    prior = mark.prior_as(Differentiable, "c_IMA")
+    inputs, outputs = prior.x.shape[1], mark.field_shape[1]
+    prior.kernel.require_derivatives()
     if outputs < inputs:
         raise ValueError(
             f"c_IMA needs at least as many outputs as latent dimensions, but {mark.name!r} has "
             f"{outputs} output(s) and {inputs} latent dimensions"
         )
+    return prior
 
 
 def expected_gram(mean: Array, covariance: Array) -> Array:
@@ -43,8 +47,8 @@ def expected_gram(mean: Array, covariance: Array) -> Array:
     return mean.mT @ mean + mean.shape[-2] * covariance
 
 
-def row_contrasts(mark: Mark, mean: Array, covariance: Array) -> Array:
-    contrasts = gram_contrast(expected_gram(mean, covariance))
+def row_contrasts(mark: Mark, given: Array | Sites) -> Array:
+    contrasts = gram_contrast(expected_gram(*require_jacobian(mark).jacobian_moments(given)))
     return contrasts if mark.field_rows is None else contrasts[mark.field_rows]
 
 
@@ -67,7 +71,7 @@ def record_ima(weight: float = 0.0) -> Iterator[None]:
 
 
 def _record(mark: Mark, value: Array, weight: float) -> Array:
-    contrasts = row_contrasts(mark, *mark.prior.jacobian_moments(mark.field_of(value)))
+    contrasts = row_contrasts(mark, mark.field_of(value))
     if weight:
         numpyro.factor("ima_penalty", -weight * jnp.sum(contrasts))
     return numpyro.deterministic("c_ima", jnp.mean(contrasts))

@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import potential_energy
 
+from ..priors.base import RestrictedSites, Whitenable
 from .mark import Mark, collecting_marks, realise
 
 Fields = dict[str, Array]
@@ -103,7 +104,7 @@ class Joint:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.field_shapes: dict[str, tuple[int, int]] = {}
         self.noise_shapes: dict[str, tuple[int, ...]] = {}
-        self.nearest_precisions: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
+        self.restricted_sites: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         self.latent_inputs: str | None = None  # the site that a mark takes as inputs, as in a GPLVM
         self.computed_inputs: list[str] = []  # the marks whose inputs JAX computes in the model
         jax.eval_shape(self._measure)
@@ -127,8 +128,10 @@ class Joint:
             if isinstance(mark.inputs, jax.core.Tracer):
                 self.computed_inputs.append(mark.name)
             self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
-            if nearest := mark.prior.nearest_precision:
-                self.nearest_precisions[mark.name] = nearest
+            if isinstance(mark.prior, RestrictedSites):
+                self.restricted_sites[mark.name] = mark.prior.precision_projection()
+        whitenable = all(isinstance(mark.prior, Whitenable) for mark in marks)
+        self.usual_variant = "noncentered" if whitenable else "centered"
 
     def _given(self, fields: Fields) -> Callable[[], Any]:
         def model() -> Any:

@@ -1,8 +1,8 @@
-"""`latent_gp`: the mark on a model's Gaussian latent, and the ways of sampling it."""
+"""The mark on a model's Gaussian latent, and the ways of sampling it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -10,18 +10,13 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
-from jax.typing import ArrayLike
 from numpyro.handlers import Messenger
 
-from ..kernels.base import Kernel
 from ..linalg.gaussian_sites import Sites, standard_normal_log_density
-from ..priors import select
-from ..priors.approximation import Approximation
-from ..priors.base import Prior
-from ..priors.jitter import default_jitter
-from ..support.data import as_coordinates
+from ..priors.base import Differentiable, Prior, Whitenable
 from ..support.messages import Listener, send
 
+P = TypeVar("P")
 _START_SPREAD = 0.3  # chains start near the prior's mean, where every likelihood is finite
 
 
@@ -31,11 +26,11 @@ class Mark:
 
     name: str
     prior: Prior
-    inputs: Any  # as the model passed them, to recognise inputs that are themselves a site
-    mean: Array
-    scale: Array
-    outputs: int | None
-    field_rows: np.ndarray | None  # each row's place in the field, where duplicates were merged
+    mean: Any = 0.0
+    scale: Any = 1.0
+    outputs: int | None = None
+    field_rows: np.ndarray | None = None  # each row's place in the field, if rows share places
+    inputs: Any = None  # of a Gaussian process, as the model passed them
 
     @property
     def field_shape(self) -> tuple[int, int]:
@@ -64,78 +59,19 @@ class Mark:
     def record(self, field: Array) -> Array:
         return numpyro.deterministic(self.name, self.value_of(field))
 
-
-def latent_gp(
-    name: str,
-    kernel: Kernel,
-    x: ArrayLike,
-    mean: ArrayLike = 0.0,
-    *,
-    outputs: int | None = None,
-    jitter: ArrayLike | None = None,
-    scale: ArrayLike = 1.0,
-    merge_duplicates: bool = False,
-    structure: str | None = None,
-    approximation: str | None = None,
-    inducing: int | ArrayLike | None = None,
-    basis: int | Sequence[int] | None = None,
-    boundary: float | None = None,
-) -> Array:
-    """Draw f = mean + scale * g at the rows of `x`, with g ~ GP(0, kernel), and mark the site.
-
-    Args:
-        name: the site that holds f in every variant.
-        kernel: from `latentzoo.kernels`.
-        x: inputs of shape (n,) or (n, d). They may be latent.
-        mean: broadcasts to f's shape.
-        outputs: the number of independent functions. f has shape (n, outputs), or (n,) if None.
-        jitter: the variance added to the diagonal. By default, a small share of the kernel's
-            variance.
-        scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
-        merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
-        structure: makes the exact prior cheap. "markov" is for one input and the kernel AR1 or
-            Matern12. "grid" is for rows that fill a grid, in any order, and a kernel such as RBF
-            that is a product over the inputs. Both need plain data, and merge duplicates.
-        approximation: "none" for the exact prior, or "inducing" or "basis" for one whose cost is
-            linear in n. "auto" takes one past 1,000 rows, or 500 latent ones, and says so. By
-            default the prior is exact unless one of the next three is given.
-        inducing: the number of inducing points (100, or 50 for latent inputs), or their locations.
-        basis: the number of basis functions along each input (128, 24 or 10, for 1 to 3 inputs).
-        boundary: the width of the basis functions' box, as a multiple of the data's range (2.5).
-    """
-    if not jax.config.read("jax_enable_x64"):
-        raise RuntimeError(
-            "Gaussian process covariances need float64. "
-            "Add this line before you run the model: numpyro.enable_x64()"
-        )
-    if not isinstance(kernel, Kernel):
-        raise TypeError(f"the kernel of {name!r} must be a latentzoo kernel, not {kernel!r}")
-    given = x if isinstance(x, Array) else as_coordinates(f"the inputs of {name!r}", x)
-    if not isinstance(given, jax.core.Tracer) and not np.isfinite(given).all():
-        raise ValueError(f"the inputs x of {name!r} contain NaN or infinity")
-    shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
-    mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
-    points: Any = given
-    field_rows, how = None, Approximation(approximation, inducing, basis, boundary)
-    if merge_duplicates or structure is not None:
-        points, field_rows = select.distinct(name, given, sort=structure is not None)
-    if jitter is None and structure != "markov":
-        jitter = default_jitter(name, kernel, points)
-    if structure is None:
-        prior = select.approximate(name, kernel, points, jitter, how)
-    elif not how.allows_exact:
-        raise ValueError(f"structure={structure!r} is exact, so it takes no approximation")
-    else:
-        prior = select.structured(structure, kernel, points, jitter)
-    return send("mark", sample_noncentered, Mark(name, prior, x, mean, scale, outputs, field_rows))
+    def prior_as(self, kind: Callable[..., P], purpose: str) -> P:
+        """The prior, or an error if it does not have the protocol that the `purpose` needs."""
+        if not isinstance(self.prior, kind):  # type: ignore[arg-type]
+            has = f"the prior of {self.name!r} is a {type(self.prior).__name__}"
+            cure = ": use a dense prior or inducing points" if kind is Differentiable else ""
+            raise ValueError(f"{has}, which cannot give {purpose}{cure}")
+        return cast(P, self.prior)
 
 
-def _fitting(site: str, what: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
-    value = jnp.asarray(value, float)
-    sizes = zip(value.shape[::-1], shape[::-1], strict=False)
-    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
-        raise ValueError(f"the {what} of {site!r} has shape {value.shape}, but f has {shape}")
-    return value
+def latent(mark: Mark) -> Array:
+    """Mark a latent with any prior, and return its value. It is non-centered if it can be."""
+    usual = sample_noncentered if isinstance(mark.prior, Whitenable) else sample_centered
+    return send("mark", usual, mark)
 
 
 class realise(Messenger):
@@ -158,21 +94,21 @@ class _Gaussian(dist.Distribution):
     """A Gaussian array, given by a map from standard normals and by its log density."""
 
     support = dist.constraints.real_vector
-    pytree_aux_fields = ("colour", "density")
+    pytree_aux_fields = ("draw", "density")
 
     def __init__(
         self,
         shape: tuple[int, ...],
-        colour: Callable[[Array], Array],
+        draw: Callable[[Array], Array],
         density: Callable[..., Array],
     ) -> None:
-        self.colour, self.density = colour, density
+        self.draw, self.density = draw, density
         self.support = dist.constraints.independent(dist.constraints.real, len(shape))
         super().__init__(event_shape=shape, validate_args=False)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         white = jax.random.normal(key, sample_shape + self.event_shape)
-        return jax.vmap(self.colour)(white.reshape(-1, *self.event_shape)).reshape(white.shape)
+        return jax.vmap(self.draw)(white.reshape(-1, *self.event_shape)).reshape(white.shape)
 
     def log_prob(self, value: Array) -> Array:
         signature = "(n)->()" if self.event_dim == 1 else "(n,m)->()"
@@ -182,11 +118,11 @@ class _Gaussian(dist.Distribution):
 def _sample(
     name: str,
     law: dist.Distribution,
-    colour: Callable[[Array], Array] = lambda white: white,
+    draw: Callable[[Array], Array] = lambda white: white,
     **infer: Any,
 ) -> Array:
     def start(key: Array) -> Array:
-        return colour(_START_SPREAD * jax.random.normal(key, law.shape()))
+        return draw(_START_SPREAD * jax.random.normal(key, law.shape()))
 
     with Listener("sample") as heard:
         value = numpyro.sample(name, law, infer={"start": start, **infer})
@@ -219,14 +155,14 @@ def sample_white(mark: Mark) -> Array:
 
 def sample_noncentered(mark: Mark) -> Array:
     """ν ~ N(0, I) and g = L ν."""
-    return mark.record(mark.prior.colour(sample_white(mark)))
+    return mark.record(mark.prior_as(Whitenable, "a non-centered form").draw(sample_white(mark)))
 
 
 def sample_centered(mark: Mark) -> Array:
     """f ~ N(mean, K) itself. Merged rows have no density, so then the site is the distinct g."""
 
     def field(white: Array) -> Array:
-        return mark.prior.colour(white.reshape(mark.field_shape)).reshape(mark.site_shape)
+        return mark.prior.draw(white.reshape(mark.field_shape)).reshape(mark.site_shape)
 
     if mark.field_rows is not None:
         law = _Gaussian(
@@ -246,7 +182,7 @@ def sample_centered(mark: Mark) -> Array:
 
 def sample_whitened(mark: Mark, sites: Sites) -> Array:
     """ξ, which is standard normal given the sites. The posterior is exact for any sites."""
-    whitening = mark.prior.whitening(sites)
+    whitening = mark.prior_as(Whitenable, "a Riemannian form").whitening(sites)
 
     def white(xi: Array) -> Array:
         return whitening.to_white(xi.reshape(mark.field_shape))
@@ -256,4 +192,4 @@ def sample_whitened(mark: Mark, sites: Sites) -> Array:
         lambda nu: whitening.from_white(nu.reshape(mark.field_shape)).reshape(mark.site_shape),
         lambda xi: standard_normal_log_density(white(xi)) + whitening.log_det,
     )
-    return mark.record(whitening.colour(white(_sample(mark.white_name, law, to_white=white))))
+    return mark.record(whitening.draw(white(_sample(mark.white_name, law, to_white=white))))

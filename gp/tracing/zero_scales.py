@@ -5,7 +5,7 @@ from jax import Array
 from jax import numpy as jnp
 
 from ..linalg.gaussian_sites import Sites, weights
-from ..priors.base import Prior
+from ..priors.base import Prior, RestrictedSites
 from ..priors.dense import row_limit
 from .mark import Mark
 
@@ -36,14 +36,14 @@ def completed_field(mark: Mark, value: Array, key: Array) -> Array:
 
 def _draw_given(prior: Prior, sites: Sites, key: Array) -> Array:
     """Whatever form the prior asks of its sites' precision."""
-    if prior.nearest_precision is None:
+    if not isinstance(prior, RestrictedSites):
         return prior.draw_given(sites, key)
     if prior.rows > row_limit():
         raise ValueError(
             f"a scale of zero hides part of a grid of {prior.rows:,} cells, which is too many to "
             "fill in: multiply f by the scale after latent_gp instead"
         )
-    root = prior.colour(jnp.eye(prior.rows))
+    root = prior.draw(jnp.eye(prior.rows))
     white, noise = jax.random.normal(key, (2, *sites.target.shape))
     covariance, draw = root @ root.T, root @ white
     residual = sites.root * (sites.target - draw) - noise

@@ -34,9 +34,9 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
     has_residuals = problem.structure.orthogonal and not joint.latent_inputs
 
     def measure(theta: Array, fields: Fields) -> Any:
-        marks = joint.run(theta, fields).marks
+        priors: Any = {name: mark.prior for name, mark in joint.run(theta, fields).marks.items()}
         slopes = jax.grad(joint.log_density, 1)(theta, fields) if has_residuals else {}
-        return {n: (marks[n].prior.shortfalls(), marks[n].prior.x, slopes.get(n)) for n in names}
+        return {n: (priors[n].shortfalls(), priors[n].x, slopes.get(n)) for n in names}
 
     flaws = []
     for name, (flags, x, slopes) in over_draws(joint, fit, _DRAWS, measure).items():

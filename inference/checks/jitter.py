@@ -9,6 +9,7 @@ from jax import Array
 
 from latentzoo.gp.conditioning.marginal import slope_and_curvature
 from latentzoo.gp.priors.approximation import describe
+from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.jitter import jitter_constant
 from latentzoo.gp.tracing.joint import Fields
 
@@ -32,9 +33,7 @@ def _loads(landscape: Landscape | None) -> dict[str, float]:
     theta, _, expansion = landscape.peaks[0].place
     sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
     jitters = landscape.kernels.jitters(theta)
-    return {
-        name: jitters[name] * float(site.precision.sum(0).max()) for name, site in sites.items()
-    }
+    return {n: jitter * float(sites[n].precision.sum(0).max()) for n, jitter in jitters.items()}
 
 
 def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:
@@ -65,9 +64,10 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
 
     def measure(theta: Array, fields: Fields) -> Any:
         marks = joint.run(theta, fields).marks
+        priors = {n: m.prior for n, m in marks.items() if isinstance(m.prior, KernelPrior)}
         # A jitter that the model computes from its parameters is meant as a part of it.
-        fixed.update(n for n, m in marks.items() if not isinstance(m.prior.jitter, jax.core.Tracer))
-        jitters = {name: mark.prior.added_variance() for name, mark in marks.items()}
+        fixed.update(n for n, p in priors.items() if not isinstance(p.jitter, jax.core.Tracer))
+        jitters = {name: prior.added_variance() for name, prior in priors.items()}
         return jitters, fields if has_spread else slope_and_curvature(joint, theta, fields)[1]
 
     jitters, values = over_draws(joint, fit, _DRAWS, measure)

@@ -11,6 +11,7 @@ import xarray as xr
 from numpyro import handlers
 
 from latentzoo.gp.conditioning.log_likelihood import unmasked
+from latentzoo.gp.priors.base import Predictive
 from latentzoo.gp.support.data import as_array
 from latentzoo.gp.support.dropped_columns import Dropped
 from latentzoo.gp.support.messages import Listener
@@ -71,7 +72,7 @@ class Layout:
                 self.observed[name] = np.asarray(site["value"]) if concrete else None
                 _check_response(site, self.observed[name])
                 self.seen[name] = unmasked(site)
-                self._with_gaps += [name] * site["infer"].get("gaps", False)
+                self._with_gaps += [name] if site["infer"].get("gaps") else []
             elif site.get("is_observed"):
                 self.factors.append(name)
         for mark in marks:
@@ -100,7 +101,8 @@ class Layout:
         for name in (mark.white_name, f"{mark.name}_distinct"):
             self.dims[name] = [*merged, *dims[len(merged) :]]
         self.latents.append(mark.name)
-        self.costly_to_join += [mark.name] * (not mark.prior.predicts_jointly)
+        if isinstance(mark.prior, Predictive) and not mark.prior.predicts_jointly:
+            self.costly_to_join.append(mark.name)
 
     def observed_data(self) -> xr.Dataset:
         values = self.observed
@@ -157,7 +159,7 @@ def _plate_dims(site: Site) -> list[str | None]:
 
 def _check_inputs(mark: Mark) -> None:
     """As floats, a masked cell is whatever lies under the mask, and a missing time is -9e18."""
-    if not isinstance(mark.inputs, jax.Array) and pd.isna(as_array(mark.inputs)).any():
+    if not isinstance(mark.inputs, jax.Array | None) and pd.isna(as_array(mark.inputs)).any():
         raise ValueError(f"the inputs x of {mark.name!r} contain NaN or infinity")
 
 

@@ -96,7 +96,7 @@ def why_derivatives_mislead(structure: Structure) -> str | None:
 
 
 def why_not_gaussian(joint: Joint, structure: Structure) -> str:
-    if joint.nearest_precisions:
+    if joint.restricted_sites:
         return "a grid prior has no closed form under an arbitrary likelihood"
     if not structure.pointwise:
         return why_not_pointwise(structure)
@@ -156,7 +156,7 @@ def choose(
             return Route("nuts", "tuned", f"the inputs are latent, so {how}")
         if variant == "tuned":
             raise ValueError(f"the tuned route does not apply, because {untuned}")
-        plain = "marginal" if structure.gaussian and not barrier else "noncentered"
+        plain = "marginal" if structure.gaussian and not barrier else joint.usual_variant
         return Route("nuts", plain, f"not the tuned route, because {untuned}")
     if sampler == "block":
         if barrier:
@@ -166,7 +166,7 @@ def choose(
         cause = barrier or why_not_gaussian(joint, structure)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
     if sampler != "auto":
-        return Route(sampler, "noncentered" if variant == "auto" else variant, "as requested")
+        return Route(sampler, joint.usual_variant if variant == "auto" else variant, "as requested")
     if variant != "auto":
         return Route("nuts", variant, f"the {variant} variant was requested, and NUTS runs it")
 
@@ -190,7 +190,7 @@ def choose(
     slow = barrier or f"{slow}; {_ANYWAY}"
     if barrier is None and structure.gaussian:
         return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")
-    return Route("nuts", "noncentered", f"not the block sampler, because {slow}")
+    return Route("nuts", joint.usual_variant, f"not the block sampler, because {slow}")
 
 
 def landscape_for(

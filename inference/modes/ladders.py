@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
+from latentzoo.gp.kernels.base import Kernel
+from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import Joint
-from latentzoo.gp.tracing.mark import Mark
 
 _OFFSETS = np.linspace(-10, 10, 401)  # in prior standard deviations
 _LAGS = 24
@@ -31,9 +32,8 @@ class Ladder(NamedTuple):
     rungs: np.ndarray
 
 
-def _correlations(mark: Mark) -> Array:
+def _correlations(inputs: Any, kernel: Kernel) -> Array:
     """Between the inputs' corner and points along each input from it."""
-    inputs: Any = mark.inputs
     xp: Any = jnp if isinstance(inputs, jax.core.Tracer) else np
     points = xp.sort(xp.asarray(inputs, float).reshape(len(inputs), -1), axis=0)
     gaps, span = xp.diff(points, axis=0), points[-1] - points[0]
@@ -44,7 +44,6 @@ def _correlations(mark: Mark) -> Array:
     spacing = xp.clip(densest, xp.nanmin(gaps, axis=0), xp.nanmedian(gaps, axis=0))
     lags = spacing ** (1 - (share := np.linspace(0, 1, _LAGS)[:, None])) * (span / 2) ** share
     others = (points[0] + lags[..., None] * np.eye(len(span))).reshape(-1, len(span))
-    kernel = mark.prior.kernel
     variances = jax.vmap(kernel.evaluate)(others, others) * kernel(points[0], points[0])
     return kernel.matrix(points[:1], others)[0] / jnp.sqrt(variances)
 
@@ -54,9 +53,12 @@ class Kernels:
 
     def __init__(self, joint: Joint) -> None:
         def describe(theta: Array) -> tuple[Array, dict[str, Any]]:
-            marks = joint.run(theta).marks
-            correlations = jnp.concatenate([_correlations(mark) for mark in marks.values()])
-            return correlations, {name: mark.prior.added_variance() for name, mark in marks.items()}
+            correlations, jitters = [jnp.zeros(1)], {}
+            for name, mark in joint.run(theta).marks.items():
+                if isinstance(mark.prior, KernelPrior):
+                    correlations.append(_correlations(mark.inputs, mark.prior.kernel))
+                    jitters[name] = mark.prior.added_variance()
+            return jnp.concatenate(correlations), jitters
 
         self._describe = jit_lightly(lambda thetas: jax.lax.map(describe, thetas))
 

@@ -18,6 +18,7 @@ from latentzoo.gp.conditioning.marginal import exact_sites, sites_around
 from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.linalg.missing_cells import Gaps
 from latentzoo.gp.priors.approximation import DEFAULT_INDUCING, spread_among
+from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.priors.titsias_bound import collapsed_bound
 from latentzoo.gp.support.compiling import jit_lightly
@@ -73,8 +74,7 @@ class Objective:
         return Execution(density, trace, marks)
 
     def contrasts(self, evaluation: Evaluation, name: str) -> Array:
-        mark = evaluation.marks[name]
-        return row_contrasts(mark, *mark.prior.jacobian_moments(evaluation.beliefs[name]))
+        return row_contrasts(evaluation.marks[name], evaluation.beliefs[name])
 
     def value(self, point: Point, prepared: Any) -> Array:
         evaluation = self.evaluate(point, prepared)
@@ -125,7 +125,8 @@ class Marginal(Objective):
             if isinstance(prior := mark.prior, InducingPrior):
                 placements[name] = prior.x, prior.locations
             elif self.always_bound:
-                placements[name] = prior.x, prior.x[:DEFAULT_INDUCING]
+                x = mark.prior_as(KernelPrior, "the variational bound").x
+                placements[name] = x, x[:DEFAULT_INDUCING]
         return exact_sites(self.joint, theta), placements
 
     def begin(self, theta: np.ndarray) -> Point:
@@ -168,7 +169,7 @@ class Marginal(Objective):
         extra, moments = self.uncertain_inputs(point, execution)
         total, marks = execution.log_density + extra, dict(execution.marks)
         for name, sites in list(beliefs.items()):
-            prior = marks[name].prior
+            prior: Any = marks[name].prior
             slim = Sites(sites.precision[:, :1], sites.target) if self.shared[name] else sites
             if name in point.locations:
                 x, variance = moments.get(name, (prior.x, None))

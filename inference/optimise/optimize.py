@@ -116,7 +116,7 @@ def _why_not_integrated(joint: Joint, structure: Structure) -> str | None:
     """Laplace's method reads the likelihood's derivatives, and nothing corrects a wrong one."""
     if structure.gaussian:
         return None
-    if joint.nearest_precisions:
+    if joint.restricted_sites:
         return why_not_gaussian(joint, structure)
     if not structure.pointwise:
         return why_not_pointwise(structure)
@@ -148,7 +148,7 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
         return bound, "marginal", reason + penalty
     if obstacle := barrier or _why_not_integrated(joint, structure):
-        variant = wrapper or "noncentered"
+        variant = wrapper or joint.usual_variant
         whole = Joint(VARIANTS[variant](problem.joint.model), fields_apart=False)
         return Objective(whole, {}), variant, f"the joint density of all sites, because {obstacle}"
     if not structure.gaussian:

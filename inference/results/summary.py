@@ -16,10 +16,10 @@ _MOST_ENTRIES = 12  # of one site; a larger site is only named
 
 def headline(fit: Run) -> str:
     sizes, attrs = group(fit, "posterior").sizes, fit.idata.attrs
-    approximation = attrs.get("approximation", "none")
+    approximation, spent = attrs.get("approximation", "none"), sum(seconds(fit).values())
     return (
         f"{attrs['model']}: {sizes['chain']} chain(s) of {sizes['draw']} draw(s), "
-        f"sampler {attrs['sampler']}, variant {attrs['variant']}, {sum(seconds(fit).values()):.1f} s"
+        f"sampler {attrs['sampler']}, variant {attrs['variant']}, {spent:.1f} s"
     ) + ("" if approximation == "none" else f", with {approximation}")
 
 

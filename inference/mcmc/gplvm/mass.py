@@ -64,7 +64,7 @@ class Fisher:
         for name, site in target.sites(theta, expansion).items():
             site = site._replace(precision=site.precision * share_kept(site, blur))
             scatter = noise[name][1] / jnp.where(site.precision > 0, site.root, 1)
-            data[name] = Sites(site.precision, marks[name].prior.colour(noise[name][0]) + scatter)
+            data[name] = Sites(site.precision, marks[name].prior.draw(noise[name][0]) + scatter)
 
         def evidence(point: Point) -> Array:
             marks = target.unpenalised.run(target.theta(point)[0]).marks

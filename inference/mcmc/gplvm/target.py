@@ -17,6 +17,7 @@ from latentzoo.gp.conditioning.marginal import exact_sites
 from latentzoo.gp.conditioning.structure import Structure, analyse
 from latentzoo.gp.linalg.gaussian_sites import Sites, standard_normal_log_density
 from latentzoo.gp.linalg.missing_cells import Gaps
+from latentzoo.gp.priors.base import Whitenable
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution
@@ -103,9 +104,11 @@ class Target:
         marks, fields = self.joint.run(theta).marks, {}
         for name, (precision, target) in self.sites(theta, expansion).items():
             slim = precision[:, :1] if self._shared.get(name) else precision
-            whitening = marks[name].prior.whitening(Sites(slim, target))
+            whitening = (
+                marks[name].prior_as(Whitenable, "the tuned route").whitening(Sites(slim, target))
+            )
             white = whitening.to_white(point.white[name])
-            fields[name] = whitening.colour(white)
+            fields[name] = whitening.draw(white)
             volume += whitening.log_det + standard_normal_log_density(white)
         return self.joint.log_density(theta, fields) + volume, fields
 

@@ -1,0 +1,90 @@
+"""`latent_gp`: the mark, with the prior of a Gaussian process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from jax.typing import ArrayLike
+
+from ..kernels.base import Kernel
+from ..priors import select
+from ..priors.approximation import Approximation
+from ..priors.jitter import default_jitter
+from ..support.data import as_coordinates
+from .mark import Mark, latent
+
+
+def latent_gp(
+    name: str,
+    kernel: Kernel,
+    x: ArrayLike,
+    mean: ArrayLike = 0.0,
+    *,
+    outputs: int | None = None,
+    jitter: ArrayLike | None = None,
+    scale: ArrayLike = 1.0,
+    merge_duplicates: bool = False,
+    structure: str | None = None,
+    approximation: str | None = None,
+    inducing: int | ArrayLike | None = None,
+    basis: int | Sequence[int] | None = None,
+    boundary: float | None = None,
+) -> Array:
+    """Draw f = mean + scale * g at the rows of `x`, with g ~ GP(0, kernel), and mark the site.
+
+    Args:
+        name: the site that holds f in every variant.
+        kernel: from `latentzoo.kernels`.
+        x: inputs of shape (n,) or (n, d). They may be latent.
+        mean: broadcasts to f's shape.
+        outputs: the number of independent functions. f has shape (n, outputs), or (n,) if None.
+        jitter: the variance added to the diagonal. By default, a small share of the kernel's
+            variance.
+        scale: broadcasts to f's shape. c_IMA is measured on g, before this scaling.
+        merge_duplicates: give equal rows of `x` one latent value. `x` must then be plain data.
+        structure: makes the exact prior cheap. "markov" is for one input and the kernel AR1 or
+            Matern12. "grid" is for rows that fill a grid, in any order, and a kernel such as RBF
+            that is a product over the inputs. Both need plain data, and merge duplicates.
+        approximation: "none" for the exact prior, or "inducing" or "basis" for one whose cost is
+            linear in n. "auto" takes one past 1,000 rows, or 500 latent ones, and says so. By
+            default the prior is exact unless one of the next three is given.
+        inducing: the number of inducing points (100, or 50 for latent inputs), or their locations.
+        basis: the number of basis functions along each input (128, 24 or 10, for 1 to 3 inputs).
+        boundary: the width of the basis functions' box, as a multiple of the data's range (2.5).
+    """
+    if not jax.config.read("jax_enable_x64"):
+        raise RuntimeError(
+            "Gaussian process covariances need float64. "
+            "Add this line before you run the model: numpyro.enable_x64()"
+        )
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"the kernel of {name!r} must be a latentzoo kernel, not {kernel!r}")
+    given = x if isinstance(x, Array) else as_coordinates(f"the inputs of {name!r}", x)
+    if not isinstance(given, jax.core.Tracer) and not np.isfinite(given).all():
+        raise ValueError(f"the inputs x of {name!r} contain NaN or infinity")
+    shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
+    mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
+    points: Any = given
+    field_rows, how = None, Approximation(approximation, inducing, basis, boundary)
+    if merge_duplicates or structure is not None:
+        points, field_rows = select.distinct(name, given, sort=structure is not None)
+    if jitter is None and structure != "markov":
+        jitter = default_jitter(name, kernel, points)
+    if structure is None:
+        prior = select.approximate(name, kernel, points, jitter, how)
+    elif not how.allows_exact:
+        raise ValueError(f"structure={structure!r} is exact, so it takes no approximation")
+    else:
+        prior = select.structured(structure, kernel, points, jitter)
+    return latent(Mark(name, prior, mean, scale, outputs, field_rows, x))
+
+
+def _fitting(site: str, what: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
+    value = jnp.asarray(value, float)
+    sizes = zip(value.shape[::-1], shape[::-1], strict=False)
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"the {what} of {site!r} has shape {value.shape}, but f has {shape}")
+    return value
