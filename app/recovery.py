@@ -14,7 +14,7 @@ from scipy.stats import ortho_group
 
 from latentzoo.analysis.gplvm.embedding import embedding
 from latentzoo.analysis.ima.sources import mcc, to_unit_cube
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count
 from latentzoo.inference.optimise.optimize import Optimisation
@@ -90,7 +90,10 @@ def recover_sources(
     kept = mcc(starts[finished[1].index(True)], embedding(fit))
     if kept < _LEAST_KEPT:
         fit.idata.attrs[FAULT] = f"latents that moved far from their start (MCC {kept:.2f})"
-        note(f"{fit.idata.attrs[FAULT]} may have collapsed: see latentzoo.diagnose(fit)")
+        note(
+            f"{fit.idata.attrs[FAULT]} may have collapsed: see latentzoo.diagnose(fit)",
+            ConvergenceWarning,
+        )
     return fit
 
 

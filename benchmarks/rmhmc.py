@@ -108,7 +108,7 @@ def table(results: pd.DataFrame) -> str:
 
 if __name__ == "__main__":
     with threadpool_limits(1, "blas"):
-        warnings.filterwarnings("ignore", "this run has not converged")  # it only supplies starts
+        warnings.simplefilter("ignore", lz.ConvergenceWarning)  # it only supplies starts
         names = sys.argv[1:] or ["logistic-100"]
         results = pd.DataFrame([row for name in names for row in measure(name)])
     records.write("rmhmc", results.round(3))

@@ -9,10 +9,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import ndtr
 
+from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.messages import from_data
-from latentzoo.gp.support.validation import check_count
+from latentzoo.gp.support.validation import check_choice, check_count
 
-from ._inputs import read
 from ._priors import Priors
 
 HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
@@ -20,7 +20,7 @@ _DONORS, _MOST_DONORS = 8, 1000
 
 
 def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
-    read.choice("latent_prior", name, ["normal", "uniform"])
+    check_choice("latent_prior", name, ["normal", "uniform"])
     rows, outputs = from_data("y_shape", lambda: list(table.shape))
     check_count("latent_dim", latent_dim, 1)
     if latent_dim > outputs:
@@ -60,6 +60,8 @@ def priors_for_rows(priors: Priors, values: np.ndarray) -> Priors:
     """A prior that was written for each fitted row's z says nothing about other rows."""
     if not isinstance(priors, Mapping) or "z" not in priors:
         return priors
+    if not isinstance(priors["z"], dist.Distribution):
+        declare(embedding=False)  # fixed latents are plain inputs
     digest, prior = hashlib.sha256(values.tobytes()).hexdigest(), priors["z"]
     shape = prior.shape() if isinstance(prior, dist.Distribution) else np.shape(prior)
     if from_data("y_digest", lambda: digest) == digest or len(shape) < 2:

@@ -15,7 +15,9 @@ from latentzoo.gp.kernels.dot_product import Linear
 from latentzoo.gp.kernels.stationary import RBF, Matern12, Matern32, Matern52, RationalQuadratic
 from latentzoo.gp.priors.approximation import Approximation
 from latentzoo.gp.priors.defaults import LINEAR_INTERCEPT, MARKOV
-from latentzoo.gp.support.messages import from_data, name_axes
+from latentzoo.gp.support.declaration import declare
+from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import check_choice
 from latentzoo.gp.tracing.joint import is_latent
 from latentzoo.gp.tracing.latent_gp import latent_gp
 
@@ -58,7 +60,7 @@ def sample_kernel(kernel: KernelOption, spread: np.ndarray, amplitude: float) ->
         )
     if callable(kernel):
         return kernel()
-    build = _NAMED[read.choice("kernel", kernel, _NAMED)]
+    build = _NAMED[check_choice("kernel", kernel, _NAMED)]
     median = spread * np.sqrt(len(spread))
     return build(
         numpyro.sample("lengthscale", dist.LogNormal(np.log(median), 1).to_event(1)),
@@ -71,7 +73,7 @@ def read_inputs(x: read.Data, kernel: KernelOption) -> read.Columns:
     inputs = read.columns("x", x, keep_constant=callable(kernel))
     if callable(kernel):
         return inputs
-    name_axes({"lengthscale": ["input"]}, {"input": inputs.names})
+    declare(sites={"lengthscale": ["input"]}, coords={"input": inputs.names})
     return inputs._replace(values=inputs.values - inputs.centre)
 
 
@@ -126,7 +128,7 @@ def latent_log_noise(
     inputs: read.Columns, kernel: KernelOption, how: Approximation, mean: Array
 ) -> Array:
     """The user's own kernel is in the response's units, so there an RBF takes its place."""
-    name_axes({} if callable(kernel) else {"noise_lengthscale": ["input"]}, {})
+    declare(sites={} if callable(kernel) else {"noise_lengthscale": ["input"]})
     spread = np.where(inputs.spread > 0, inputs.spread, 1)
     with numpyro.handlers.scope(prefix="noise", divider="_"):
         covariance = sample_kernel("rbf" if callable(kernel) else kernel, spread, 0.5)

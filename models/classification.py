@@ -5,12 +5,20 @@ import numpyro.distributions as dist
 from jax.scipy.special import log_ndtr
 
 from latentzoo.gp.priors.approximation import Approximation
-from latentzoo.gp.support.messages import name_axes
+from latentzoo.gp.support.declaration import declare
+from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
 from ._priors import KernelOption, Priors, latent_function, read_inputs, replace_priors
 
 
+@declare(
+    arguments={"x": "row", "y": "row"},
+    inputs="x",
+    response="y",
+    picture="classes",
+    takes_tables=True,
+)
 def gp_classification(
     x: read.Data,
     y: read.Data | None = None,
@@ -30,13 +38,15 @@ def gp_classification(
     With more, P(y) = softmax(f), where f has one such column for each class.
     Sites: `f`, `lengthscale` and `amplitude`.
     """
-    read.choice("link", link, ["logit", "probit"])
+    check_choice("link", link, ["logit", "probit"])
     inputs = read_inputs(x, kernel)
     classes, codes = read.labels("y", y, len(inputs.values))
     outputs = len(classes) if len(classes) > 2 else None
     if outputs and link == "probit":
         raise ValueError(f"the probit link is for two classes, but y has {outputs}")
-    name_axes({"f": ["row", "class"], "y": ["row"]} if outputs else {}, {"class": classes})
+    declare(
+        sites={"f": ["row", "class"], "y": ["row"]} if outputs else {}, coords={"class": classes}
+    )
     how = Approximation(approximation, inducing, basis, boundary)
     with replace_priors(priors):
         f = latent_function(inputs, kernel, how, jitter, outputs=outputs)

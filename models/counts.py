@@ -6,12 +6,21 @@ import numpyro.distributions as dist
 from jax import numpy as jnp
 
 from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
 from ._priors import KernelOption, Priors, count_law, latent_function, read_inputs, replace_priors
 
 
+@declare(
+    arguments={"x": "row", "y": "row", "exposure": "row"},
+    inputs="x",
+    response="y",
+    picture="response",
+    takes_tables=True,
+)
 def gp_counts(
     x: read.Data,
     y: read.Data | None = None,
@@ -33,7 +42,7 @@ def gp_counts(
     Sites: `f` (the log rate for unit exposure), `intercept`, `lengthscale`, `amplitude`, and
     `concentration` for the negative binomial.
     """
-    read.choice("likelihood", likelihood, ["poisson", "negative_binomial"])
+    check_choice("likelihood", likelihood, ["poisson", "negative_binomial"])
     inputs = read_inputs(x, kernel)
     rows = len(inputs.values)
     y = None if y is None else read.counts("y", y, rows)

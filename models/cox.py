@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from jax import numpy as jnp
 
 from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
@@ -15,6 +16,13 @@ from ._inputs.pattern import read_pattern
 from ._priors import KernelOption, Priors, exact_structure, replace_priors, sample_kernel
 
 
+@declare(
+    arguments={"points": "point", "locations": "row"},
+    inputs="locations",
+    response="points",
+    picture="intensity",
+    takes_tables=True,
+)
 def log_gaussian_cox(
     points: read.Data | None,
     window: Any,

@@ -5,7 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import numpy as jnp
 
-from latentzoo.gp.support.messages import name_axes
+from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.tracing.ima import record_ima
 from latentzoo.gp.tracing.latent_gp import latent_gp
 
@@ -15,6 +15,7 @@ from ._latents import latent_law, near_principal_components, priors_for_rows
 from ._priors import KernelOption, Priors, count_law, replace_priors, sample_kernel
 
 
+@declare(arguments={"y": "row", "exposure": "row"}, response="y", embedding="z", takes_tables=True)
 def gplvm(
     y: read.Data,
     *,
@@ -43,9 +44,8 @@ def gplvm(
     table = read_table(y, likelihood, scale, exposure)
     law = latent_law(latent_prior, latent_dim, table.rough)
     start = near_principal_components(table.rough, law)
-    name_axes({"z": ["row", "latent"]}, {"output": table.names})
-    if not callable(kernel):
-        name_axes({"lengthscale": ["latent"]}, {})
+    declare(sites={"z": ["row", "latent"]}, coords={"output": table.names})
+    declare(sites={} if callable(kernel) else {"lengthscale": ["latent"]})
 
     with replace_priors(priors_for_rows(priors, table.values)):
         z = numpyro.sample("z", law.to_event(2), infer={"start": start})

@@ -6,7 +6,9 @@ import numpyro.distributions as dist
 from jax import numpy as jnp
 
 from latentzoo.gp.priors.approximation import Approximation
+from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
 from ._priors import (
@@ -20,6 +22,13 @@ from ._priors import (
 )
 
 
+@declare(
+    arguments={"x": "row", "y": "row"},
+    inputs="x",
+    response="y",
+    picture="response",
+    takes_tables=True,
+)
 def gp_regression(
     x: read.Data,
     y: read.Data | None = None,
@@ -40,7 +49,7 @@ def gp_regression(
     log(noise), which adds `noise_lengthscale` and `noise_amplitude`.
     Sites: `f`, `lengthscale`, `amplitude` and `noise`, all in the data's units.
     """
-    read.choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
+    check_choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
     inputs = read_inputs(x, kernel)
     y = None if y is None else read.real("y", y, len(inputs.values))
     centre, spread = from_data("y_scale", lambda: _centre_and_spread(y))

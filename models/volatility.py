@@ -7,6 +7,8 @@ from jax import numpy as jnp
 from numpyro.distributions.transforms import AffineTransform, PowerTransform
 
 from latentzoo.gp.kernels.stationary import AR1
+from latentzoo.gp.support.declaration import declare
+from latentzoo.gp.support.validation import check_choice
 from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
@@ -14,6 +16,7 @@ from ._inputs.returns import read_returns
 from ._priors import Priors, replace_priors, sample_df
 
 
+@declare(arguments={"returns": "row"}, response="returns", picture="volatility", takes_tables=True)
 def stochastic_volatility(
     returns: read.Data | None = None,
     *,
@@ -28,7 +31,7 @@ def stochastic_volatility(
     and NaN are missing. To forecast, call `predict(fit, horizon=steps)`.
     Sites: `f`, `level`, `persistence`, `volatility`, and `df` for Student's t.
     """
-    read.choice("likelihood", likelihood, ["gaussian", "student_t"])
+    check_choice("likelihood", likelihood, ["gaussian", "student_t"])
     series = read_returns(returns, horizon)
     signed = AffineTransform(-1.0, 2.0, domain=dist.constraints.unit_interval)
     with replace_priors(priors):  # those of Kim, Shephard and Chib (1998), in the data's units

@@ -116,7 +116,7 @@ def _quantities(problem: Problem, truth: dict[str, Any], fit: float, drawn: Draw
     for name, site in comparable(build_fit(problem, Draws(sites, {}, {}), {})).items():
         values = entries(site)[0]
         for entry in np.unique(np.linspace(0, values.shape[1] - 1, _ENTRIES_PER_SITE).astype(int)):
-            columns[str(name) + f"[{entry}]" * (site.ndim > 2)] = values[:, entry]
+            columns[f"{name}[{entry}]" if site.ndim > 2 else str(name)] = values[:, entry]
     terms = (each.reshape(each.shape[1], -1).sum(1) for each in drawn.log_likelihood.values())
     return pd.DataFrame(columns | {"log_likelihood": np.append(fit, sum(terms))})
 

@@ -133,7 +133,7 @@ def _check_prediction(problem: Problem) -> None:
     signature, failure = inspect.signature(problem.model), ""
     call = signature.bind(*problem.args, **problem.kwargs)
     for name, value in dict(call.arguments).items():
-        if signature.parameters[name].default is None and not problem.joint.latent_inputs:
+        if signature.parameters[name].default is None and not problem.joint.embedding:
             call.arguments[name] = None
             try:
                 model = bind(problem.model, call.args, call.kwargs, dict(problem.constants))

@@ -2,18 +2,32 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from latentzoo.gp.support.advice import Advice, Spelling, as_keyword
 from latentzoo.inference.results.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
+from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, is_optimised, with_role
+from latentzoo.inference.results.groups import (
+    ROUTE,
+    Grounds,
+    draw_count,
+    group,
+    is_optimised,
+    with_role,
+)
 
 from ..gplvm.conclusions import conclusions, describe
 from .optimum import judge_optimum
 
 _HOPELESS = 100  # a run that needs this many times its draws needs another route
+_OTHER_ROUTES: dict[str, Any] = {
+    Grounds.LOCATION_SCALE: "the marginal variant, if the response is Normal",
+    Grounds.REQUESTED: "the default route (leave out sampler and variant)",
+}
 _FAILURES = {
     "failed_density": (
         "had no computable density, usually from a covariance that would not factorise, and were "
@@ -47,7 +61,7 @@ class Diagnosis:
             "rough" (R-hat at most 1.05 and ESS at least 100) or "not supported".
     """
 
-    problems: list[str]
+    _advice: list[Advice]
     notes: list[str]
     table: pd.DataFrame
     divergences: int
@@ -56,10 +70,17 @@ class Diagnosis:
     conclusions: pd.DataFrame | None = None
 
     @property
+    def problems(self) -> list[str]:
+        return [each.text() for each in self._advice]
+
+    @property
     def ok(self) -> bool:
-        return not self.problems
+        return not self._advice
 
     def __repr__(self) -> str:
+        return self.text()
+
+    def text(self, spell: Spelling = as_keyword) -> str:
         verdict = "NOT CONVERGED: do not rely on these draws yet."
         if self.ok and self._success:
             verdict = self._success
@@ -75,7 +96,8 @@ class Diagnosis:
             if not self.ok and (self.conclusions["verdict"] != "not supported").any():
                 verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join([verdict, *subjects, *(f"- {each}" for each in self.problems), *notes])
+        problems = [f"- {each.text(spell)}" for each in self._advice]
+        return "\n".join([verdict, *subjects, *problems, *notes])
 
 
 def diagnose(fit: Fit) -> Diagnosis:
@@ -87,7 +109,7 @@ def diagnose(fit: Fit) -> Diagnosis:
     Any fit fails if it missed a known mode, outran an approximation, or took its jitter for noise.
     """
     found = Convergence.of(fit)
-    flaws = [line for lines in found.flaws.values() for line in lines.splitlines()]
+    flaws = [each for findings in found.flaws.values() for each in findings]
     if is_optimised(fit):
         problems, notes, success = judge_optimum(fit)
         return Diagnosis(flaws + problems, notes, found.table, 0, [], success)
@@ -97,7 +119,7 @@ def diagnose(fit: Fit) -> Diagnosis:
         found.table,
         found.divergences,
         found.stuck_chains,
-        conclusions=conclusions(fit, found) if with_role(fit, "embedding") else None,
+        conclusions=conclusions(fit, found) if embedding_of(fit) else None,
     )
 
 
@@ -105,52 +127,46 @@ def _listed(values: pd.Series, style: str) -> str:
     return ", ".join(f"{name} ({value:{style}})" for name, value in values.items())
 
 
-def _other_route(fit: Fit) -> str:
+def _other_route(fit: Fit) -> dict[str, str] | str:
     if fit.variant == "tuned":
         return "another latent_dim, or a tighter prior on the lengthscale or noise"
     if not with_role(fit, "latent"):
         return "a non-centered form of any hierarchical prior"
-    if "one scale" in fit.reason:
-        return 'for a Normal response, variant="marginal"'
-    if fit.reason == "as requested" or fit.reason.endswith("NUTS runs it"):
-        return "the default route (leave out sampler and variant)"
-    return 'sampler="nuts" with variant="riemannian"'
+    return _OTHER_ROUTES.get(
+        fit.idata.attrs.get(ROUTE), {"sampler": "nuts", "variant": "riemannian"}
+    )
 
 
-def _problems(fit: Fit, found: Convergence) -> list[str]:
-    problems, draws, other = [], group(fit, "posterior").sizes["draw"], _other_route(fit)
-    if found.stuck_chains:
-        problems.append(
-            f"Chain {', '.join(map(str, found.stuck_chains))} is stuck: it almost never moved, so "
-            f"the ESS means nothing. Try a longer warmup, or {other}."
-        )
+def _problems(fit: Fit, found: Convergence) -> list[Advice]:
+    problems, other = list[Advice](), _other_route(fit)
+
+    def add(finding: str, *remedies: Any) -> None:
+        problems.append(Advice(finding, remedies))
+
+    if chains := ", ".join(map(str, found.stuck_chains)):
+        stuck = f"Chain {chains} is stuck: it almost never moved, so the ESS means nothing."
+        add(stuck, "a longer warmup", other)
     if found.divergences:
         cautious = 0.999 if group(fit, "sample_stats")["acceptance_rate"].mean() > 0.95 else 0.95
-        problems.append(
-            f"{found.divergences} divergent transition(s): part of the posterior may be missed. "
-            f'Try sampler_options={{"target_accept_prob": {cautious}}}, or {other}.'
-        )
-    if len(found.unmixed) and fit.idata.attrs.get("latent_modes", 1) > 1:
-        problems.append(
-            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
-            "The likelihood has several modes in the latent, and chains were started in each. "
-            "Change the model so that the data identify the latent, as by fixing a sign."
-        )
-        return problems
-    if len(found.unmixed):
-        problems.append(
-            f"The chains disagree: R-hat is above {MOST_RHAT} for {_listed(found.unmixed, '.3f')}. "
-            f"Try more warmup and draws, or {other}."
-        )
-    if len(found.scarce):
+        lost = f"{found.divergences} divergent transition(s): part of the posterior may be missed."
+        add(lost, {"sampler_options": {"target_accept_prob": cautious}}, other)
+    if sites := _listed(found.unmixed, ".3f"):
+        disagree = f"The chains disagree: R-hat is above {MOST_RHAT} for {sites}."
+        if fit.idata.attrs.get("latent_modes", 1) > 1:
+            add(
+                f"{disagree} The likelihood has several modes in the latent, and chains were "
+                "started in each. Change the model so that the data identify the latent, as by "
+                "fixing a sign."
+            )
+            return problems
+        add(disagree, "more warmup and draws", other)
+    if sites := _listed(found.scarce, ".0f"):
+        draws = draw_count(fit)
         needed = 100 * math.ceil(1.5 * draws * LEAST_ESS / found.scarce.min() / 100)
-        advice = f"draws={needed}, or {other}" if needed < _HOPELESS * draws else other
-        problems.append(
-            f"Too few effective draws: bulk or tail ESS is below {LEAST_ESS} for "
-            f"{_listed(found.scarce, '.0f')}. Try {advice}."
-        )
+        scarce = f"Too few effective draws: bulk or tail ESS is below {LEAST_ESS} for {sites}."
+        add(scarce, *([{"draws": needed}] if needed < _HOPELESS * draws else []), other)
     if found.unmeasured:
-        problems.append(
+        add(
             f"R-hat and ESS cannot be computed for {', '.join(found.unmeasured)}. They need finite "
             f"values and at least {LEAST_DRAWS} draws: check the model, and take more draws."
         )
@@ -179,7 +195,7 @@ def _notes(fit: Fit, found: Convergence) -> list[str]:
     ]
     if group(fit, "posterior").sizes["chain"] == 1:
         notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
-    if with_role(fit, "embedding"):
+    if embedding_of(fit):
         notes.append(
             "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
             "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."

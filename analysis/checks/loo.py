@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import note
 from latentzoo.inference.core.arviz_compat import leave_one_out
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, is_optimised

@@ -1,26 +1,27 @@
 """What `diagnose` says about an optimised fit."""
 
 from latentzoo.gp.conditioning.variants import VARIANTS
+from latentzoo.gp.support.advice import Advice
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import FAULT, group
 
 _SAME_OPTIMUM = 1.0  # in log density
 
 
-def judge_optimum(fit: Fit) -> tuple[list[str], list[str], str]:
+def judge_optimum(fit: Fit) -> tuple[list[Advice], list[str], str]:
     """The problems, the notes, and the verdict to give if there are no problems."""
     attrs, restarts = fit.idata.attrs, group(fit, "optimisation")
     best = restarts.sel(restart=attrs["best_restart"])
-    iterations, problems = int(best["iterations"]), []
+    iterations, gain, problems = int(best["iterations"]), float(best["last_gain"]), []
     if not attrs["converged"]:
-        problems.append(
-            f"After {iterations} iterations the objective could still rise by "
-            f"{float(best['last_gain']):.3g} or more, and the tolerance is "
-            f"{attrs['tolerance']:.3g}. Try iterations={3 * iterations}, or a tighter prior on any "
-            "parameter that is running towards zero or infinity."
+        finding = (
+            f"After {iterations} iterations the objective could still rise by {gain:.3g} "
+            f"or more, and the tolerance is {attrs['tolerance']:.3g}."
         )
-    if FAULT in attrs:
-        problems.append(f"The fit has {attrs[FAULT]}. Do not rely on it unless other seeds agree.")
+        prior = "a tighter prior on any parameter that is running towards zero or infinity"
+        problems.append(Advice(finding, [{"iterations": 3 * iterations}, prior]))
+    if fault := attrs.get(FAULT):
+        problems.append(Advice(f"The fit has {fault}. Do not rely on it unless other seeds agree."))
     gaps = attrs["objective"] - restarts["final_objective"].values
     if "finished" in restarts:  # the others were only tried briefly
         gaps = gaps[restarts["finished"].values]

@@ -1,13 +1,21 @@
 """A GPLVM's embedding, and points given in its frame."""
 
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from latentzoo.gp.support.data import as_array
+from latentzoo.gp.support.data import as_array, shape_of, take_rows
+from latentzoo.inference.results.declared import declaration, embedding_of, require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import embedding_site, frames
+from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group
+
+from ..replay.arguments import require_model
+from .undeclared import takes_points
 
 
 def embedding(fit: Fit) -> np.ndarray:
@@ -22,7 +30,7 @@ def embedding(fit: Fit) -> np.ndarray:
 
 def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
     """The user's points in a GPLVM's latent space, checked, with one in each row."""
-    latent_dim = int(np.prod(group(fit, "posterior")[embedding_site(fit)].shape[3:]))
+    latent_dim = int(np.prod(group(fit, "posterior")[require_embedding(fit).site].shape[3:]))
     if isinstance(points, xr.DataArray) and "latent" in points.dims:
         points = points.transpose(..., "latent")
     table = as_array(points).astype(float)
@@ -36,3 +44,33 @@ def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
     if not np.isfinite(table).all():
         raise ValueError("the points contain NaN or infinity")
     return table
+
+
+def table_argument(fit: Fit) -> str:
+    """The argument that holds a GPLVM's data. Undeclared, it is the first."""
+    declared = declaration(fit)
+    named = declared.response if declared.arguments is not None else None
+    return named or next(iter(inspect.signature(require_model(fit)).parameters))
+
+
+def stand_ins(fit: Fit, rows: int) -> dict[str, Any]:
+    """For a GPLVM's data and any inputs of its embedding, to give the model its number of rows."""
+    stored = inspect.signature(require_model(fit)).bind(*fit.args, **fit.kwargs).arguments
+    declared = declaration(fit)
+    names = [table_argument(fit), *filter(declared.by_row, [declared.inputs])]
+    return {n: take_rows(stored[n], np.arange(rows) % shape_of(stored[n])[0]) for n in names if n}
+
+
+def points_to_decode(
+    fit: Fit, new_args: tuple[Any, ...], options: Mapping[str, Any]
+) -> np.ndarray | None:
+    """The points that `predict` was given, unless it was given data or the fit has no embedding."""
+    if (found := embedding_of(fit)) is None:
+        return None
+    if not (found.declared or takes_points(fit, len(new_args), options)):
+        return None
+    if len(new_args) == 1:
+        return points_in_frame(fit, new_args[0])
+    if new_args or not (found.declared and declaration(fit).inputs):
+        raise TypeError("for a GPLVM, predict takes one array of points in the latent space")
+    return None  # the embedding follows the model's inputs, which may be given by name

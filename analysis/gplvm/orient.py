@@ -13,15 +13,9 @@ from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.tracing.ima import expected_gram, gram_contrast, require_jacobian
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
+from latentzoo.inference.results.declared import only_decoder, require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import embedding_site
-from latentzoo.inference.results.groups import (
-    ORIENTATION,
-    draw_count,
-    group,
-    is_optimised,
-    with_role,
-)
+from latentzoo.inference.results.groups import ORIENTATION, draw_count, group, is_optimised
 
 from ..replay.fitted_draws import Draw, Replay, frame_of
 from .embedding import embedding
@@ -73,9 +67,8 @@ def over_grams(
 
     An optimised fit has one draw, which conditions on the data, as its `c_ima` does.
     """
-    embedding_site(fit)
-    if len(latents := with_role(fit, "latent")) != 1:
-        raise ValueError(f"the decoder must be one latent_gp, not {len(latents)}")
+    require_embedding(fit)
+    decoder = only_decoder(fit, "a decoder's Jacobians need")
     runtime.enable_float64()
     if is_optimised(fit):
         mean = group(fit, "posterior").mean("draw", keep_attrs=True, keepdims=True)
@@ -84,7 +77,7 @@ def over_grams(
     replay = Replay(fit, min(draw_count(fit), most_draws or draw_count(fit)), 1)
 
     def one_draw(key: Array, draw: Draw) -> Draw:
-        (mark, field), (origin, axes) = replay.fields(key, draw)[latents[0]], frame_of(draw)
+        (mark, field), (origin, axes) = replay.fields(key, draw)[decoder], frame_of(draw)
         where = None if points is None else origin + points @ axes
         given = replay.sites.get(mark.name, field)
         grams = expected_gram(*require_jacobian(mark).jacobian_moments(given, where))

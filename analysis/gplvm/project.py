@@ -19,13 +19,14 @@ from latentzoo.gp.support.validation import check_count
 from latentzoo.gp.tracing.ima import defer_ima, deferring_ima
 from latentzoo.gp.tracing.joint import Site, base_distribution, is_response, supplying
 from latentzoo.inference.core import runtime
+from latentzoo.inference.results.declared import require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import embedding_site
 from latentzoo.inference.results.groups import draw_count, group, is_optimised, with_role
 
-from ..replay.arguments import NewArguments, table_like_fitted
+from ..replay.arguments import NewArguments
 from ..replay.fitted_draws import Draw, Fitted, Replay, frame_of
 from ..replay.row_effects import shared_parameters
+from .embedding import stand_ins, table_argument
 from .importance_sampling import NewRows, draw_places
 
 _DRAWS = 200  # of all chains together
@@ -59,11 +60,12 @@ def project(
             be given anew.
     """
     check_count("seed", seed, 0)
-    embedding_site(fit)
+    require_embedding(fit)
     runtime.enable_float64()
     if _is_one_row(fit, y_new):
         y_new = _as_row(y_new)
-    arguments = NewArguments(fit, (y_new,), {**new_options, **(model_kwargs or {})})
+    options = {**new_options, **(model_kwargs or {})}
+    arguments = NewArguments(fit, (), options, {table_argument(fit): y_new})
     placer = Placer(arguments)
     note_unaligned(arguments.new, placer.layout.row_counts)
     if draws is None:
@@ -86,7 +88,7 @@ def project(
 def _is_one_row(fit: Fit, y_new: Data) -> bool:
     if len(shape_of(y_new)) != 1 or as_table("y_new", y_new).shape[1] > 1:
         return False
-    first = table_like_fitted(fit, 1)
+    first = stand_ins(fit, 1)[table_argument(fit)]
     return len(shape_of(first)) > 2 or as_table("y", first).shape[1] > 1
 
 
@@ -101,7 +103,12 @@ class Placer:
     """Reads the rows' likelihood and prior from the model, and draws their z under one draw."""
 
     def __init__(self, arguments: NewArguments) -> None:
-        self.site, latents = embedding_site(arguments.fit), with_role(arguments.fit, "latent")
+        self.site, latents = (
+            require_embedding(arguments.fit).site,
+            with_role(arguments.fit, "latent"),
+        )
+        if not with_role(arguments.fit, "embedding"):
+            raise ValueError(f"placing rows needs {self.site!r} to be sampled, with a prior by row")
         if len(latents) != 1:
             raise ValueError(f"placing rows needs a model with one latent_gp, not {len(latents)}")
         self.latent, self.layout = latents[0], arguments.layout()

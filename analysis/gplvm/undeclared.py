@@ -1,4 +1,4 @@
-"""Tells a GPLVM, whose `predict` takes points of its embedding, from inputs with errors."""
+"""For a model that declares no embedding, tells a GPLVM from one with errors in its inputs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +9,13 @@ from numpyro import handlers
 
 from latentzoo.gp.jaxpr.dependence import dependence
 from latentzoo.gp.support.compiling import jit_lightly
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.ima import defer_ima
 from latentzoo.gp.tracing.joint import Fields, Site, is_response, site_log_density
 from latentzoo.gp.tracing.mark import realise
 from latentzoo.inference.core.layout import Layout
-from latentzoo.inference.results.gplvm_frame import embedding_site
+from latentzoo.inference.results.declared import require_embedding
+from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, with_role
 
 from ..replay.arguments import NewArguments
@@ -25,7 +26,7 @@ class LatentInputs:
 
     def __init__(self, fitted: NewArguments) -> None:
         """`fitted` holds no new arguments."""
-        self.fitted, self.site = fitted, embedding_site(fitted.fit)
+        self.fitted, self.site = fitted, require_embedding(fitted.fit).site
         posterior = group(fitted.fit, "posterior")
         names = [self.site, *with_role(fitted.fit, "parameter")]
         self.draw = {name: posterior[name].values[0, 0] for name in names}
@@ -102,5 +103,17 @@ class LatentInputs:
         if measured or not holding or self._prior_changes({}, shuffled):
             note(
                 "the model is taken for a GPLVM, so the points are read in the frame of "
-                f"latentzoo.embedding(fit), and not as values of {self.site!r} or of {first}"
+                f"latentzoo.embedding(fit), and not as values of {self.site!r} or of {first}: to "
+                "settle it, pass embedding= to latentzoo.declare",
+                PredictionWarning,
             )
+
+
+def takes_points(fit: Fit, count: int, options: Mapping[str, Any]) -> bool:
+    """Whether `count` new arguments are points of an embedding, and not data that it follows."""
+    inputs = LatentInputs(fitted := NewArguments(fit))
+    if any(map(inputs.follow, list(fitted.stored)[:count] or options or fitted.stored)):
+        return False
+    if count == 1:
+        inputs.require_embedding()
+    return True

@@ -14,8 +14,8 @@ from latentzoo.gp.priors.base import Differentiable
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, check_room
 from latentzoo.inference.core import runtime
+from latentzoo.inference.results.declared import only_decoder
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import with_role
 
 from ..replay.fitted_draws import Draw, Replay
 from .contrast import derivative_covariances
@@ -88,14 +88,13 @@ def _jacobians(
     activity: str | None,
     prior_too: bool,
 ) -> dict[str, np.ndarray]:
-    if len(latents := with_role(fit, "latent")) != 1:
-        raise ValueError(f"Jacobians need a model with one latent_gp, not {len(latents)}")
+    latent = only_decoder(fit, "Jacobians need")
     runtime.enable_float64()
     replay = Replay(fit, draws, draws_from_mode=100)
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         field_key, key = jax.random.split(key)
-        mark, field = replay.fields(field_key, draw)[latents[0]]
+        mark, field = replay.fields(field_key, draw)[latent]
         prior = mark.prior_as(Differentiable, "Jacobians")
         where = None if points is None else as_points(points)
         if where is not None and where.shape[1] != prior.x.shape[1]:

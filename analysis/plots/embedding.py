@@ -95,16 +95,16 @@ def plot_relevance(fit: Fit) -> Figure:
     An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted.
     """
     latent_dim = frames(fit).points.shape[3]
-    if "lengthscale" not in (posterior := group(fit, "posterior")):
+    if (site := lengthscales(fit)) is None:
         raise ValueError("relevance is read from a site named lengthscale, and this fit has none")
-    relevance = 1 / lengthscales(posterior, latent_dim).reshape(-1, latent_dim)
+    relevance = np.ones(latent_dim) / site.values.reshape(site.shape[0] * site.shape[1], -1)
     if not is_optimised(fit):
         relevance = -np.sort(-relevance)
     low, middle, high = np.quantile(relevance, [0.05, 0.5, 0.95], 0)
     figure = NotebookFigure((5, 3.2), layout="constrained")
     axes, numbers = figure.subplots(), np.arange(1, latent_dim + 1)
     axes.bar(numbers, middle, yerr=None if is_optimised(fit) else [middle - low, high - middle])
-    across = "latent dimension" + ", from most to least relevant" * (not is_optimised(fit))
+    across = "latent dimension" + ("" if is_optimised(fit) else ", from most to least relevant")
     axes.set(xlabel=across, ylabel="1 / lengthscale", xticks=numbers)
     return figure
 

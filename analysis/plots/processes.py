@@ -5,21 +5,26 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.gp.support.data import as_array
+from latentzoo.inference.results.declared import declaration
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group
+from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group, with_role
 from latentzoo.inference.storage.run_file import named_arguments
 
 from .style import NotebookFigure
 
 
+def _first_latent(fit: Fit) -> xr.DataArray:
+    return group(fit, "posterior")[with_role(fit, "latent")[0]]
+
+
 def plot_intensity(fit: Fit) -> Figure:
     """A curve on a line, and a map in the plane. A third coordinate is integrated out."""
-    pattern, figure = fit.constants["pattern"], NotebookFigure((6.4, 5), layout="constrained")
-    limits, sides, names = pattern["limits"], pattern["sides"], pattern["names"] or "xyz"
-    given = named_arguments(fit)["points"]
+    declared, figure = declaration(fit), NotebookFigure((6.4, 5), layout="constrained")
+    names, edges = list(declared.edges or ()), [*map(np.asarray, (declared.edges or {}).values())]
+    limits, sides = np.array([each[[0, -1]] for each in edges]), [len(each) - 1 for each in edges]
+    given = named_arguments(fit).get(str(declared.response))
     points = as_array([] if given is None else given).astype(float).reshape(-1, len(sides))
-    edges = [np.linspace(a, b, side + 1) for (a, b), side in zip(limits, sides, strict=True)]
-    intensity, axes = xr.ufuncs.exp(group(fit, "posterior")["f"]), figure.subplots()
+    intensity, axes = xr.ufuncs.exp(_first_latent(fit)), figure.subplots()
     mean = intensity.mean(DRAW_DIMS).values.reshape(sides)
     if len(sides) == 1:
         centres = (edges[0][1:] + edges[0][:-1]) / 2
@@ -39,7 +44,7 @@ def plot_intensity(fit: Fit) -> Figure:
 
 
 def plot_volatility(fit: Fit) -> Figure:
-    sd = xr.ufuncs.exp(group(fit, "posterior")["f"] / 2)
+    sd = xr.ufuncs.exp(_first_latent(fit) / 2)
     figure = NotebookFigure((6.4, 4.6), layout="constrained")
     above, below = figure.subplots(2, sharex=True)
     for returns in group(fit, "observed_data").values():

@@ -31,7 +31,7 @@ def plot_efficiency(table: pd.DataFrame) -> Figure:
         log=True,
     )
     speeds = zip(table["ess_per_second"], table["converged"], strict=True)
-    labels = [f"{speed:,.1f}" + ", not converged" * (not ok) for speed, ok in speeds]
+    labels = [f"{speed:,.1f}" + ("" if ok else ", not converged") for speed, ok in speeds]
     axes.bar_label(bars, labels, padding=3)
     axes.set_xlim(right=10 * table["ess_per_second"].max())
     axes.xaxis.set_major_formatter("{x:g}")  # the default is written as maths

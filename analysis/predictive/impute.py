@@ -36,7 +36,7 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    arguments, embedded = NewArguments(fit, (), {}), with_role(fit, "embedding")
+    arguments, embedded = NewArguments(fit), with_role(fit, "embedding")
     layout, sampled = arguments.layout(whole=False), [*with_role(fit, "parameter"), *embedded]
     placer = Placer(arguments) if embedded and is_optimised(fit) else None
 

@@ -7,17 +7,17 @@ from typing import Any
 import xarray as xr
 from jax import Array
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.declaration import Picture
+from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
+from latentzoo.inference.results.declared import declaration, embedding_of
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import embedding_site
 from latentzoo.inference.results.groups import with_role
 
-from ..gplvm.embedding import points_in_frame
-from ..gplvm.undeclared import LatentInputs
-from ..replay.arguments import NewArguments, require_model, table_like_fitted
+from ..gplvm.embedding import points_to_decode, stand_ins
+from ..replay.arguments import NewArguments, require_model
 from ..replay.fitted_draws import Draw, Fitted, Replay, frame_of
 from ..replay.responses import rerun
 from ..replay.row_effects import (
@@ -65,31 +65,33 @@ def predict(
         model_kwargs: model options whose names are also keywords of this function.
     """
     check_count("seed", seed, 0)
-    options, places = {**new_options, **(model_kwargs or {})}, None
     runtime.enable_float64()
-    embedded = with_role(fit, "embedding")
-    if embedded and _decodes(fit, len(new_args), options):
-        places = points_in_frame(fit, new_args[0])
-        new_args = (table_like_fitted(fit, len(places)),)
-    elif len(new_args) == 1 and _is_point_pattern(fit):
-        options, new_args = {"locations": new_args[0], **options}, new_args[:0]
-    arguments = NewArguments(fit, new_args, options)
+    options, embedding = {**new_options, **(model_kwargs or {})}, embedding_of(fit)
+    points, named = points_to_decode(fit, new_args, options), {}
+    if points is not None:
+        new_args, named = (), stand_ins(fit, len(points))
+    elif len(new_args) == 1 and (inputs := _locations(fit)):
+        new_args, named = (), {inputs: new_args[0]}
+    arguments = NewArguments(fit, new_args, options, named)
     layout, shared = arguments.layout(), shared_parameters(arguments)
     require_fitted_levels(arguments, shared)
-    sampled = with_role(fit, "parameter") + (embedded if places is None else [])
+    sampled = with_role(fit, "parameter") + (with_role(fit, "embedding") if points is None else [])
     if not has_new_rows(arguments):
         shared = sampled
     note_effects(arguments, layout, shared, [name for name in sampled if name not in shared])
-    points = max((layout.shapes[name][0] for name in layout.costly_to_join), default=0)
-    whole = points <= MOST_JOINT_POINTS if joint is None else joint
+    count = max((layout.shapes[name][0] for name in layout.costly_to_join), default=0)
+    whole = count <= MOST_JOINT_POINTS if joint is None else joint
     if joint is None and not whole:
-        note(f"each of the {points} points is drawn apart: pass joint=True for whole functions")
+        note(
+            f"each of the {count} points is drawn apart: pass joint=True for whole functions",
+            PredictionWarning,
+        )
 
     def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
         values = {name: draw[name] for name in shared}
-        if places is not None:
-            (origin, axes), site = frame_of(draw), embedding_site(fit)
-            values[site] = (origin + places @ axes).reshape(layout.shapes[site])
+        if embedding and points is not None:
+            (origin, axes), site = frame_of(draw), embedding.site
+            values[site] = (origin + points @ axes).reshape(layout.shapes[site])
         return values
 
     activity = "predicting" if progress else None
@@ -99,19 +101,8 @@ def predict(
     return drawn.assign_attrs(joint=int(whole))
 
 
-def _decodes(fit: Fit, count: int, options: Mapping[str, Any]) -> bool:
-    """Whether the new arguments are points of an embedding, and not data that the inputs follow."""
-    fitted = NewArguments(fit, (), {})
-    inputs = LatentInputs(fitted)
-    given = list(fitted.stored)[:count] or options or fitted.stored
-    if any(map(inputs.follow, given)):
-        return False
-    if count != 1:
-        raise TypeError("for a GPLVM, predict takes one array of points in the latent space")
-    inputs.require_embedding()
-    return True
-
-
-def _is_point_pattern(fit: Fit) -> bool:
-    takes = inspect.signature(require_model(fit)).parameters
-    return "pattern" in fit.constants and "locations" in takes
+def _locations(fit: Fit) -> str | None:
+    """The argument for the places at which a point pattern's intensity is wanted."""
+    declared, takes = declaration(fit), inspect.signature(require_model(fit)).parameters
+    name = declared.inputs if declared.picture == Picture.INTENSITY else None
+    return name if name in takes else None

@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from latentzoo.gp.support.data import note_unaligned, shape_of, take_rows
+from latentzoo.gp.support.data import note_unaligned, shape_of
 from latentzoo.gp.support.messages import Model
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.core.problem import bind, name_of
+from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, with_role
+from latentzoo.inference.results.groups import group
 from latentzoo.inference.storage.run_file import missing_arguments
 
 from .matching import holds_times, like_fitted
@@ -20,7 +19,7 @@ from .matching import holds_times, like_fitted
 def require_model(fit: Fit) -> Model:
     """The fit's model function, or an error that names what `load` must be given."""
     group(fit, "posterior")
-    needs = ["model"] * (fit.model is None) + missing_arguments(fit)
+    needs = (["model"] if fit.model is None else []) + missing_arguments(fit)
     if needs or fit.model is None:
         raise ValueError(
             f"a run file holds no functions or priors, and this run of {fit.idata.attrs['model']} "
@@ -29,30 +28,30 @@ def require_model(fit: Fit) -> Model:
     return fit.model
 
 
-def table_like_fitted(fit: Fit, rows: int) -> Any:
-    """A stand-in for a GPLVM's data, which gives the model its number of rows."""
-    call = inspect.signature(require_model(fit)).bind(*fit.args, **fit.kwargs)
-    table = next(iter(call.arguments.values()))
-    return take_rows(table, np.arange(rows) % shape_of(table)[0])
-
-
 class NewArguments:
     """New values replace stored ones. Stored data with a value for each row is never reused."""
 
-    def __init__(self, fit: Fit, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        args: tuple[Any, ...] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        named: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`named` gives arguments by name, even those that the model takes by position alone."""
         self.fit, self.model = fit, require_model(fit)
         self.signature = inspect.signature(self.model)
         self.stored = self.signature.bind(*fit.args, **fit.kwargs).arguments
         try:
-            self.new = self.signature.bind_partial(*args, **kwargs).arguments
+            self.new = self.signature.bind_partial(*args, **kwargs or {}).arguments
         except TypeError as error:
             raise TypeError(f"{name_of(self.model)}: {error}") from None
+        self.new |= named or {}
         self.constants = dict(fit.constants)  # the fitted data adds any that an older run lacks
         self.training = Layout(bind(self.model, fit.args, fit.kwargs, self.constants))
         self.row_counts = self.training.row_counts
-        self.row_wise = [
-            name for name, value in self.stored.items() if self.row_counts & {*shape_of(value)[:1]}
-        ]
+        self.declared = self.training.declared
+        self.row_wise = [name for name in self.stored if self._runs_over_rows(name)]
 
         for name in self.new.keys() & self.stored.keys():
             new, stored = self.new[name], self.stored[name]
@@ -71,6 +70,12 @@ class NewArguments:
                     )
                 self.values[name] = None
 
+    def _runs_over_rows(self, name: str) -> bool:
+        length = shape_of(self.stored[name])[:1]
+        if self.declared.arguments is None:
+            return bool(self.row_counts.intersection(length))
+        return self.declared.by_row(name) and bool(length)
+
     def bound(self, values: Mapping[str, Any]) -> Callable[[], Any]:
         call = inspect.BoundArguments(self.signature, dict(values))  # type: ignore[arg-type]
         return bind(self.model, call.args, call.kwargs, dict(self.constants))
@@ -78,7 +83,7 @@ class NewArguments:
     def layout(self, whole: bool = True) -> Layout:
         """Of the model with the new arguments. With `whole`, it restores any dropped columns."""
         layout = Layout(self.bound(self.values), tuple(self.training.observed), whole)
-        if not with_role(self.fit, "embedding"):  # whose table may be a stand-in
+        if not embedding_of(self.fit):  # whose table may be a stand-in
             note_unaligned(self.new, layout.row_counts)
         return layout
 

@@ -18,6 +18,7 @@ from latentzoo.gp.tracing.mark import Mark, collecting_marks, realise
 from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.problem import bind
+from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group, is_optimised, with_role
@@ -57,7 +58,7 @@ class Replay:
         self._picks = np.arange(draws) * stored // draws
         roles = ("parameter", "embedding", "latent")
         self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
-        if with_role(fit, "embedding"):
+        if embedding_of(fit):
             _, origin, axes = frames(fit)
             self._values |= {_ORIGIN: origin, _AXES: axes}
         self._partly_hidden = self._find_hidden()

@@ -18,12 +18,13 @@ from latentzoo.gp.support.data import (
     column_name,
     is_named,
     kind_of,
+    kinds_constant,
     require_kind,
     shape_of,
     take_rows,
     through_narwhals,
 )
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import DataWarning, note
 
 _PANDAS_COLUMNS = pd.Series | pd.Index | pd.api.extensions.ExtensionArray
 
@@ -38,7 +39,7 @@ def like_fitted(name: str, new: Data, fitted: Data, constants: Mapping[str, Any]
         return new | {
             k: like_fitted(f"{name}[{k!r}]", new[k], fitted[k], constants) for k in shared
         }
-    own = f"{name}_kinds" not in constants  # no zoo model reads it
+    own = kinds_constant(name) not in constants  # the model converts it by its own rules
     if own and isinstance(new, xr.Dataset) and isinstance(fitted, xr.Dataset):
         # A model can read a Dataset only by name, so its order and extent are free.
         times = (k for k in new.variables if k in fitted.variables and _has_unit(fitted[k].dtype))
@@ -81,9 +82,9 @@ def like_fitted(name: str, new: Data, fitted: Data, constants: Mapping[str, Any]
 
 
 def takes_any_unit(name: str, fitted: pd.DataFrame, constants: Mapping[str, Any]) -> bool:
-    """Whether the argument holds times, and they reach a zoo model as they are."""
+    """Whether the argument holds times, and the model counts them in days, whatever their unit."""
     timed = {kind_of(dtype) for dtype in fitted.dtypes} - {NUMBER}
-    return bool(timed) and timed <= set(constants.get(f"{name}_kinds", ()))
+    return bool(timed) and timed <= set(constants.get(kinds_constant(name), ()))
 
 
 def holds_times(data: Data) -> bool:
@@ -121,7 +122,8 @@ def _matched_columns(
     named = is_named(new) and is_named(fitted)
     if named and not names_bind and new.shape[1] == fitted.shape[1] == 1:
         note(
-            f"{name} is named {new.columns[0]!r}, and is taken for the fit's {fitted.columns[0]!r}"
+            f"{name} is named {new.columns[0]!r}, and is taken for the fit's {fitted.columns[0]!r}",
+            DataWarning,
         )
         return new.set_axis(fitted.columns, axis=1), fitted
     if named or set(new.columns) == set(fitted.columns):

@@ -13,7 +13,7 @@ from numpyro import handlers
 from numpyro.handlers import Messenger
 
 from latentzoo.gp.priors.base import Predictive
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.joint import base_distribution, is_response
 from latentzoo.gp.tracing.mark import Mark, realise
 from latentzoo.inference.core.layout import Layout
@@ -95,5 +95,8 @@ def _responses(trace: Mapping[str, Any], responses: tuple[str, ...]) -> Draw:
         try:
             outputs[mean] = jnp.broadcast_to(trace[name]["fn"].mean, value.shape)
         except NotImplementedError:
-            note(f"the distribution of {name!r} defines no mean, so the prediction holds none")
+            note(
+                f"the distribution of {name!r} defines no mean, so the prediction holds none",
+                PredictionWarning,
+            )
     return outputs

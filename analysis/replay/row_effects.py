@@ -13,7 +13,8 @@ from numpyro import handlers
 from latentzoo.gp.jaxpr.indexing import index_past_the_end
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.data import Data, shape_of, take_rows
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.declaration import ROW
+from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.ima import defer_ima
 from latentzoo.gp.tracing.joint import numbers_in
 from latentzoo.gp.tracing.mark import collecting_marks, realise
@@ -34,11 +35,15 @@ def shared_parameters(arguments: NewArguments) -> list[str]:
         name for name in (*names, *with_role(arguments.fit, "latent")) if name not in shapes
     ]:
         raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
-    if not has_new_rows(arguments) or not any(_as_long_as_rows(arguments, n) for n in names):
+    if not has_new_rows(arguments):
+        return names
+    declared = arguments.declared.sites
+    names = [name for name in names if ROW not in declared.get(name, ())]
+    if not any(name not in declared and _as_long_as_rows(arguments, name) for name in names):
         return names
     shorter = {name: _all_but_last_row(arguments.stored[name]) for name in arguments.row_wise}
     probed = Layout(arguments.bound(arguments.stored | shorter)).shapes
-    return [name for name in names if probed.get(name) == shapes[name]]
+    return [name for name in names if name in declared or probed.get(name) == shapes[name]]
 
 
 def _all_but_last_row(data: Data) -> Data:
@@ -63,7 +68,8 @@ def note_effects(
         note(
             f"the values of {', '.join(map(repr, redrawn))} belong to the fitted rows, so they are "
             "drawn afresh from the prior, as for new rows. To keep the fitted values, call "
-            "predict(fit) with no new data, or posterior_predictive(fit)"
+            "predict(fit) with no new data, or posterior_predictive(fit)",
+            PredictionWarning,
         )
     counts = {n for site in (*layout.latents, *layout.responses) for n in layout.shapes[site][:1]}
     for name in shared:
@@ -72,13 +78,16 @@ def note_effects(
             note(
                 f"site {name!r} was fitted with shape {fitted}, but the new data gives it {now}. "
                 "The fitted values are used, which is right only if levels are numbered as in the "
-                "fit: compute their list with latentzoo.from_data"
+                "fit: compute their list with latentzoo.from_data",
+                PredictionWarning,
             )
+        elif name in arguments.declared.sites:
+            continue
         elif has_new_rows(arguments) and counts & arguments.row_counts & set(fitted):
             note(
                 f"site {name!r} has as many values as the fit had rows, and they are kept for the "
-                "new rows. If each row has its own, take their number from the data, as in "
-                "plate('rows', len(x)), so that they are drawn afresh"
+                "new rows. To say which is meant, give its dimensions to latentzoo.declare",
+                PredictionWarning,
             )
 
 
@@ -113,7 +122,8 @@ def _note_unfitted_codes(
         note(
             f"{name} is lower in the new data than in the fit. If that makes the index in {index} "
             "negative, as pandas' code for an unseen level is, it counts from the last level, and "
-            "the result is wrong"
+            "the result is wrong",
+            PredictionWarning,
         )
     elif (low | high).any():
         tried = arguments.values, *(replacing(low | high, c) for c in (_FAR_BELOW, fitted.max()))
@@ -123,7 +133,8 @@ def _note_unfitted_codes(
         if np.array_equal(given, absurd) and not np.array_equal(given, known):
             note(
                 f"{name} holds a level that the fit did not, and the model gives it no effect at "
-                "all: to predict it from its prior, fit a model whose array has an entry for it"
+                "all: to predict it from its prior, fit a model whose array has an entry for it",
+                PredictionWarning,
             )
 
 

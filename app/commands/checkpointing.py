@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from latentzoo.inference.mcmc.checkpoints import Checkpoints
-from latentzoo.inference.storage.run_file import read
 
 from .output import warn
 
@@ -21,9 +20,9 @@ def checkpointed(
     if resume:
         extending = out.exists() and not checkpoint.exists() and not overwrite
         source = out if extending else checkpoint
-        keywords["resume"] = source if source.exists() else True
-        if draws is None and source.exists():
-            draws = int(read(source).idata.attrs.get("draws_planned", 1))
+        if earlier := keywords["checkpoint"].earlier_run(source if source.exists() else True):
+            keywords["resume"] = earlier
+            draws = int(earlier.idata.attrs.get("draws_planned", 1)) if draws is None else draws
     elif checkpoint.exists() and overwrite:
         checkpoint.replace(aside)  # not yet removed, because the new run may be refused
     elif checkpoint.exists():

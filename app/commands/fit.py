@@ -12,6 +12,8 @@ from typing import Any
 import xarray as xr
 
 from latentzoo.analysis.checks.diagnose import diagnose
+from latentzoo.gp.support.declaration import Picture, declaration_of
+from latentzoo.gp.support.notes import ConvergenceWarning
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.mcmc.sample import sample
 from latentzoo.inference.optimise.optimize import METHODS, optimize
@@ -22,9 +24,8 @@ from latentzoo.inference.storage.run_file import save
 from ..tables.columns import Columns
 from ..tables.files import Reading
 from ..tables.model_call import model_call
-from ..zoo import ZOO
 from .checkpointing import checkpointed
-from .output import as_flags, check_writable, say, warn
+from .output import as_flag, check_writable, say, warn
 
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]?\d+)?")  # JSON has no .001 or 1.e-6
 
@@ -54,8 +55,7 @@ def parse_options(words: list[str]) -> dict[str, Any]:
 
 def quietly(infer: Callable[..., Fit], *args: Any, **kwargs: Any) -> Fit:
     """`sample` or `optimize`, for a caller that reports convergence itself."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "this run has not converged")
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return infer(*args, **kwargs)
 
 
@@ -98,7 +98,7 @@ def run(
         if name in options and name not in inspect.signature(model).parameters:
             raise ValueError(f"--{name} needs --method map or --method variational")
     say(columns.describe(table))
-    if model is ZOO["gp_classification"]:
+    if declaration_of(model).picture == Picture.CLASSES and columns.target:
         say(columns.describe_classes(table))
 
     with keeping as keywords:
@@ -117,5 +117,5 @@ def run(
     if verdict.ok:
         say(verdict)
     else:
-        warn(f"Warning: {as_flags(str(verdict))}")
+        warn(f"Warning: {verdict.text(as_flag)}")
     say(f"Wrote {out}")

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from latentzoo.gp.support.declaration import Picture, declaration_of
 from latentzoo.inference.mcmc.route import COORDINATES, SAMPLERS
 
 from .. import datasets
@@ -21,11 +22,11 @@ def run() -> None:
             p for p in inspect.signature(model).parameters.values() if p.kind is p.KEYWORD_ONLY
         ]
         flags = [
-            f"--{p.name.replace('_', '-')}" + f" {p.default}" * (p.default is not None)
+            f"--{p.name.replace('_', '-')}" + ("" if p.default is None else f" {p.default}")
             for p in options
             if p.name not in ("horizon", "locations")  # these are for prediction
         ]
-        if "window" in inspect.signature(model).parameters:
+        if declaration_of(model).picture == Picture.INTENSITY:
             flags.insert(0, "--window XMIN,XMAX,YMIN,YMAX")
         say(f"  {name:<24}{_summary(model)}\n  {'':<24}{'  '.join(flags)}")
     say(f"\nSamplers  {', '.join(SAMPLERS)}\nVariants  {', '.join(COORDINATES)}")

@@ -1,8 +1,11 @@
 """Where commands write: the terminal, and files that must not be lost."""
 
+import json
 import re
+import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from latentzoo.inference.core.files import check_destination
 
@@ -22,10 +25,10 @@ def warn(text: object) -> None:
     print(_printable(text), file=sys.stderr, flush=True)
 
 
-def as_flags(advice: str) -> str:
-    """Advice that names keywords of `sample`, in the command line's spelling."""
-    advice = re.sub(r"sampler_options=(\{.*?\})", r"--sampler-options '\1'", advice)
-    return re.sub(r'\b(sampler|variant|draws|warmup|iterations)="?(\w+)"?', r"--\1 \2", advice)
+def as_flag(name: str, value: Any) -> str:
+    """A keyword of `sample`, in the command line's spelling."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return f"--{name.replace('_', '-')} {shlex.quote(text)}"
 
 
 def check_writable(path: Path, overwrite: bool, inputs: tuple[Path, ...] = ()) -> None:

@@ -9,7 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from latentzoo.analysis.predictive.predict import predict
+from latentzoo.gp.support.declaration import Picture, declaration_of
 from latentzoo.inference.core.files import atomically
+from latentzoo.inference.results.declared import declaration, embedding_of
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, with_role
 
@@ -17,7 +19,7 @@ from ..tables.columns import Columns
 from ..tables.files import Reading
 from ..tables.model_call import find_model
 from ..tables.table import Table, column_key, spreadsheet_safe
-from ..zoo import ZOO, load
+from ..zoo import load
 from .output import check_writable, say
 from .project import decoded, projected
 
@@ -39,14 +41,14 @@ def run(
     if fit.model is None:
         name = fit.idata.attrs["model"]
         raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
-    forecasts = fit.model is ZOO["stochastic_volatility"]
+    forecasts = declaration_of(fit.model).picture == Picture.VOLATILITY
     if horizon is not None and not forecasts:
         raise ValueError(f"--horizon is for stochastic_volatility, and {run_file} is another model")
     if (path is None) == (horizon is None):
         needs = "a TABLE or --horizon, but not both" if forecasts else "a TABLE"
         raise ValueError(f"predict needs {needs}")
     table, fitted = Table.read(path, reading) if path else None, Columns.of(fit)
-    embeds = bool(with_role(fit, "embedding"))
+    embeds = bool(embedding_of(fit))
     if decode and not embeds:
         raise ValueError(f"--decode is for a GPLVM, and {run_file} has no embedding")
     if embeds and flags.target:
@@ -74,13 +76,13 @@ def _predicted(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any
     columns = replace(columns, target=columns.target or scored).found_in(table)
     x, by_row = columns.arguments_for(fit, table)
     say(columns.describe(table))
-    classes = fit.constants.get("classes")
+    classes: Any = declaration(fit).coords.get("class")
     truth = None if columns.target is None else _truth(table, columns.target, classes)
     prediction = predict(fit, x, joint=False, **settings, **by_row)
     if classes is None and "class" in prediction.dims:
         classes = prediction["class"].values.tolist()
     summary = _summarise(prediction, classes)
-    if fit.model is ZOO["log_gaussian_cox"]:
+    if declaration(fit).picture == Picture.INTENSITY:
         say("The mean is the intensity: the expected number of points per unit area.")
         summary = summary.drop(columns=["y_lower", "y_upper"])
     if truth is not None:
@@ -96,7 +98,7 @@ def _forecast(
         table.require_no_empty_line()
     steps = horizon if table is None else len(table.cells)
     drawn = predict(fit, horizon=steps, **settings)
-    sd = xr.ufuncs.exp(drawn["f"] / 2)
+    sd = xr.ufuncs.exp(drawn[with_role(fit, "latent")[0]] / 2)
     summary = pd.DataFrame({"step": np.arange(sd.shape[-1]) + 1, "sd": sd.mean(DRAW_DIMS)})
     summary["sd_lower"], summary["sd_upper"] = sd.quantile(INTERVAL, DRAW_DIMS)
     summary["y_lower"], summary["y_upper"] = drawn["y"].quantile(INTERVAL, DRAW_DIMS)

@@ -25,7 +25,7 @@ from latentzoo.inference.storage.run_file import named_arguments
 
 from ..zoo import load
 from .compare import readable
-from .output import as_flags, check_writable, say
+from .output import as_flag, check_writable, say
 
 _CHECKS = {"r_hat": "R-hat", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
 _MOST_PLOTTED = 6  # runs; more would make the page slow to build and too large to send
@@ -74,7 +74,7 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
         "headline": headline(fit),
         "reason": fit.reason,
         "ok": verdict.ok,
-        "verdict": as_flags(str(verdict)).splitlines(),
+        "verdict": verdict.text(as_flag).splitlines(),
         "estimates": estimates(fit),
         "checks": checks.rename(columns=_CHECKS),
         "repeat": _to_repeat(fit),

@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.gp.support.data import as_floats, as_table
+from latentzoo.gp.support.declaration import declaration_of
 from latentzoo.gp.support.messages import Model
 from latentzoo.inference.results.fit import Fit
 
-from ..zoo import ZOO
 from .table import Table
 
 _ATTRIBUTE = "table_columns"
 _CLASSES_LISTED = 20
-_WITH_GAPS = ZOO["gplvm"], ZOO["stochastic_volatility"]
 
 
 def _dates(inputs: pd.DataFrame) -> list[bool]:
@@ -94,10 +93,12 @@ class Columns:
         return f"Classes of {self.target}, with their rows: {', '.join(listed)}"
 
     def arguments(self, table: Table, model: Model | None) -> tuple[Any, dict[str, Any]]:
-        """The inputs and any exposure: named columns for a zoo model, and arrays for any other."""
-        x = table.numbers(self.inputs or [], allow_missing=model in _WITH_GAPS)
+        """The inputs and any exposure: named columns if the model takes tables, or else arrays."""
+        declared = declaration_of(model)
+        observed = declared.inputs is None and declared.by_row(declared.response)
+        x = table.numbers(self.inputs or [], allow_missing=declared.takes_tables and observed)
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
-        if model in ZOO.values():
+        if declared.takes_tables:
             return x, options
         floats = np.column_stack([as_floats(x[name]) for name in x])
         return floats, {name: value.to_numpy(float) for name, value in options.items()}
@@ -105,6 +106,6 @@ class Columns:
     def arguments_for(self, fit: Fit, table: Table) -> tuple[Any, dict[str, Any]]:
         """The same for a fitted model, with the inputs under the names that it knows."""
         (x, options), names = self.arguments(table, fit.model), Columns.of(fit).inputs
-        if names and len(names) == x.shape[1] and fit.model in ZOO.values():
+        if names and len(names) == x.shape[1] and declaration_of(fit.model).takes_tables:
             x.columns = names
         return x, options

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import ParseError
 
 import pandas as pd
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import DataWarning, note
 
 from .separators import NUMBER, Rows, split_text
 
@@ -101,7 +101,10 @@ def _find_header(path: Path, rows: Rows) -> int:
             "or give its place with --header-line N"
         )
     if first != min(rows):
-        note(f"the lines above line {first} of {path} were taken as a title, and skipped")
+        note(
+            f"the lines above line {first} of {path} were taken as a title, and skipped",
+            DataWarning,
+        )
     return first
 
 

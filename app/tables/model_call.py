@@ -1,6 +1,5 @@
 """From a model's name and a table to the call that fits it."""
 
-import inspect
 import runpy
 import sys
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from latentzoo.gp.support.declaration import Picture, declaration_of
 from latentzoo.gp.support.messages import Model
 
 from ..zoo import ZOO
@@ -22,29 +22,32 @@ def model_call(
 ) -> tuple[Model, Table, Columns, list[Any], dict[str, Any]]:
     """The model, its table and columns, and its arguments and keywords."""
     model = find_model(model_name)
-    takes = next(iter(inspect.signature(model).parameters)) if model_name in ZOO else None
-    if takes == "returns" and columns.target is not None:  # the series is its only column
+    declared = declaration_of(model)
+    series, pattern = declared.picture == Picture.VOLATILITY, declared.picture == Picture.INTENSITY
+    if series and columns.target is not None:  # the series is its only column
         if columns.inputs:
             raise ValueError(f"{model_name} takes rows as equal steps in time: leave out --inputs")
         columns = replace(columns, target=None, inputs=[columns.target])
-    if takes and (takes == "x") != (columns.target is not None):
-        instead = "--inputs X,Y" if takes == "points" else "--label COL"
-        fault = "needs --target COL" if takes == "x" else f"has no target: use {instead}"
+    supervised = declared.by_row(declared.inputs) and declared.by_row(declared.response)
+    if declared.arguments and declared.response and supervised != (columns.target is not None):
+        instead = "--inputs X,Y" if pattern else "--label COL"
+        fault = "needs --target COL" if supervised else f"has no target: use {instead}"
         raise ValueError(f"{model_name} {fault}")
     table = Table.read(path, reading)
     columns = columns.found_in(table)
     names = columns.inputs or []
-    if takes == "returns":
+    if series:
         if len(names) != 1:
             raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
         table.require_no_empty_line()
     x, by_row = columns.arguments(table, model)
     data, options = [x], by_row | options
-    if takes == "points":
+    if pattern:
         data.append(_window(options.pop("window", None), names))
-    if columns.target is not None:
-        as_numbers = None if takes else table.numbers([columns.target]).to_numpy()[:, 0]
-        data.append(table.column(columns.target) if takes else as_numbers)
+    if columns.target is not None and declared.takes_tables:
+        data.append(table.column(columns.target))
+    elif columns.target is not None:
+        data.append(table.numbers([columns.target]).to_numpy()[:, 0])
     return model, table, columns, data, options
 
 

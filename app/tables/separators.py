@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pandas.tseries.api import guess_datetime_format
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import DataWarning, note
 
 Rows = dict[int, list[str]]  # the rows that hold anything, by their line in the file
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -39,7 +39,8 @@ def split_text(path: Path, text: str, header_line: int | None) -> tuple[Rows, st
     if separator == " " and _may_be_thousands(rows):
         note(
             f"the spaces in {path} were taken to separate cells. If they mark thousands in a lone "
-            "column, put its name in quotation marks"
+            "column, put its name in quotation marks",
+            DataWarning,
         )
     if _has_row_names(rows, quoted, separator):
         rows[min(rows)].insert(0, "")

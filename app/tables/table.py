@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import DataWarning, note
 
 from .files import Reading, read_cells
 from .not_data import is_spreadsheet_error, missing_value_code, summary_row
@@ -116,10 +116,16 @@ class Table:
         for name in rest:
             like_index = _INDEX_NAMES.fullmatch(name)
             if not name or (like_index and len(set(self._text[name])) == len(self.lines)):
-                note(f"column {name!r} looks like an index, so it was left out: see --inputs")
+                note(
+                    f"column {name!r} looks like an index, so it was left out: see --inputs",
+                    DataWarning,
+                )
                 continue
             if like_index or (len(rest) > 1 and self._text[name] in counters):
-                note(f"column {name!r} may only label the rows, but it is an input: see --inputs")
+                note(
+                    f"column {name!r} may only label the rows, but it is an input: see --inputs",
+                    DataWarning,
+                )
             names.append(name)
         if not names:
             raise ValueError(f"{self.path} has no column left to use as an input")
@@ -174,7 +180,8 @@ class Table:
         if (row := missing_value_code(numbers)) is not None:
             note(
                 f"{self._cell(name, row)} looks like a code for a missing value, but is used as a "
-                "number: if it is one, write NA in its place"
+                "number: if it is one, write NA in its place",
+                DataWarning,
             )
         whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
         return numbers.astype(int) if whole else numbers

@@ -48,7 +48,7 @@ class Cell(NamedTuple):
     def run(self, folder: Path) -> None:
         """Sample, and save the run and what it cost."""
         data, began, clock = simulate(self.rows), time.process_time(), time.perf_counter()
-        warnings.filterwarnings("ignore", "this run has not converged")  # the table says so
+        warnings.simplefilter("ignore", lz.ConvergenceWarning)  # the table says so
         fit = lz.sample(
             logistic_regression,
             *data,

@@ -12,7 +12,7 @@ from numpyro.infer.util import potential_energy
 
 from ..jaxpr.dependence import Dependence, Obstacle, dependence
 from ..jaxpr.indexing import index_past_the_end
-from ..support.messages import note
+from ..support.notes import note
 from ..tracing.joint import (
     Fields,
     Joint,
@@ -26,7 +26,13 @@ from ..tracing.joint import (
 )
 from ..tracing.likelihood_information import LOCATED
 from ..tracing.mark import collecting_marks, realise, sample_white
-from .verification import any_point, density_agrees, require_repeatable, without_ima
+from .verification import (
+    any_point,
+    density_agrees,
+    require_embedding_is_inputs,
+    require_repeatable,
+    without_ima,
+)
 
 
 class Structure(NamedTuple):
@@ -48,6 +54,7 @@ def analyse(joint: Joint) -> Structure:
     found = prove(joint)
     _require_indices_in_range(joint)
     _note_derived_inputs(joint)
+    require_embedding_is_inputs(joint)
     if found.altered or found.nested or not joint.field_shapes:
         return found
     if density_agrees(joint, found.gaussian, found.scales):
@@ -125,8 +132,8 @@ def _note_derived_inputs(joint: Joint) -> None:
                 note(
                     f"the inputs of {latent!r} are latent, but are computed from {name!r} and are "
                     "not a sampled site, so the model is not treated as a GPLVM: it has no "
-                    "embedding, and R-hat does not allow for rotations. To make it one, pass "
-                    "latent_gp what numpyro.sample returns, and move any scaling into the prior"
+                    "embedding, and R-hat does not allow for rotations. To make it one, or to say "
+                    "that it is not, pass embedding= to latentzoo.declare"
                 )
                 return
 

@@ -16,6 +16,7 @@ from numpyro.infer.util import potential_energy
 
 from ..linalg.gaussian_sites import standard_normal_log_density
 from ..support.compiling import jit_lightly
+from ..tracing.embedding import not_the_inputs
 from ..tracing.ima import defer_ima
 from ..tracing.joint import Execution, Fields, Joint, numbers_in, site_log_density
 from ..tracing.mark import Mark, collecting_marks, realise, sample_white
@@ -125,6 +126,21 @@ def require_repeatable(joint: Joint) -> None:
             "the density changes from one call to the next: draw random numbers only with "
             "numpyro.sample, and keep no state"
         )
+
+
+def require_embedding_is_inputs(joint: Joint) -> None:
+    if not (joint.embedding and joint.embedding.declared):
+        return
+    site, decoders = joint.embedding[:2]
+
+    def gaps(theta: Array, fields: Fields) -> list[Array]:
+        _, trace, marks = without_ima(joint).run(theta, fields)
+        return [
+            jnp.ravel(marks[name].inputs) - jnp.ravel(trace[site]["value"]) for name in decoders
+        ]
+
+    if _differ(np.array(jit_lightly(gaps)(*any_point(joint))), 0, 0):
+        raise not_the_inputs(site)
 
 
 def curvature_agrees(joint: Joint) -> bool:

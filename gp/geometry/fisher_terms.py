@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import biject_to
 from ..conditioning.marginal import exact_sites
 from ..jaxpr.dependence import dependence
 from ..priors.dense import DensePrior
-from ..support.messages import note
+from ..support.notes import note
 from ..tracing import likelihood_information
 from ..tracing.joint import (
     Joint,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
@@ -87,6 +88,11 @@ def as_points(x: ArrayLike) -> Array:
     if points.ndim not in (1, 2):
         raise ValueError(f"inputs must have shape (n,) or (n, d), not {points.shape}")
     return points[:, None] if points.ndim == 1 else points
+
+
+def lengthscale_of(kernel: Kernel) -> ArrayLike:
+    """The distance that the kernel counts as one. A combination of kernels has none of its own."""
+    return getattr(kernel, "lengthscale", np.ones(()))
 
 
 def per_input(name: str, value: ArrayLike, points: Array) -> Array:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from ..support.messages import note
-from ..support.validation import check_count, check_room
+from ..support.notes import ApproximationWarning, note
+from ..support.validation import check_choice, check_count, check_room
 
 DEFAULT_INDUCING = 50
 _INDUCING_AMONG_DATA = 100
@@ -49,26 +49,22 @@ class Shortfall(StrEnum):
 
 def cure(
     name: str, constants: Mapping[str, Any], found: Collection[Shortfall], rows: int, most_rows: int
-) -> str:
-    """One thing to try. `most_rows` is the limit of an exact prior."""
-    exact = 'Fit again with approximation="none".'
+) -> dict[str, Any] | str:
+    """One remedy. `most_rows` is the limit of an exact prior."""
+    exact = {"approximation": "none"}
     if rows <= min(most_rows, _MOST_AFFORDABLE_ROWS):
         return exact
     if (box := constants.get(basis_constant(name))) is None:
         if (finer := 4 * len(constants[inducing_constant(name)])) < min(rows / 2, most_rows):
-            return f"Fit again with inducing={finer}."
+            return {"inducing": finer}
     elif set(found) == {Shortfall.TOO_LONG}:
-        return 'Fit again with approximation="inducing".'
+        return {"approximation": "inducing"}
     else:
         counts = np.array(box["counts"])
         growth = min(8, (_MOST_WAVES / counts.prod()) ** (1 / len(counts)))
         if growth >= 2:
-            return f"Fit again with basis={(growth * counts).astype(int).tolist()}."
-    if rows <= most_rows:
-        return exact
-    return (
-        f'No approximation here is fine enough: fit {most_rows:,} rows with approximation="none".'
-    )
+            return {"basis": (growth * counts).astype(int).tolist()}
+    return exact if rows <= most_rows else f"the exact prior on {most_rows:,} of the rows"
 
 
 class Approximation(NamedTuple):
@@ -85,9 +81,8 @@ class Approximation(NamedTuple):
 
     def method(self, points: Any, spectral: bool) -> str:
         """ "none", "inducing" or "basis"."""
-        if self.approximation not in (None, *_NAMES):
-            known = ", ".join(map(repr, _NAMES))
-            raise ValueError(f"approximation must be one of {known}, not {self.approximation!r}")
+        if self.approximation is not None:
+            check_choice("approximation", self.approximation, _NAMES)
         implied = {"inducing": "inducing", "basis": "basis", "boundary": "basis"}
         method = None if self.approximation == "auto" else self.approximation
         for option, needs in implied.items():
@@ -108,7 +103,8 @@ class Approximation(NamedTuple):
             note(
                 f"{name} has {len(points):,} rows, over {_most_exact_rows(points):,}, so its prior "
                 f"is approximated through {what}: set {option} to change their number, or "
-                'approximation to "none" for the exact prior'
+                'approximation to "none" for the exact prior',
+                ApproximationWarning,
             )
 
     def place(self, name: str, points: Any, spectral: bool) -> np.ndarray | None:

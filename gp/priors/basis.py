@@ -19,7 +19,7 @@ from ..linalg.cholesky import half_log_det, upper_factor
 from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.low_rank import Factor, LowRank, WeightPosterior
 from ..linalg.sine_basis import Box, Waves
-from ..support.messages import note
+from ..support.notes import ApproximationWarning, note
 from .approximation import Shortfall
 from .base import Approximate, KernelPrior
 
@@ -128,7 +128,8 @@ class BasisPrior(KernelPrior, Approximate):
             note(
                 f"{beyond.sum()} point(s) lie beyond the range that the basis functions were laid "
                 "out for, so the approximation is unchecked there, and it fades to independent "
-                'prior draws: to extrapolate, fit with approximation="none"'
+                'prior draws: to extrapolate, fit with approximation="none"',
+                ApproximationWarning,
             )
             covered = self.box.waves(points[beyond]).matrix() ** 2 @ scales[:, 0] ** 2
             variance = variance.at[beyond].add(jnp.maximum(self._variance() - covered, 0))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .messages import note
+from .notes import DataWarning, note
 
 Data = Any  # an array, a list, or any library's series or table
 # A constant that is true for a run stored in format 1, whose data is read as it was then.
@@ -74,7 +74,8 @@ def note_unaligned(arguments: Mapping[str, Any], row_counts: Collection[int]) ->
                 note(
                     f"the indexes of {other} and {name} disagree, and their rows are paired by "
                     f"position: to pair them by label, reindex {name} like {other}, or to keep "
-                    "this pairing, pass plain arrays"
+                    "this pairing, pass plain arrays",
+                    DataWarning,
                 )
 
 
@@ -131,7 +132,8 @@ def as_coordinates(argument: str, data: Data) -> np.ndarray:
         if (unit := getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]).endswith("s"):
             note(
                 f"{argument} are times that count in the unit {unit!r}, so a lengthscale does too: "
-                'to choose the unit, pass numbers such as (x - start) / np.timedelta64(1, "D")'
+                'to choose the unit, pass numbers such as (x - start) / np.timedelta64(1, "D")',
+                DataWarning,
             )
     return values
 
@@ -224,6 +226,11 @@ def _typed(argument: str, column: pd.Series) -> Any:
             raise ValueError(f"{argument} mixes times that have a time zone with times that do not")
         return pd.to_datetime(column.astype(object), utc=zoned.pop())
     return column
+
+
+def kinds_constant(argument: str) -> str:
+    """The `from_data` constant that a conversion keeps, if it takes times in any unit or zone."""
+    return f"{argument}_kinds"
 
 
 def kind_of(dtype: Any) -> str:

@@ -3,37 +3,17 @@
 These messages have no "name" key, so NumPyro's own handlers and traces pass over them.
 """
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
-from inspect import currentframe
-from itertools import takewhile
-from traceback import walk_stack
 from typing import Any, TypeVar
 
 from numpyro.handlers import Messenger, apply_stack
 
+from .notes import held_notes, note
 from .threads import holding_turn
 
 Model = Callable[..., Any]
 T = TypeVar("T")
-_LIBRARIES = ("latentzoo", "numpyro", "jax", "contextlib")
-_notes_for_caller: ContextVar[list[str] | None] = ContextVar("notes", default=None)
-
-
-class LatentzooWarning(UserWarning):
-    """Something about the data or the run that the user should know."""
-
-
-def note(text: str) -> None:
-    """Warn, at the user's own line."""
-    if (waiting := _notes_for_caller.get()) is not None:
-        waiting.append(text)
-        return
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
-    inside = takewhile(lambda name: name.partition(".")[0] in _LIBRARIES, modules)
-    warnings.warn(text, LatentzooWarning, stacklevel=1 + len(list(inside)))
 
 
 def send(kind: str, compute: Callable[..., T], *args: Any) -> T:
@@ -89,16 +69,11 @@ class remember(Messenger):
 
 def outside_traces(compute: Callable[[], T]) -> T:
     """Evaluate now, even while JAX is tracing the caller: tracing is local to a thread."""
-    notes: list[str] = []  # that thread's stack does not reach the user's line
+    notes: list[Any] = []
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(_notes_for_caller.set, notes)
+        thread.submit(held_notes.set, notes)
         thread.submit(holding_turn.set, holding_turn.get())
         result = thread.submit(compute).result()
-    for text in notes:
-        note(text)
+    for each in notes:
+        note(*each)
     return result
-
-
-def name_axes(dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[Any]]) -> None:
-    """Name the dimensions of sites, and label those dimensions, for ArviZ."""
-    send("axes", lambda *_: (), dims, coords)

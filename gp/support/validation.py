@@ -1,7 +1,7 @@
 """Checks of options, which name the option in their errors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,3 +37,9 @@ def check_positive(name: str, value: Any, below: float = math.inf) -> None:
 def check_mapping(name: str, value: Any) -> None:
     if not isinstance(value, Mapping | None):
         raise TypeError(f"{name} must be a dict from names to values, not {value!r}")
+
+
+def check_choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value

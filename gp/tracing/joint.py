@@ -16,6 +16,8 @@ from numpyro.infer import init_to_median
 from numpyro.infer.util import potential_energy
 
 from ..priors.base import RestrictedSites, Whitenable
+from ..support.declaration import hearing_declarations, merged
+from .embedding import Embedding, find_embedding
 from .mark import Mark, collecting_marks, realise
 
 Fields = dict[str, Array]
@@ -105,13 +107,13 @@ class Joint:
         self.field_shapes: dict[str, tuple[int, int]] = {}
         self.noise_shapes: dict[str, tuple[int, ...]] = {}
         self.restricted_sites: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
-        self.latent_inputs: str | None = None  # the site that a mark takes as inputs, as in a GPLVM
-        self.computed_inputs: list[str] = []  # the marks whose inputs JAX computes in the model
+        self.embedding: Embedding | None = None
+        self.computed_inputs: list[str] = []  # marks whose inputs are computed, and not declared
         jax.eval_shape(self._measure)
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
 
     def _measure(self) -> None:
-        with handlers.block(), collecting_marks() as marks:
+        with handlers.block(), collecting_marks() as marks, hearing_declarations() as heard:
             trace = starting_trace(self._given({}), jax.random.PRNGKey(0))
         for name, site in sorted(trace.items()):
             if is_latent(site):
@@ -121,17 +123,24 @@ class Joint:
                         "its data, or use numpyro.infer.Predictive to simulate from the prior"
                     )
                 self.shapes[name] = jnp.shape(unconstrain(site))
-                if any(mark.inputs is site["value"] for mark in marks):
-                    self.latent_inputs = self.latent_inputs or name
+        self.embedding = find_embedding(heard, trace, marks, list(self.shapes))
+        undeclared = merged(heard).embedding is None
         for mark in marks if self.fields_apart else []:
             self.field_shapes[mark.name] = mark.field_shape
-            if isinstance(mark.inputs, jax.core.Tracer):
+            if undeclared and isinstance(mark.inputs, jax.core.Tracer):
                 self.computed_inputs.append(mark.name)
             self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
             if isinstance(mark.prior, RestrictedSites):
                 self.restricted_sites[mark.name] = mark.prior.precision_projection()
         whitenable = all(isinstance(mark.prior, Whitenable) for mark in marks)
         self.usual_variant = "noncentered" if whitenable else "centered"
+
+    @property
+    def latent_inputs(self) -> str | None:
+        """The embedding's site, if it is a part of θ."""
+        return (
+            self.embedding.site if self.embedding and self.embedding.site in self.shapes else None
+        )
 
     def _given(self, fields: Fields) -> Callable[[], Any]:
         def model() -> Any:

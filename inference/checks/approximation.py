@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from latentzoo.gp.priors.approximation import Shortfall, cure, describe
 from latentzoo.gp.priors.dense import row_limit
+from latentzoo.gp.support.advice import Advice
 from latentzoo.gp.tracing.joint import Fields
 
 from ..core.problem import Problem
@@ -18,10 +19,8 @@ from .coordinates import over_draws
 
 _DRAWS = 20
 _MOST_DRAWS_OUTRUN = 0.25
-_NEIGHBOURS = (
-    [1, 2],
-    [3, 4],
-)  # on a line, one step and two: a cycle of four rows shows only at two
+# On a line, one step and two: a cycle of four rows shows only at two.
+_NEIGHBOURS = [1, 2], [3, 4]
 _MOST_CORRELATION, _MOST_ERRORS = 0.15, 5.0
 
 
@@ -44,12 +43,9 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
         if slopes is not None and neighbours_correlate(x[0], slopes):
             found.add(Shortfall.RESIDUALS)
         if found:
-            rows = joint.field_shapes[name][0]
-            flaws.append(
-                f"The prior of {describe(name, problem.constants)} is not adequate: "
-                f"{', and '.join(sorted(found))}. "
-                f"{cure(name, problem.constants, found, rows, row_limit())}"
-            )
+            prior, ways = describe(name, problem.constants), ", and ".join(sorted(found))
+            remedy = cure(name, problem.constants, found, joint.field_shapes[name][0], row_limit())
+            flaws.append(Advice(f"The prior of {prior} is not adequate: {ways}.", [remedy]))
     record_flaws(fit, SHORTFALL, flaws)
 
 

@@ -11,6 +11,7 @@ from latentzoo.gp.conditioning.marginal import slope_and_curvature
 from latentzoo.gp.priors.approximation import describe
 from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.jitter import jitter_constant
+from latentzoo.gp.support.advice import Advice
 from latentzoo.gp.tracing.joint import Fields
 
 from ..core.problem import Problem
@@ -79,11 +80,12 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
         share = np.median(jitter) * np.median(precision)
         if share <= _MOST_SHARE or not moves or (default is None and name not in fixed):
             continue
-        cure = f"Try jitter={np.median(jitter) * _MOST_SHARE / share / _MARGIN:.0e}."
-        if default is not None and default <= _least(problem, name):
-            cure = "It is as small as float64 allows: fix the noise at a larger value."
-        flaws.append(
+        finding = (
             f"The jitter of {name} ({np.median(jitter):.2g}) acts as noise: it makes up about "
-            f"{min(share, 1):.0%} of that latent's posterior variance. {cure}"
+            f"{min(share, 1):.0%} of that latent's posterior variance."
         )
+        smaller = float(f"{np.median(jitter) * _MOST_SHARE / share / _MARGIN:.0e}")
+        least = default is not None and default <= _least(problem, name)
+        fix = "a fixed and larger noise, since the jitter is as small as float64 allows"
+        flaws.append(Advice(finding, [fix if least else {"jitter": smaller}]))
     record_flaws(fit, JITTER, flaws)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from latentzoo.gp.support.advice import Advice
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import Joint
 
@@ -32,7 +33,7 @@ def check_modes(landscape: Landscape | None, fit: Fit, began_at_peaks: bool) -> 
         rivals = [p for p in peaks if p.overlaps(peaks[0]) and p.matters_beside(peaks[0])]
         fit.idata.attrs["latent_modes"] = len(rivals)
         missed = _missed_peak(landscape, fit)
-        record_flaws(fit, MISSED_MODE, [missed] if missed else [])
+        record_flaws(fit, MISSED_MODE, [Advice(missed)] if missed else [])
 
 
 def _missed_peak(landscape: Landscape, fit: Fit) -> str | None:

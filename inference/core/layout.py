@@ -13,6 +13,7 @@ from numpyro import handlers
 from latentzoo.gp.conditioning.log_likelihood import unmasked
 from latentzoo.gp.priors.base import Predictive
 from latentzoo.gp.support.data import as_array
+from latentzoo.gp.support.declaration import hearing_declarations, merged
 from latentzoo.gp.support.dropped_columns import Dropped
 from latentzoo.gp.support.messages import Listener
 from latentzoo.gp.tracing.joint import (
@@ -58,7 +59,7 @@ class Layout:
         with (
             handlers.block(),
             collecting_marks() as marks,
-            Listener("axes") as axes,
+            hearing_declarations() as heard,
             dropping as self._dropped,
         ):
             trace = self._trace()
@@ -78,9 +79,9 @@ class Layout:
         for mark in marks:
             _check_inputs(mark)
             self._name_rows(mark, [*self.observed, *self.responses])
-        for dims, coords in (message["args"] for message in axes):
-            self.dims |= {name: list(names) for name, names in dims.items()}
-            self.coords |= {name: list(labels) for name, labels in coords.items()}
+        self.declared = merged(heard)
+        self.dims |= {name: list(dims) for name, dims in self.declared.sites.items()}
+        self.coords = {name: list(labels) for name, labels in self.declared.coords.items()}
 
     @property
     def row_counts(self) -> set[int]:

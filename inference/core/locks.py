@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filelock
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import note
 
 from .files import check_destination, hidden_prefix
 

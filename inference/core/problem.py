@@ -13,6 +13,7 @@ from numpyro.handlers import Messenger
 from latentzoo.gp.conditioning.structure import analyse
 from latentzoo.gp.conditioning.variants import unwrap
 from latentzoo.gp.support.data import as_array, blank_masked, note_unaligned, shape_of
+from latentzoo.gp.support.declaration import Declaration, Picture, declaration_of
 from latentzoo.gp.support.messages import Model, remember
 from latentzoo.gp.tracing.joint import Joint, is_response
 
@@ -62,6 +63,7 @@ def bind(
 
     def bound() -> Any:
         with remember(constants), _ObservedAsArrays():
+            declaration_of(model).announce()
             return model(*args, **kwargs)
 
     return bound
@@ -96,6 +98,16 @@ def _map_data(change: Callable[[Any], Any], arguments: Any) -> Any:
     return change(arguments) if hasattr(arguments, "__array__") else arguments
 
 
+def _check_declaration(model: Model, layout: Layout) -> None:
+    Declaration(layout.declared.arguments).require_arguments_of(model)
+    for site, dims in declaration_of(model).sites.items():
+        if site not in layout.shapes or len(dims) != len(layout.shapes[site]):
+            has = f"has shape {layout.shapes[site]}" if site in layout.shapes else "does not exist"
+            raise ValueError(f"site {site!r} is declared over {list(dims)}, but {has}")
+    if layout.declared.picture == Picture.INTENSITY and not layout.declared.edges:
+        raise ValueError('the picture "intensity" needs the cells\' edges: declare edges= too')
+
+
 class Problem:
     """A model with its data bound, checked and analysed. This switches JAX to float64."""
 
@@ -118,6 +130,7 @@ class Problem:
         self.constants: dict[str, Any] = dict(constants or {})
         bound = bind(self.model, self.args, self.kwargs, self.constants)
         self.layout, self.joint = Layout(bound), Joint(bound)
+        _check_declaration(self.model, self.layout)
         call = inspect.signature(self.model).bind(*self.args, **self.kwargs)
         note_unaligned(call.arguments, self.layout.row_counts)
         self.structure = analyse(self.joint)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import note
 
 from ..core.files import PathLike, check_destination, remove_abandoned
 from ..core.locks import reserved
@@ -42,6 +42,7 @@ class Checkpoints:
             raise TypeError(f"checkpoint must be the path of a file, not {path!r}")
         self.path = None if path is None else Path(path)
         self.result_too = result_too
+        self._continued: Fit | None = None
         self._due = time.monotonic() + _LEAST_SECONDS
         self.seconds = 0.0  # spent on checkpoints so far
         if self.path:
@@ -50,6 +51,8 @@ class Checkpoints:
 
     def earlier_run(self, resume: bool | PathLike | Fit) -> Fit | None:
         """The run to continue. An existing checkpoint is replaced only by its own continuation."""
+        if self._continued and resume is self._continued:
+            return self._continued
         if resume is True:
             if self.path is None:
                 raise ValueError(
@@ -66,7 +69,8 @@ class Checkpoints:
                 f"the checkpoint {self.path} already exists: pass resume=True to continue it, or "
                 "remove it to start again"
             )
-        return earlier if isinstance(earlier, Fit) else None
+        self._continued = earlier if isinstance(earlier, Fit) else None
+        return self._continued
 
     def write(self, fit: Fit) -> None:
         """A full disk costs the checkpoint, and not the run."""

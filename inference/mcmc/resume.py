@@ -16,8 +16,9 @@ from latentzoo.gp.support.data import FORMAT_1
 from ..core.draws import Draws
 from ..core.problem import Problem, name_of
 from ..results.fit import Fit
-from ..results.groups import draw_count, group, with_role
+from ..results.groups import ROUTE, Grounds, draw_count, group, with_role
 from ..storage.encoding import FORMAT_VERSION, as_json
+from ..storage.upgrade import renamed_state
 from .runner import Position, Runner, RunState, Tree, join
 
 _SETTINGS = ("sampler", "variant", "chains", "warmup", "seed", "init", "sampler_options")
@@ -44,7 +45,7 @@ def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]
     """A run continues on the route that "auto" gave it, though the default may have changed."""
     if not sampler == variant == "auto":
         return sampler, variant
-    if with_role(earlier, "embedding") or earlier.reason.startswith("not the block"):
+    if with_role(earlier, "embedding") or earlier.idata.attrs.get(ROUTE) == Grounds.NOT_BLOCK:
         return sampler, earlier.variant
     return "block" if earlier.sampler == "block" else sampler, variant
 
@@ -101,10 +102,12 @@ class Continuation:
         earlier = self.earlier
         assert earlier is not None and earlier._sampler_state is not None
         stored = dict(np.load(io.BytesIO(earlier._sampler_state.tobytes()), allow_pickle=False))
+        stored = {renamed_state(name): array for name, array in stored.items()}
         count = json.loads(self.attrs["settings"])["chains"]
         places = {"iteration": None, "preview": None, "visited": runner.position_shapes}
         state = _filled(places | {"chains": [runner.sampler.blank()] * count}, stored)
         iteration, seconds = int(state["iteration"]), earlier.seconds
+        warming = 0 < iteration < runner.warmup
         del seconds["compile"]
         if draw_count(earlier) != max(iteration - runner.warmup, 0):
             raise ValueError("cannot resume: draws have been removed from that fit")
@@ -120,7 +123,7 @@ class Continuation:
                 )
             )
             chains = [runner.regrow(chain) for chain in state["chains"]]
-            visited: tuple[Position, ...] = (state["visited"],) * (0 < iteration < runner.warmup)
+            visited: tuple[Position, ...] = (state["visited"],) if warming else ()
             run = RunState(chains, kept, iteration, visited, seconds)
             same = np.allclose(runner.preview(run), state["preview"], 1e-6, 1e-9, equal_nan=True)
         except (KeyError, TypeError, ValueError) as error:  # the sites or their shapes differ

@@ -15,6 +15,7 @@ from latentzoo.gp.tracing.joint import Joint
 
 from ..core.starts import Starts
 from ..modes.landscape import Landscape
+from ..results.groups import Grounds
 from .block.sampler import BlockSampler
 from .gplvm.sampler import OPTIONS as TUNED_OPTIONS
 from .gplvm.sampler import TunedSampler
@@ -40,6 +41,7 @@ class Route(NamedTuple):
     sampler: str
     variant: str
     reason: str
+    grounds: Grounds = Grounds.REQUESTED
 
     def default_warmup(self, parameters: int) -> int:
         """The block sampler starts near the mode, and its chains tune together."""
@@ -128,7 +130,7 @@ def scale_is_loose(structure: Structure) -> bool:
 
 def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) -> str | None:
     if not joint.latent_inputs:
-        return "no latent_gp takes a sampled site as its inputs"
+        return "the model has no sampled embedding"
     if joint.shapes[joint.latent_inputs][0] < 2:
         return "there is only one row"
     if not structure.parameters_first:
@@ -153,15 +155,15 @@ def choose(
         if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
             latent = "integrated out and redrawn" if structure.gaussian else "whitened"
             how = f"NUTS runs under their Fisher metric, and f is {latent}"
-            return Route("nuts", "tuned", f"the inputs are latent, so {how}")
+            return Route("nuts", "tuned", f"the inputs are latent, so {how}", Grounds.TUNED)
         if variant == "tuned":
             raise ValueError(f"the tuned route does not apply, because {untuned}")
         plain = "marginal" if structure.gaussian and not barrier else joint.usual_variant
-        return Route("nuts", plain, f"not the tuned route, because {untuned}")
+        return Route("nuts", plain, f"not the tuned route, because {untuned}", Grounds.UNTUNED)
     if sampler == "block":
         if barrier:
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
-        return Route("block", "block", "the block sampler was requested")
+        return Route("block", "block", "the block sampler was requested", Grounds.BLOCK)
     if variant == "marginal" and (barrier or not (structure.gaussian or structure.scales)):
         cause = barrier or why_not_gaussian(joint, structure)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
@@ -180,17 +182,19 @@ def choose(
             "marginal",
             "few rows inform a latent scale, so it is non-centered, and the latent mean is "
             "integrated out and redrawn",
+            Grounds.LOOSE_SCALE,
         )
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
         pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
         if misleading := why_derivatives_mislead(structure):
             pointwise += f"; nothing is integrated out, because {misleading}"
-        return Route("block", "block", integrated if structure.gaussian else pointwise)
-    slow = barrier or f"{slow}; {_ANYWAY}"
+        grounds = Grounds.BLOCK if structure.pointwise else Grounds.LOCATION_SCALE
+        return Route("block", "block", integrated if structure.gaussian else pointwise, grounds)
+    reason = f"not the block sampler, because {barrier or f'{slow}; {_ANYWAY}'}"
     if barrier is None and structure.gaussian:
-        return Route("nuts", "marginal", f"{integrated}; not the block sampler, because {slow}")
-    return Route("nuts", joint.usual_variant, f"not the block sampler, because {slow}")
+        return Route("nuts", "marginal", f"{integrated}; {reason}", Grounds.NOT_BLOCK)
+    return Route("nuts", joint.usual_variant, reason, Grounds.NOT_BLOCK)
 
 
 def landscape_for(

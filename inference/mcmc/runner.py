@@ -212,7 +212,7 @@ class Runner:
             return state, None
 
         states, positions = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)
-        chunk = (jax.tree.map(lambda *chains: np.stack(chains), *positions),) * (first < 0)
+        chunk = (jax.tree.map(lambda *chains: np.stack(chains), *positions),) if first < 0 else ()
         return run._replace(
             chains=list(states), iteration=run.iteration + steps, visited=run.visited + chunk
         )

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from latentzoo.gp.conditioning.variants import unwrap
-from latentzoo.gp.support.messages import Model, note
+from latentzoo.gp.support.messages import Model
+from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, check_mapping
 
@@ -21,6 +22,7 @@ from ..core.run_size import check_run_size
 from ..results.build import build_fit
 from ..results.convergence import Convergence
 from ..results.fit import Fit
+from ..results.groups import ROUTE
 from . import route
 from .checkpoints import Checkpoints, reserving_checkpoint
 from .resume import Continuation, defaults_as_before, route_as_before
@@ -92,10 +94,12 @@ def sample(
     if earlier:
         sampler, variant = route_as_before(earlier, sampler, variant)
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
-    chosen = chosen._replace(reason=earlier.reason) if earlier else chosen
+    if earlier:
+        chosen = chosen._replace(reason=earlier.reason, grounds=earlier.idata.attrs.get(ROUTE))
     warmup = chosen.default_warmup(joint.size) if warmup is None else warmup
     check_run_size(chains, warmup, draws, joint)
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
+    settings[ROUTE] = str(settings.pop("grounds"))
     settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
     continuation = Continuation(problem, settings | tuning, earlier)
@@ -145,10 +149,13 @@ def sample(
     if found is None:
         raise TimeoutError(
             f"the time limit passed at iteration {run.iteration} of {warmup} in warm-up, so there "
-            "are no draws" + ": resume the run to continue" * (checkpoint is not None)
+            "are no draws" + ("" if checkpoint is None else ": resume the run to continue")
         )
     if found.faults:
-        note(f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)")
+        note(
+            f"this run has not converged ({'; '.join(found.faults)}): see latentzoo.diagnose(fit)",
+            ConvergenceWarning,
+        )
     return fit
 
 

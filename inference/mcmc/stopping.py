@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import note
 from latentzoo.gp.support.validation import check_count
 
 from ..core.draws import Draws

@@ -20,7 +20,8 @@ from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
 from latentzoo.gp.conditioning.verification import curvature_agrees
 from latentzoo.gp.priors.approximation import basis_constant, inducing_constant
 from latentzoo.gp.support.compiling import jit_lightly
-from latentzoo.gp.support.messages import Model, note
+from latentzoo.gp.support.messages import Model
+from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count
 from latentzoo.gp.tracing.ima import deferring_ima
@@ -142,7 +143,7 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
                 "the variational bound is through inducing points, not basis functions: pass "
                 'inducing=50, or use "map"'
             )
-        bound = Variational(joint, weights, joint.latent_inputs)
+        bound = Variational(joint, weights)
         over = f" and {joint.latent_inputs}" if joint.latent_inputs else ""
         how = "in closed form" if bound.closed_form else "with approximate expectations"
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
@@ -219,11 +220,12 @@ class Optimisation:
 
     def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
         """The search's highest peak or else the middle of the starting points, then random ones."""
-        joint, inputs = self.objective.joint, self.problem.joint.latent_inputs
+        joint, embedding = self.objective.joint, self.problem.joint.embedding
         starts = Starts(joint, init)
         drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
         self.search.theta_spread = drawn.std(0)
-        shift = principal_shift(joint, inputs, drawn) if inputs else 0.0
+        sampled = self.problem.joint.latent_inputs
+        shift = principal_shift(joint, embedding, drawn) if embedding and sampled else 0.0
 
         def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             position = self.search.position(self.objective.begin(theta + shift))
@@ -276,7 +278,8 @@ class Optimisation:
         if not best.converged:
             note(
                 f"this run has not converged (after {best.ascent.iterations} iterations, the "
-                "objective could still rise): see latentzoo.diagnose(fit)"
+                "objective could still rise): see latentzoo.diagnose(fit)",
+                ConvergenceWarning,
             )
         return fit
 

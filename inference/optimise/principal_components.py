@@ -7,24 +7,25 @@ from jax import numpy as jnp
 
 from latentzoo.gp.conditioning.marginal import sites_around
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.tracing.embedding import Embedding
 from latentzoo.gp.tracing.joint import Joint
 
 
-def principal_shift(joint: Joint, name: str, starts: np.ndarray) -> np.ndarray:
-    """What to add to θ to spread the site `name` along the data's principal components.
+def principal_shift(joint: Joint, embedding: Embedding, starts: np.ndarray) -> np.ndarray:
+    """What to add to θ to spread the embedding along the data's principal components.
 
     `starts` holds random values of θ, one in each row. They set the size of the spread.
     """
-    offered: list[bool] = []
+    (name, decoders), offered = embedding[:2], list[bool]()
 
     def inspect(theta: Array) -> None:
         offered.append("start" in joint.run(theta).trace[name]["infer"])
 
     def shift(middle: Array, spread: Array) -> Array:
-        _, trace, marks = joint.run(middle)
+        trace = joint.run(middle).trace
         sites = sites_around(joint, middle, joint.zero_fields())
         # Slopes, unlike targets, are zero in cells that the likelihood ignores.
-        readers = [sites[n] for n, mark in marks.items() if mark.inputs is trace[name]["value"]]
+        readers = [sites[decoder] for decoder in decoders]
         data = jnp.hstack([site.precision * site.target for site in readers])
         axes = jnp.linalg.svd(data - data.mean(0), full_matrices=False)[0]
         count = trace[name]["value"].size // len(data)

@@ -4,7 +4,7 @@ Each entry of the inputs gets an independent normal law, in unconstrained coordi
 the inducing values is optimal in closed form, and all other parameters are point estimates.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.jaxpr.dependence import dependence
+from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.priors.titsias_bound import has_closed_form
 from latentzoo.gp.tracing.joint import (
@@ -38,9 +39,10 @@ _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 
 
 class Variational(Marginal):
-    def __init__(self, joint: Joint, ima_weights: dict[str, float], inputs: str | None) -> None:
-        self.distributed = inputs
-        self.closed_form = inputs is None or _check_inputs(joint, inputs)
+    def __init__(self, joint: Joint, ima_weights: dict[str, float]) -> None:
+        self.distributed = site = joint.latent_inputs
+        self.decoders = joint.embedding.decoders if joint.embedding else []
+        self.closed_form = site is None or _check_inputs(joint, site, self.decoders)
         super().__init__(joint, ima_weights, always_bound=True)
 
     def begin(self, theta: np.ndarray) -> Point:
@@ -71,11 +73,8 @@ class Variational(Marginal):
         mean = weights @ values
         variance = weights @ (values - mean) ** 2
         entropy = jnp.sum(point.log_sd + (1 + np.log(2 * np.pi)) / 2)
-        moments = {
-            name: (mean.reshape(mark.prior.x.shape), variance.reshape(mark.prior.x.shape))
-            for name, mark in execution.marks.items()
-            if mark.inputs is site["value"]
-        }
+        shape = len(site["value"]), -1
+        moments = dict.fromkeys(self.decoders, (mean.reshape(shape), variance.reshape(shape)))
         return weights @ densities + entropy - jnp.sum(site_log_density(site)), moments
 
     def draws(self, point: Point, prepared: Any, key: Array) -> tuple[Array, Fields]:
@@ -93,13 +92,13 @@ class Variational(Marginal):
             for number, (name, mark) in enumerate(self.joint.run(theta).marks.items()):
                 prior, own_key = marks[name].prior, jax.random.fold_in(key, number)
                 assert isinstance(prior, InducingPrior)
-                drawn[name] = prior.draw_at(mark.prior.x, beliefs[name], own_key)
+                drawn[name] = prior.draw_at(cast(KernelPrior, mark.prior).x, beliefs[name], own_key)
             return drawn
 
         return thetas, jax.lax.map(lambda pair: fields(*pair), (thetas, keys[1:]))
 
 
-def _check_inputs(joint: Joint, name: str) -> bool:
+def _check_inputs(joint: Joint, name: str, decoders: list[str]) -> bool:
     """Prove that the bound applies to the site, and say whether it then has a closed form."""
     closed: list[bool] = []
 
@@ -117,7 +116,7 @@ def _check_inputs(joint: Joint, name: str) -> bool:
         uses = {n: site_log_density(site) for n, site in trace.items() if site["type"] == "sample"}
         for mark in marks:
             origin = jnp.zeros(mark.prior.x.shape[1])
-            if mark.inputs is value:
+            if mark.name in decoders:
                 uses[f"the kernel of {mark.name}"] = mark.prior.kernel.evaluate(origin, origin)
                 closed.append(has_closed_form(mark.prior.kernel))
             else:

@@ -10,6 +10,7 @@ from latentzoo.gp.tracing.joint import Joint
 from ..core.arviz_compat import assemble
 from ..core.draws import Draws
 from ..core.problem import Problem, name_of, source_digest
+from .declared import DECLARATION, as_constant
 from .fit import Fit
 
 PACKAGES = ("latentzoo", "numpyro", "jax", "numpy", "scipy", "arviz")
@@ -34,4 +35,5 @@ def build_fit(
     for name, site in groups["posterior"].items():
         site.attrs["role"] = roles.get(str(name), "derived")
     idata = assemble({name: data for name, data in groups.items() if data}, attrs)
+    problem.constants[DECLARATION] = as_constant(layout.declared, joint.embedding)
     return Fit(model, problem.args, problem.kwargs, idata, problem.constants)

@@ -1,5 +1,6 @@
 """The numbers that say whether a run can be trusted."""
 
+import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,18 +9,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentzoo.gp.support.advice import Advice
+
 from ..core import arviz_compat
 from .gplvm_invariants import monitored
-from .groups import FAULT, FLAWS, Run, group, is_optimised, with_role
+from .groups import FAULT, FLAWS, Run, flaws, group, is_optimised, with_role
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this is stuck
 _BATCH_NUMBERS = 2**20
-_BATCHES_REMEMBERED = 256
-# By content, because printing, diagnosing and comparing a fit all ask, and ArviZ takes seconds.
-_measured: dict[tuple[tuple[int, ...], bytes], np.ndarray] = {}
+
+
+@functools.lru_cache(256)
+def _remembered(shape: tuple[int, ...], digest: bytes) -> list[np.ndarray]:
+    """A batch's measures, once known: printing, diagnosing and comparing all take them."""
+    return []
 
 
 def entries(site: xr.DataArray) -> np.ndarray:
@@ -63,11 +69,9 @@ def _summarise(values: np.ndarray) -> list[float] | None:
         return [np.nan] * 3
     found = [np.zeros((3, 0))]
     for batch in _in_batches(values):
-        content = batch.shape, hashlib.sha1(batch.data, usedforsecurity=False).digest()
-        _measured[content] = _measured.pop(content) if content in _measured else _measure(batch)
-        found.append(_measured[content])
-        if len(_measured) > _BATCHES_REMEMBERED:
-            del _measured[next(iter(_measured))]
+        known = _remembered(batch.shape, hashlib.sha1(batch.data, usedforsecurity=False).digest())
+        known[:] = known or [_measure(batch)]
+        found.append(known[0])
     r_hat, bulk, tail = (pd.Series(row) for row in np.hstack(found))
     return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None
 
@@ -88,7 +92,7 @@ class Convergence:
     stuck_chains: list[int]
     divergences: int
     failures: dict[str, int]  # rejected proposals, by the name of their statistic
-    flaws: dict[str, str]  # what the checks after the fit found, by their keys in `FLAWS`
+    flaws: dict[str, list[Advice]]
     unfinished: bool = False  # an optimiser stopped before it converged
     own_fault: str = ""
 
@@ -104,11 +108,10 @@ class Convergence:
         failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
         divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
         attrs = fit.idata.attrs
-        flaws = {kind: attrs[kind] for kind in FLAWS if kind in attrs}
         if is_optimised(fit):
             unfinished = not attrs["converged"]
-            return cls(table.astype(float), [], 0, {}, flaws, unfinished, attrs.get(FAULT, ""))
-        return cls(table, _stuck_chains(fit), divergences, failures, flaws)
+            return cls(table.astype(float), [], 0, {}, flaws(fit), unfinished, attrs.get(FAULT, ""))
+        return cls(table, _stuck_chains(fit), divergences, failures, flaws(fit))
 
     @property
     def unmixed(self) -> pd.Series:

@@ -1,12 +1,14 @@
 """A GPLVM's draws, brought into one frame: that of its embedding."""
 
 import json
+import math
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from .groups import ORIENTATION, Run, group, is_optimised, with_role
+from .declared import require_embedding
+from .groups import ORIENTATION, Run, group, is_optimised
 
 _ALIGNMENT_PASSES = 3
 
@@ -19,21 +21,12 @@ class Frames(NamedTuple):
     axes: np.ndarray  # (chain, draw, latent, latent)
 
 
-def embedding_site(fit: Run) -> str:
-    if not (names := with_role(fit, "embedding")):
-        raise ValueError(
-            f"{fit.idata.attrs['model']} has no embedding: no latent_gp takes a sampled site as "
-            "its inputs"
-        )
-    return names[0]
-
-
-def lengthscales(draws: xr.Dataset, latent_dim: int) -> np.ndarray:
-    """With shape (chain, draw, 1, latent). They are 1 unless a site of that name holds them."""
-    ones = np.ones((draws.sizes["chain"], draws.sizes["draw"], 1, latent_dim))
-    if "lengthscale" in draws and draws["lengthscale"].shape[2:] in ((), (latent_dim,)):
-        return ones * draws["lengthscale"].values.reshape(*ones.shape[:3], -1)
-    return ones
+def lengthscales(fit: Run) -> xr.DataArray | None:
+    """The draws of the decoder's, if a site holds one for all latent dimensions or for each."""
+    draws, found = group(fit, "posterior"), require_embedding(fit)
+    shapes = (), (math.prod(draws[found.site].shape[3:]),)
+    site = draws.get(found.lengthscale)
+    return site if site is not None and site.shape[2:] in shapes else None
 
 
 def turns_to_agree(points: np.ndarray) -> np.ndarray:
@@ -47,14 +40,12 @@ def turns_to_agree(points: np.ndarray) -> np.ndarray:
 
 def frames(fit: Run) -> Frames:
     """Latents are measured in lengthscales. Sampled ones are also centred, and turned to agree."""
-    draws = group(fit, "posterior")
-    z = draws[embedding_site(fit)].values
+    z = group(fit, "posterior")[require_embedding(fit).site].values
     z = z.reshape(*z.shape[:3], -1)
-    scale, origin, turn = (
-        lengthscales(draws, z.shape[3]),
-        z.mean(2, keepdims=True),
-        np.eye(z.shape[3]),
-    )
+    origin, turn = z.mean(2, keepdims=True), np.eye(z.shape[3])
+    scale = np.ones_like(origin)
+    if (site := lengthscales(fit)) is not None:
+        scale = scale * site.values.reshape(*z.shape[:2], 1, -1)
     if is_optimised(fit):
         origin = np.zeros_like(origin)
     else:

@@ -4,7 +4,8 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from .gplvm_frame import frames, turns_to_agree
+from .declared import embedding_of
+from .gplvm_frame import frames, lengthscales, turns_to_agree
 from .groups import Run, group, is_optimised, with_role
 
 _PAIRS = 200
@@ -16,21 +17,20 @@ def comparable(fit: Run) -> xr.Dataset:
     draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
     if is_optimised(fit):
         return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
-    if names := with_role(fit, "embedding"):
+    if embedding := embedding_of(fit):
         points = frames(fit).points
-        draws = draws.drop_vars(names)
+        draws = draws.drop_vars(embedding.site)
         draws["row_distance"] = _distances("row_pair", points, *_some_pairs(points.shape[2]))
-        if "lengthscale" in draws and draws["lengthscale"].ndim == 3:
-            ranked = np.sort(draws["lengthscale"].values, axis=-1)
-            draws = draws.drop_vars("lengthscale")
-            draws["sorted_lengthscale"] = ("chain", "draw", "rank"), ranked
+        if (site := lengthscales(fit)) is not None and site.ndim == 3:
+            draws = draws.drop_vars([site.name])
+            draws["sorted_lengthscale"] = ("chain", "draw", "rank"), np.sort(site.values)
     return draws.astype(float, copy=False)
 
 
 def monitored(fit: Run) -> xr.Dataset:
     """Those, and the quantities that a GPLVM's own draws define."""
     draws = comparable(fit)
-    if "row_distance" in draws and with_role(fit, "embedding"):
+    if "row_distance" in draws and embedding_of(fit):
         points = frames(fit).points
         draws["neighbour_distance"] = _distances("neighbour_pair", points, *_close_pairs(points))
         draws["aligned_latent"] = ("chain", "draw", "aligned_row", "aligned_axis"), points

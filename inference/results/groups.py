@@ -1,10 +1,13 @@
 """Reads the groups, roles and attributes that a fit holds."""
 
+import json
+from enum import StrEnum
 from typing import Any, Protocol
 
 import xarray as xr
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.advice import Advice
+from latentzoo.gp.support.notes import ConvergenceWarning, note
 
 from ..core.arviz_compat import groups_of
 
@@ -18,7 +21,21 @@ FLAWS = {
     JITTER: "a jitter that acts as noise",
     MISSED_MODE: "a mode that no chain visited",
 }
+ADVICE = "advice"  # the attribute that holds the same findings as JSON
+ROUTE = "route"  # the attribute that holds a `Grounds`
 ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
+
+
+class Grounds(StrEnum):
+    """Why a run took its route."""
+
+    REQUESTED = "requested"
+    BLOCK = "block"
+    LOCATION_SCALE = "location_scale"  # the block sampler, where a second latent sets the scale
+    LOOSE_SCALE = "loose_scale"  # NUTS, because few rows inform that scale
+    TUNED = "tuned"
+    UNTUNED = "untuned"  # an embedding that the tuned route does not suit
+    NOT_BLOCK = "not_block"
 
 
 class Run(Protocol):
@@ -33,14 +50,6 @@ def group(fit: Run, name: str) -> xr.Dataset:
     if not hasattr(fit, "idata"):
         raise TypeError(f"expected a Fit from latentzoo.sample or load, not {type(fit).__name__}")
     return groups_of(fit.idata).get(name, xr.Dataset())
-
-
-def record_flaws(fit: Run, kind: str, findings: list[str]) -> None:
-    """Warn of each finding, and keep its words in the fit for `diagnose`."""
-    if findings:
-        fit.idata.attrs[kind] = "\n".join(findings)
-    for finding in findings:
-        note(finding)
 
 
 def draw_count(fit: Run) -> int:
@@ -65,3 +74,18 @@ def with_role(fit: Run, role: str) -> list[str]:
 def seconds(fit: Run) -> dict[str, float]:
     phases = ("compile", "warmup", "sampling")
     return {phase: float(fit.idata.attrs[f"{phase}_seconds"]) for phase in phases}
+
+
+def flaws(fit: Run) -> dict[str, list[Advice]]:
+    """What the checks after the fit found, by their keys in `FLAWS`."""
+    stored = json.loads(fit.idata.attrs.get(ADVICE, "{}"))
+    return {kind: [Advice(*each) for each in stored[kind]] for kind in FLAWS if kind in stored}
+
+
+def record_flaws(fit: Run, kind: str, findings: list[Advice]) -> None:
+    """Warn of each finding, and keep it in the fit for `diagnose`."""
+    if findings:
+        fit.idata.attrs[kind] = "\n".join(finding.text() for finding in findings)
+        fit.idata.attrs[ADVICE] = json.dumps(flaws(fit) | {kind: findings})
+    for finding in findings:
+        note(finding.text(), ConvergenceWarning)

@@ -29,12 +29,17 @@ def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
     return f"{site.name}[{labels}]" if index else str(site.name)
 
 
+def _small_sites(fit: Run) -> list[str]:
+    names, sites = with_role(fit, "parameter") + with_role(fit, "derived"), group(fit, "posterior")
+    return [name for name in names if np.prod(sites[name].shape[2:]) <= _MOST_ENTRIES]
+
+
 def estimates(fit: Run) -> pd.DataFrame:
     """Each entry of the parameters and derived sites that have few entries, as text."""
     rows = {}
-    for name in (*with_role(fit, "parameter"), *with_role(fit, "derived")):
+    for name in _small_sites(fit):
         site = group(fit, "posterior")[name]
-        for index in np.ndindex(site.shape[2:]) if np.prod(site.shape[2:]) <= _MOST_ENTRIES else ():
+        for index in np.ndindex(site.shape[2:]):
             draws = site.values[:, :, *index].astype(float)
             spread = [draws.std(), *np.quantile(draws, INTERVAL)] if np.ptp(draws) else []
             numbers = [f"{number:.4g}" for number in (draws.mean(), *spread)]
@@ -46,17 +51,17 @@ def estimates(fit: Run) -> pd.DataFrame:
 def _parts(fit: Run) -> tuple[list[str], pd.DataFrame]:
     faults, table = Convergence.of(fit).faults, estimates(fit)
     verdict = f"NOT CONVERGED ({'; '.join(faults)}): see diagnose." if faults else "Converged."
-    shown = {label.partition("[")[0] for label in table.index} | set(with_role(fit, "auxiliary"))
+    shown = {*_small_sites(fit), *with_role(fit, "auxiliary")}
     sites = group(fit, "posterior").items()
     others = [f"{name} {site.shape[2:]}" for name, site in sites if name not in shown]
     lines = [f"Fit of {headline(fit)}", f"Route: {fit.idata.attrs['reason']}.", verdict]
-    lines += [f"Also in idata.posterior: {', '.join(others)}"] * bool(others)
+    lines += [f"Also in idata.posterior: {', '.join(others)}"] if others else []
     return lines, table
 
 
 def as_text(fit: Run) -> str:
     lines, table = _parts(fit)
-    text = "\n".join(lines + [table.to_string()] * (not table.empty))
+    text = "\n".join(lines if table.empty else [*lines, table.to_string()])
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -16,7 +16,7 @@ import xarray as xr
 from narwhals.dependencies import is_polars_dataframe, is_polars_series
 from scipy import sparse
 
-from latentzoo.gp.support.messages import note
+from latentzoo.gp.support.notes import note
 
 from ..results.fit import Unsaved
 

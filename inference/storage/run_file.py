@@ -11,17 +11,17 @@ import numpy as np
 import xarray as xr
 
 from latentzoo.gp.conditioning.variants import unwrap
-from latentzoo.gp.priors.defaults import defaults_of_run
-from latentzoo.gp.support.data import FORMAT_1
-from latentzoo.gp.support.messages import Model, note
+from latentzoo.gp.support.messages import Model
+from latentzoo.gp.support.notes import note
 
 from ..core.arviz_compat import assemble, groups_of
 from ..core.files import PathLike, PatientFile, atomically
 from ..core.problem import name_of, source_digest
 from ..core.runtime import enable_float64
 from ..results.fit import Fit
-from ..results.groups import draw_count, with_role
+from ..results.groups import draw_count
 from .encoding import FORMAT_VERSION, as_json, decode, is_complete
+from .upgrade import upgrade
 
 _VERSION_ATTRIBUTE = "latentzoo_format"
 _OWN_GROUP = "latentzoo"
@@ -96,9 +96,7 @@ def read(path: Path, zoo: Mapping[str, Model] | None = None) -> Fit:
     call = decode(json.loads(own["call"].values.tobytes()))
     model = (zoo or {}).get(call["zoo"])
     fit = Fit(model, call["args"], call["kwargs"], assemble(groups, attrs), call["constants"])
-    fit.constants |= defaults_of_run(with_role(fit, "latent"), fit.constants)
-    if stored == 1:
-        fit.constants[FORMAT_1] = True
+    upgrade(fit, stored)
     fit._sampler_state = own["sampler_state"].values if "sampler_state" in own else None
     return fit
 

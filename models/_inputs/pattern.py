@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.gp.support.data import as_array
-from latentzoo.gp.support.messages import from_data, name_axes
+from latentzoo.gp.support.declaration import declare
+from latentzoo.gp.support.messages import from_data
 
 from . import read
 
@@ -42,8 +43,11 @@ def read_pattern(
         return {"names": names, "log_intensity": log_intensity, "limits": limits, "sides": sides}
 
     fitted = from_data("pattern", describe)
+    names = fitted["names"] or [*"xyz"[: len(sides)]]
+    edges = zip(names, limits, sides, strict=True)
+    declare(edges={name: np.linspace(*ends, side + 1) for name, ends, side in edges})
     if named_kernel:
-        name_axes({"lengthscale": ["input"]}, {"input": fitted["names"] or [*"xyz"[: len(sides)]]})
+        declare(sites={"lengthscale": ["input"]}, coords={"input": names})
     if locations is not None:
         places = read.coordinates("locations", locations, len(limits), fitted["names"])[0]
         return Pattern(places, None, 1.0, widths, fitted["log_intensity"])

@@ -1,7 +1,6 @@
 """Checks on the data that zoo models receive. Every error names the argument or column."""
 
 import re
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +16,13 @@ from latentzoo.gp.support.data import (
     column_name,
     is_named,
     kind_of,
+    kinds_constant,
     require_kind,
     shape_of,
 )
 from latentzoo.gp.support.data import Data as Data
-from latentzoo.gp.support.messages import from_data, note
+from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.notes import DataWarning, note
 
 _MOST_CLASSES = 20
 _MOST_LISTED = 20
@@ -35,12 +36,6 @@ class Columns(NamedTuple):
     names: list[Any]
     centre: np.ndarray
     spread: np.ndarray
-
-
-def choice(option: str, value: Any, allowed: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-    return value
 
 
 def _table(argument: str, data: Data) -> pd.DataFrame:
@@ -95,7 +90,7 @@ def _floats(
 def _numbers(argument: str, table: pd.DataFrame, allow_missing: bool = False) -> np.ndarray:
     """Later calls for one fit must give each column the kind that it had, such as durations."""
     kinds, format_1, units = [kind_of(dtype) for dtype in table.dtypes], _in_format_1(), None
-    fitted = from_data(f"{argument}_kinds", lambda: kinds)
+    fitted = from_data(kinds_constant(argument), lambda: kinds)
     for place, (now, before) in enumerate(zip(kinds, fitted, strict=True)):
         if now != before and table.iloc[:, place].notna().any():
             where = column_name(argument, table, table.columns.tolist()[place])
@@ -150,7 +145,7 @@ def _describe(
             faults.append(f"{len(names)} columns of {argument} are {fault} ({_listed(names)})")
     if faults:
         subject = "it was" if np.sum(~kept) == 1 else "they were"
-        note(f"{' and '.join(faults)}, so {subject} dropped from the fit")
+        note(f"{' and '.join(faults)}, so {subject} dropped from the fit", DataWarning)
     return {
         "names": list(table.columns) if is_named(table) else list(range(table.shape[1])),
         "kept": np.flatnonzero(kept).tolist(),

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from latentzoo.gp.support.messages import from_data, note
+from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.notes import DataWarning, note
 from latentzoo.gp.support.validation import check_count, check_room
 
 from . import read
@@ -59,13 +60,15 @@ def _describe(values: np.ndarray | None, horizon: int | None) -> dict[str, Any]:
     if zeros := np.sum(values == 0):
         note(
             f"{zeros} of the returns are exactly zero, and are treated as missing: they would "
-            "otherwise drive the variance to zero"
+            "otherwise drive the variance to zero",
+            DataWarning,
         )
     if (stale := _stale(moves)).any():
         note(
             f"{stale.sum()} of the returns barely differ from {np.median(moves[stale]):.3g}, as do "
             "those of an unchanged price once a mean is subtracted. They drive the variance "
-            "towards zero, and distort the forecast: set them to NaN, which counts as missing"
+            "towards zero, and distort the forecast: set them to NaN, which counts as missing",
+            DataWarning,
         )
     log_variance = float(np.log(np.mean(moves**2)))
     return {"length": len(values), "log_variance": log_variance, "digest": _digest(values)}

@@ -7,6 +7,7 @@ from scipy.special import logit
 
 from latentzoo.gp.support.dropped_columns import Dropped
 from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import check_choice
 
 from . import read
 
@@ -24,8 +25,8 @@ class Table(NamedTuple):
 
 
 def read_table(y: read.Data, likelihood: str, scale: str, exposure: read.Data | None) -> Table:
-    read.choice("likelihood", likelihood, ["gaussian", "bernoulli", *_COUNTS])
-    read.choice("scale", scale, ["column", "common"])
+    check_choice("likelihood", likelihood, ["gaussian", "bernoulli", *_COUNTS])
+    check_choice("scale", scale, ["column", "common"])
     if exposure is not None and likelihood not in _COUNTS:
         raise ValueError(f"exposure is for counts, not for the likelihood {likelihood!r}")
     values, names, centre, spread = read.columns("y", y, allow_missing=True)

@@ -177,7 +177,7 @@ class BlockSampler:
             state, stats = self._sweep(key.at[0].add(number.astype(key.dtype)), carried[0])
             return state, jax.tree.map(jnp.add, carried[1], stats)
 
-        rates = ["acceptance_rate"] + ["latent_acceptance_rate"] * bool(self.laplace)
+        rates = ["acceptance_rate"] + (["latent_acceptance_rate"] if self.laplace else [])
         zeros = {"failed_density": jnp.zeros((), int)} | {name: jnp.zeros(()) for name in rates}
         sweeps = state.tuner.sweeps
         state, stats = jax.lax.fori_loop(0, sweeps, sweep, (state, zeros))

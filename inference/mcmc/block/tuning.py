@@ -54,7 +54,7 @@ class Tuner(NamedTuple):
 def schedule(warmup: int) -> list[int]:
     """The iterations after which the sampler is retuned."""
     early = [int(warmup * share) for share in (0.15, 0.4, 0.7)]
-    return [at for at in early if at >= _SHORTEST_WINDOW] + [warmup] * (warmup > 0)
+    return [at for at in early if at >= _SHORTEST_WINDOW] + ([warmup] if warmup else [])
 
 
 def shares(

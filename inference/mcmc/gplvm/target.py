@@ -15,9 +15,10 @@ from jax import numpy as jnp
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.conditioning.marginal import exact_sites
 from latentzoo.gp.conditioning.structure import Structure, analyse
+from latentzoo.gp.kernels.base import lengthscale_of
 from latentzoo.gp.linalg.gaussian_sites import Sites, standard_normal_log_density
 from latentzoo.gp.linalg.missing_cells import Gaps
-from latentzoo.gp.priors.base import Whitenable
+from latentzoo.gp.priors.base import KernelPrior, Whitenable
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution
@@ -34,8 +35,9 @@ class Point(NamedTuple):
 
 class Target:
     def __init__(self, joint: Joint, structure: Structure) -> None:
-        assert joint.latent_inputs
-        self.joint, self.site, self.integrated = joint, joint.latent_inputs, structure.gaussian
+        assert joint.embedding
+        self.site, (self.decoder, *_) = joint.embedding[:2]
+        self.joint, self.integrated = joint, structure.gaussian
         self._own = joint.entries(self.site)
         self._rest = np.delete(np.arange(joint.size), self._own)
         rows = joint.shapes[self.site][0]
@@ -64,8 +66,8 @@ class Target:
         site, ones = trace[self.site], jnp.ones(self.shape[1])
         support = base_distribution(site["fn"]).support
         self.unbounded = getattr(support, "base_constraint", support) is dist.constraints.real
-        kernel = next(m.prior.kernel for m in marks.values() if m.inputs is site["value"])
-        scale = jnp.asarray(getattr(kernel, "lengthscale", 1.0), float)
+        kernel = marks[self.decoder].prior_as(KernelPrior, "an embedding").kernel
+        scale = jnp.asarray(lengthscale_of(kernel), float)
         return jnp.abs(scale) * ones if self.unbounded and scale.ndim < 2 else ones
 
     def stretch(self, others: np.ndarray) -> np.ndarray:

@@ -1,0 +1,128 @@
+"""`declare`: what a model says about itself, so that nothing need be guessed."""
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, TypeVar, cast
+
+from .messages import Listener, Model, send
+from .validation import check_choice, check_mapping
+
+M = TypeVar("M", bound=Model)
+ROW = "row"  # the axis that prediction replaces
+
+
+class Picture(StrEnum):
+    RESPONSE = "response"
+    CLASSES = "classes"
+    INTENSITY = "intensity"
+    VOLATILITY = "volatility"
+    LATENT = "latent"
+
+
+@dataclass(eq=False)
+class Declaration:
+    """The keywords of `declare`. Calling it decorates a model."""
+
+    arguments: Mapping[str, str] | None = None
+    sites: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    inputs: str | None = None
+    response: str | None = None
+    embedding: str | bool | None = None
+    picture: str | None = None
+    edges: Mapping[str, Any] | None = None
+    takes_tables: bool = False
+    decorates: bool = False  # so it is not about any model that happened to be running
+    inner: bool = False  # it reaches the trace from a function that may lie inside another model
+
+    def __call__(self, model: M) -> M:
+        self.decorates = True
+        self.require_arguments_of(model)
+        # An outer model has arguments of its own, which may share these names.
+        inner = replace(self, arguments=None, takes_tables=False, decorates=False, inner=True)
+
+        @functools.wraps(model)
+        def declared(*args: Any, **kwargs: Any) -> Any:
+            inner.announce()
+            return model(*args, **kwargs)
+
+        declared.declaration = replace(self, decorates=False)  # type: ignore[attr-defined]
+        return cast(M, declared)
+
+    def announce(self) -> None:
+        send("declaration", lambda _: (), self)
+
+    def require_arguments_of(self, model: Model) -> None:
+        takes = inspect.signature(model).parameters
+        for name in (*(self.arguments or ()), self.inputs, self.response):
+            if name is not None and name not in takes:
+                raise ValueError(f"declare names {name!r}, but the model takes {', '.join(takes)}")
+
+    def by_row(self, argument: str | None) -> bool:
+        return (self.arguments or {}).get(argument or "") == ROW
+
+
+def declare(
+    *,
+    arguments: Mapping[str, str] | None = None,
+    sites: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Sequence[Any]] | None = None,
+    inputs: str | None = None,
+    response: str | None = None,
+    embedding: str | bool | None = None,
+    picture: str | None = None,
+    edges: Mapping[str, Any] | None = None,
+    takes_tables: bool = False,
+) -> Declaration:
+    """Say what a model is: as its decorator, or inside it for whatever depends on the data.
+
+    Args:
+        arguments: the axis that each argument runs over. Prediction replaces the axis "row".
+        sites: the dimensions of sites. One that is sampled over "row" is redrawn for new rows.
+        coords: the labels along dimensions. Those of "class" are a classifier's classes.
+        inputs: the argument that holds the inputs.
+        response: the argument that holds the observed data.
+        embedding: the site whose value is a `latent_gp`'s inputs, which makes the model a GPLVM.
+            It may be sampled, deterministic or a `latent_gp`. False says that there is none.
+        picture: what `plot_fit` draws: "response", "classes", "latent", or for a first latent
+            that is a log intensity or a log variance, "intensity" or "volatility".
+        edges: for "intensity", the edges of the cells along each named coordinate.
+        takes_tables: whether the commands pass named pandas columns, and not float arrays.
+
+    Returns:
+        A decorator. The commands read only what a decorator declares.
+    """
+    for name, value in {"arguments": arguments, "sites": sites, "coords": coords}.items():
+        check_mapping(name, value)
+    if any(isinstance(dims, str) for dims in (sites or {}).values()):
+        raise TypeError(f'sites must give a list for each site, as in {{"u": ["group"]}}: {sites}')
+    if not (embedding is None or embedding is False or isinstance(embedding, str)):
+        raise TypeError(f"embedding must be a site's name, or False, not {embedding!r}")
+    picture = picture and str(check_choice("picture", picture, [*map(str, Picture)]))
+    roles = inputs, response, embedding, picture, edges, takes_tables
+    declaration = Declaration(arguments, sites or {}, coords or {}, *roles)
+    declaration.announce()
+    return declaration
+
+
+def declaration_of(model: Model | None) -> Declaration:
+    """What its decorator says, without running it."""
+    found = getattr(model, "declaration", None)
+    return found if isinstance(found, Declaration) else Declaration()
+
+
+def hearing_declarations() -> Listener:
+    return Listener("declaration", lambda message: message["args"][0])
+
+
+def merged(heard: Sequence[Declaration]) -> Declaration:
+    """Later ones win, and those of inner functions only fill gaps."""
+    whole = Declaration()
+    for each in sorted((d for d in heard if not d.decorates), key=lambda d: not d.inner):
+        given = {n: v for n, v in vars(each).items() if v is not None and n != "inner"}
+        given |= {name: {**vars(whole)[name], **given[name]} for name in ("sites", "coords")}
+        whole = replace(whole, **given)
+    return whole
