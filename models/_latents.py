@@ -15,11 +15,11 @@ from latentzoo.gp.support.validation import check_choice, check_count
 
 from ._priors import Priors
 
-HALF_WIDTH = np.sqrt(3)  # of a uniform law with variance 1
+HALF_WIDTH = np.sqrt(3)  # of a uniform distribution with variance 1
 _DONORS, _MOST_DONORS = 8, 1000
 
 
-def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
+def latent_prior_of(name: str, latent_dim: int, table: np.ndarray) -> dist.Distribution:
     check_choice("latent_prior", name, ["normal", "uniform"])
     rows, outputs = from_data("y_shape", lambda: list(table.shape))
     check_count("latent_dim", latent_dim, 1)
@@ -27,8 +27,8 @@ def latent_law(name: str, latent_dim: int, table: np.ndarray) -> dist.Distributi
         raise ValueError(f"latent_dim is {latent_dim}, but y has only {outputs} usable column(s)")
     if latent_dim >= rows:
         raise ValueError(f"latent_dim is {latent_dim}, so y needs more than its {rows} rows")
-    law = dist.Normal() if name == "normal" else dist.Uniform(-HALF_WIDTH, HALF_WIDTH)
-    return law.expand([len(table), latent_dim])
+    distribution = dist.Normal() if name == "normal" else dist.Uniform(-HALF_WIDTH, HALF_WIDTH)
+    return distribution.expand([len(table), latent_dim])
 
 
 def _filled(table: np.ndarray) -> np.ndarray:
@@ -44,13 +44,13 @@ def _filled(table: np.ndarray) -> np.ndarray:
 
 
 def near_principal_components(
-    table: np.ndarray, law: dist.Distribution
+    table: np.ndarray, distribution: dist.Distribution
 ) -> Callable[[Array], Array]:
     def start(key: Array) -> Array:
         axes = np.linalg.svd(_filled(table), full_matrices=False)[0]
-        scores = np.sqrt(len(axes)) * axes @ np.eye(axes.shape[1], law.shape()[1])
+        scores = np.sqrt(len(axes)) * axes @ np.eye(axes.shape[1], distribution.shape()[1])
         normal = scores + 0.2 * jax.random.normal(key, scores.shape)
-        base = law.base_dist
+        base = distribution.base_dist
         return normal if isinstance(base, dist.Normal) else base.icdf(0.01 + 0.98 * ndtr(normal))
 
     return start

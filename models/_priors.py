@@ -141,8 +141,8 @@ def sample_df(least: float) -> Array:
     return numpyro.sample("df", dist.TransformedDistribution(dist.Gamma(2, 0.1), shift))
 
 
-def count_law(likelihood: str) -> Callable[[Array], dist.Distribution]:
-    """The law of counts with a given mean. This samples any parameter that it has."""
+def count_likelihood(likelihood: str) -> Callable[[Array], dist.Distribution]:
+    """The distribution of counts with a given mean. This samples any parameter that it has."""
     if likelihood != "negative_binomial":
         return dist.Poisson
     concentration = numpyro.sample("concentration", dist.LogNormal(np.log(10), 1.5))

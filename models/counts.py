@@ -11,7 +11,14 @@ from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
-from ._priors import KernelOption, Priors, count_law, latent_function, read_inputs, replace_priors
+from ._priors import (
+    KernelOption,
+    Priors,
+    count_likelihood,
+    latent_function,
+    read_inputs,
+    replace_priors,
+)
 
 
 @declare(
@@ -53,5 +60,5 @@ def gp_counts(
     with replace_priors(priors):
         intercept = numpyro.sample("intercept", dist.Normal(log_rate, 2))
         mean = exposure * jnp.exp(latent_function(inputs, kernel, how, jitter, intercept))
-        law = count_law(likelihood)
-    numpyro.sample("y", law(mean), obs=y)
+        distribution = count_likelihood(likelihood)
+    numpyro.sample("y", distribution(mean), obs=y)

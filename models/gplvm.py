@@ -11,8 +11,8 @@ from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.table import read_table
-from ._latents import latent_law, near_principal_components, priors_for_rows
-from ._priors import KernelOption, Priors, count_law, replace_priors, sample_kernel
+from ._latents import latent_prior_of, near_principal_components, priors_for_rows
+from ._priors import KernelOption, Priors, count_likelihood, replace_priors, sample_kernel
 
 
 @declare(arguments={"y": "row", "exposure": "row"}, response="y", embedding="z", takes_tables=True)
@@ -42,17 +42,17 @@ def gplvm(
     Sites: `z`, `f`, `lengthscale`, `amplitude`, `noise` or `concentration`, and `c_ima`.
     """
     table = read_table(y, likelihood, scale, exposure)
-    law = latent_law(latent_prior, latent_dim, table.rough)
-    start = near_principal_components(table.rough, law)
+    distribution = latent_prior_of(latent_prior, latent_dim, table.rough)
+    start = near_principal_components(table.rough, distribution)
     declare(sites={"z": ["row", "latent"]}, coords={"output": table.names})
     declare(sites={} if callable(kernel) else {"lengthscale": ["latent"]})
 
     with replace_priors(priors_for_rows(priors, table.values)):
-        z = numpyro.sample("z", law.to_event(2), infer={"start": start})
+        z = numpyro.sample("z", distribution.to_event(2), infer={"start": start})
         covariance = sample_kernel(kernel, np.ones(latent_dim), 1.0)
         if likelihood == "gaussian":
             noise = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1))
-        counts = count_law(likelihood)
+        counts = count_likelihood(likelihood)
     with record_ima(ima_weight):
         f = latent_gp(
             "f",

@@ -46,7 +46,9 @@ def stochastic_volatility(
         df = sample_df(least=2) if likelihood == "student_t" else None
     f = latent_gp("f", AR1(persistence, volatility), series.times, level, structure="markov")
     sd = jnp.exp(f / 2)
-    law = dist.Normal(0.0, sd) if df is None else dist.StudentT(df, 0.0, sd * jnp.sqrt(1 - 2 / df))
+    distribution = (
+        dist.Normal(0.0, sd) if df is None else dist.StudentT(df, 0.0, sd * jnp.sqrt(1 - 2 / df))
+    )
     gaps = not series.seen.all()
-    law = law.mask(series.seen) if gaps else law
-    numpyro.sample("y", law, obs=series.values, infer={"gaps": gaps})
+    distribution = distribution.mask(series.seen) if gaps else distribution
+    numpyro.sample("y", distribution, obs=series.values, infer={"gaps": gaps})

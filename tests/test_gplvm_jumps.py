@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from jax import numpy as jnp
 
 from latentzoo.inference.mcmc.gplvm import jumps
-from latentzoo.inference.mcmc.gplvm.target import Point
+from latentzoo.inference.mcmc.gplvm.target import ScaledLatents
 
 CHAINS = 20_000
 RNG = np.random.default_rng(0)
-MEAN = Point(0.5 * RNG.normal(size=(5, 2)), np.array([0.2, -0.1, 0.0]), {})
-SD = Point(RNG.uniform(0.5, 1.5, (5, 2)), np.array([1.0, 0.5, 0.3]), {})
+MEAN = ScaledLatents(0.5 * RNG.normal(size=(5, 2)), np.array([0.2, -0.1, 0.0]), {})
+SD = ScaledLatents(RNG.uniform(0.5, 1.5, (5, 2)), np.array([1.0, 0.5, 0.3]), {})
 AIDS = np.eye(3, 2), jumps.Groups.of(MEAN.places), jumps.neighbours(MEAN.places)
 
 
@@ -35,7 +35,7 @@ def stepped(kind, trust):
             return jax.tree.map(lambda *p: jnp.where(jnp.log(uniform[5]) < gain, *p), new, point), 0
 
         normal, uniform = jax.random.normal(key, (61,)), jax.random.uniform(key + 1, (8, 6))
-        first = Point(
+        first = ScaledLatents(
             MEAN.places + SD.places * normal[:10].reshape(5, 2),
             MEAN.others + SD.others * normal[10:13],
             {},
@@ -71,4 +71,4 @@ def test_the_clusters_nest_and_cover_every_row(seed, rows):
     assert (inside[:rows] == np.eye(rows)).all() and inside[-1].all()
     shared, sizes = inside.astype(int) @ inside.T, inside.sum(1)
     assert ((shared == 0) | (shared == np.minimum.outer(sizes, sizes))).all()
-    assert groups.cumulative_chance[-1] == pytest.approx(1)
+    assert groups.cumulative_probability[-1] == pytest.approx(1)

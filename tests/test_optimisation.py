@@ -17,8 +17,8 @@ from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.priors.titsias_bound import collapsed_bound
 from latentzoo.gp.tracing.ima import deferring_ima
-from latentzoo.inference.optimise.objectives import Marginal, Point
-from latentzoo.inference.optimise.preconditioning import Ascent, climb_once
+from latentzoo.inference.optimise.objectives import Marginal, Parameters
+from latentzoo.inference.optimise.preconditioning import LBFGSState, lbfgs_round
 from latentzoo.inference.optimise.variational import Variational
 from latentzoo.inference.results.groups import group
 
@@ -43,7 +43,7 @@ def test_objectives_and_gradients_equal_gpy_s(kind):
     locations = {} if kind == "exact" else {"f": LOCATIONS}
 
     def value(z):
-        total = objective.value(Point(z.ravel(), locations, np.log(VARIANCE) / 2), None)
+        total = objective.value(Parameters(z.ravel(), locations, np.log(VARIANCE) / 2), None)
         # GPy's point estimates have no prior on z.
         return total if kind == "variational" else total - dist.Normal().log_prob(z).sum()
 
@@ -70,7 +70,7 @@ def test_cubature_approaches_the_closed_form_with_precisions_that_differ_by_cell
 
 def test_a_uniform_prior_s_divergence_matches_simulation():
     objective, sd = objective_of("variational", latent_prior="uniform"), np.sqrt(VARIANCE)
-    point = Point(Z.ravel(), {}, np.log(sd))
+    point = Parameters(Z.ravel(), {}, np.log(sd))
     term, moments = jax.jit(lambda p: objective.uncertain_inputs(p, objective.run(p.theta, {})))(
         point
     )
@@ -232,9 +232,11 @@ def test_a_wall_of_nan_is_neither_crossed_nor_taken_for_a_peak():
     def slope_to_a_wall(x):
         return (float(50 * x[0]), np.array([50.0])) if x[0] < 1 else (np.nan, np.array([np.nan]))
 
-    state, free = Ascent.at(np.zeros(1), 0.0), Bounds([-np.inf], [np.inf])
+    state, free = LBFGSState.at(np.zeros(1), 0.0), Bounds([-np.inf], [np.inf])
     for _ in range(3):
-        state = climb_once(slope_to_a_wall, state, free, 50, np.random.default_rng(0), lambda *_: 0)
+        state = lbfgs_round(
+            slope_to_a_wall, state, free, 50, np.random.default_rng(0), lambda *_: 0
+        )
     assert 0.9 < state.position[0] < 1
     assert state.gain > 1
 

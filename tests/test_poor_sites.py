@@ -23,7 +23,7 @@ def separable(amplitude=None):
 @pytest.fixture
 def exact_slope(monkeypatch):
     """As if the surrogate had failed, which takes a far larger model."""
-    monkeypatch.setattr(block_tuning, "needs_exact_slope", lambda *_: True)
+    monkeypatch.setattr(block_tuning, "needs_exact_grad", lambda *_: True)
 
 
 @pytest.mark.slow

@@ -155,13 +155,13 @@ def _check_gradient(joint: Joint, points: list[np.ndarray]) -> None:
     """Along one random direction in each site."""
     density, rng = jit_lightly(jax.value_and_grad(joint.log_density)), np.random.default_rng(0)
     for point in points:
-        value, slope = jax.device_get(density(point))
+        value, grad = jax.device_get(density(point))
         if not np.isfinite(value):
             raise ValueError(f"the log density is {value} near the middle of the prior")
         for name in joint.shapes:
             direction, entries = np.zeros_like(point), joint.entries(name)
             direction[entries] = rng.normal(size=len(entries)) / np.sqrt(len(entries))
-            claimed = slope[entries] @ direction[entries]
+            claimed = grad[entries] @ direction[entries]
             if not np.isfinite(claimed):
                 raise ValueError(
                     f"the gradient in {name!r} is not finite: look for a root or logarithm of "

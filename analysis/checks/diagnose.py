@@ -179,9 +179,9 @@ def _uneven_chains(fit: Fit) -> list[str]:
     means = density.mean("draw").to_series()
     if not np.ptp(means) > density.std("draw").max():
         return []
-    heights = ", ".join(f"{height:.0f}" for height in means)
+    listed = ", ".join(f"{each:.0f}" for each in means)
     return [
-        f"the chains lie in modes of unequal log density ({heights}), and their "
+        f"the chains lie in modes of unequal log density ({listed}), and their "
         f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
         f"fit.select_chains({means.idxmax()}) shows it alone."
     ]

@@ -18,13 +18,13 @@ _SHARES = np.arange(1, RANKS) / RANKS
 def _surprise(counts: np.ndarray, total: int) -> np.ndarray:
     """The least binomial tail along the ranks' distribution function (Säilynoja et al. 2022)."""
     every = np.arange(total + 1)[:, None]
-    law = stats.binom(total, _SHARES)
-    tails = np.minimum(law.cdf(every), law.sf(every - 1))
+    distribution = stats.binom(total, _SHARES)
+    tails = np.minimum(distribution.cdf(every), distribution.sf(every - 1))
     return tails[counts.cumsum(-1)[..., :-1], np.arange(RANKS - 1)].min(-1)
 
 
 def uniformity(ranks: np.ndarray) -> float:
-    """The p-value of the ranks under a uniform law, by simulation."""
+    """The p-value of the ranks under a uniform distribution, by simulation."""
     rng, total = np.random.default_rng(0), len(ranks)
     uniform = _surprise(rng.multinomial(total, np.full(RANKS, 1 / RANKS), _NULL_SIMULATIONS), total)
     found = _surprise(np.bincount(ranks, minlength=RANKS), total)

@@ -1,7 +1,7 @@
 """Draws the latents of new rows under one decoder, whose posterior may have several modes.
 
 Each row climbs from the fitted rows that suit it best, kept apart so that they lie in different
-modes. A Student-t law around each peak, and a broad one, then propose places, and one is kept by
+modes. A Student-t distribution around each peak, and a broad one, then propose places, and one is kept by
 its importance weight.
 """
 
@@ -37,11 +37,11 @@ class NewRows(NamedTuple):
 
 class _Peak(NamedTuple):
     place: Array
-    height: Array
+    log_density: Array
     precision: Array
 
 
-def _slope_and_curvature(density: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
+def _grad_and_curvature(density: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
     return jax.jvp(jax.grad(lambda x: jnp.sum(density(x))), (at,), (-jnp.ones_like(at),))
 
 
@@ -50,10 +50,10 @@ def _sites(new: NewRows, mean: Array, variance: Array, steps: int) -> Sites:
 
     def newton(_: Array, carried: tuple[Array, Sites]) -> tuple[Array, Sites]:
         field = carried[0]
-        slope, curvature = _slope_and_curvature(new.log_likelihood, field)
+        grad, curvature = _grad_and_curvature(new.log_likelihood, field)
         precision = jnp.maximum(curvature, _FLAT)
-        step = (slope - (field - mean) / variance) / (precision + 1 / variance)
-        return field + jnp.clip(step, -1, 1), Sites(precision, field + slope / precision)
+        step = (grad - (field - mean) / variance) / (precision + 1 / variance)
+        return field + jnp.clip(step, -1, 1), Sites(precision, field + grad / precision)
 
     return jax.lax.fori_loop(0, steps, newton, (mean, Sites(mean, mean)))[1]
 
@@ -84,24 +84,24 @@ def _climb(new: NewRows, decoder: Decoder, start: Array, spread: Array, to_frame
     def look(z: Array) -> tuple[_Peak, Array]:
         mean, along = jax.linearize(lambda z: decoder(z)[0], z)
         jacobian = jax.vmap(lambda axis: along(jnp.broadcast_to(axis, z.shape)), out_axes=1)(axes)
-        slope, curvature = _slope_and_curvature(new.log_likelihood, mean)
+        grad, curvature = _grad_and_curvature(new.log_likelihood, mean)
         kept = 1 / (1 + jnp.maximum(curvature, 0) * variance)
-        gain = jnp.sum(slope**2 * variance * kept + jnp.log(kept), 1) / 2
-        pull, stiffness = _slope_and_curvature(new.log_prior, z)
+        gain = jnp.sum(grad**2 * variance * kept + jnp.log(kept), 1) / 2
+        pull, stiffness = _grad_and_curvature(new.log_prior, z)
         weighted = jacobian * (jnp.maximum(curvature, 0) * kept)[:, None]
         precision = jnp.sum(weighted[:, :, None] * jacobian[:, None], 3)
         precision += jnp.maximum(stiffness, spread**-2)[:, None] * axes
-        pull += jnp.sum(jacobian * (slope * kept)[:, None], 2)
-        height = new.log_likelihood(mean) + gain + new.log_prior(z)
+        pull += jnp.sum(jacobian * (grad * kept)[:, None], 2)
+        log_density = new.log_likelihood(mean) + gain + new.log_prior(z)
         whiten = invert_lower(lower_factors(precision))
         step = jnp.sum(jnp.sum(whiten * pull[:, None], 2)[..., None] * whiten, 1)
         length = jnp.linalg.norm(step @ to_frame, axis=1, keepdims=True)
-        return _Peak(z, height, precision), step * _APART / jnp.maximum(length, _APART)
+        return _Peak(z, log_density, precision), step * _APART / jnp.maximum(length, _APART)
 
     def advance(_: Array, carried: tuple[_Peak, Array]) -> tuple[_Peak, Array]:
         old, step = carried
         tried = look(old.place + step)
-        higher = tried[0].height > old.height
+        higher = tried[0].log_density > old.log_density
         return jax.tree.map(lambda a, b: jnp.where(higher, a.T, b.T).T, tried, (old, step / 3))
 
     vague = jnp.broadcast_to(axes / spread**2, (new.rows, *axes.shape))
@@ -131,7 +131,7 @@ def draw_places(
     centres = jnp.concatenate([peaks.place, jnp.broadcast_to(z.mean(0), peaks.place[:1].shape)])
     roots = lower_factors(jnp.concatenate([peaks.precision, broad]))
     log_dets, scales = half_log_dets(roots), invert_lower(roots)
-    masses = jax.nn.softmax(jnp.nan_to_num(peaks.height - log_dets[:-1], neginf=-1e300), 0)
+    masses = jax.nn.softmax(jnp.nan_to_num(peaks.log_density - log_dets[:-1], neginf=-1e300), 0)
     shares = (1 - _EVEN_SHARE) * jnp.pad(masses, ((0, 1), (0, 0))) + _EVEN_SHARE / len(centres)
 
     def propose(best: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:

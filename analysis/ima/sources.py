@@ -47,8 +47,8 @@ def mcc(true: ArrayLike, estimated: ArrayLike, method: str = "pearson") -> float
 def to_unit_cube(latents: ArrayLike, cdf: str = "uniform") -> np.ndarray:
     """Each column through a distribution function, to plot it beside sources on the unit cube.
 
-    `cdf` is that of the "uniform" law on the column's range, as in Reizinger et al., of the
-    "normal" law with its mean and variance, or its own "empirical" one.
+    `cdf` is that of the "uniform" distribution on the column's range, as in Reizinger et al., of the
+    "normal" distribution with its mean and variance, or its own "empirical" one.
     """
     table = _columns("latents", latents)
     if not np.ptp(table, axis=0).all():

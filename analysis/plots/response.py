@@ -146,9 +146,9 @@ class _Response:
         axes.figure.colorbar(filled, label=self.name)
         return axes.figure
 
-    def _regions(self, axes: Any, grids: Sequence[np.ndarray], chances: np.ndarray) -> Figure:
+    def _regions(self, axes: Any, grids: Sequence[np.ndarray], probabilities: np.ndarray) -> Figure:
         for code, name in enumerate(self.classes):
-            lead = chances[..., code] - np.delete(chances, code, -1).max(-1)
+            lead = probabilities[..., code] - np.delete(probabilities, code, -1).max(-1)
             for least in (0, 0.4, 0.8):  # layers, so that a surer class is darker
                 axes.contourf(*grids, lead, [least, 1.1], colors=[f"C{code}"], alpha=0.13)
             rows = self.x[self.y == code]

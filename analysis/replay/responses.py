@@ -70,13 +70,15 @@ def rerun(
 
 
 class Unobserved(Messenger):
-    """Draws each response anew: one draw for each value, though its law was only broadcast."""
+    """Draws each response anew: one draw for each value, though its distribution was only broadcast."""
 
     def process_message(self, site: dict[str, Any]) -> None:
         if is_response(site):
-            law, shape = site["fn"], jnp.shape(site["value"])
-            batch = jnp.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
-            site["fn"] = law.expand(batch)
+            distribution, shape = site["fn"], jnp.shape(site["value"])
+            batch = jnp.broadcast_shapes(
+                distribution.batch_shape, shape[: len(shape) - distribution.event_dim]
+            )
+            site["fn"] = distribution.expand(batch)
             site["value"], site["is_observed"] = None, False
 
 
@@ -88,9 +90,11 @@ def _responses(trace: Mapping[str, Any], responses: tuple[str, ...]) -> Draw:
     outputs = {}
     for name in responses:
         (draw, mean), value = output_names(name, responses), trace[name]["value"]
-        outputs[draw], law = value, base_distribution(trace[name]["fn"])
-        if isinstance(law, dist.CategoricalLogits | dist.CategoricalProbs):
-            outputs[mean] = jnp.broadcast_to(law.probs, value.shape + law.probs.shape[-1:])
+        outputs[draw], distribution = value, base_distribution(trace[name]["fn"])
+        if isinstance(distribution, dist.CategoricalLogits | dist.CategoricalProbs):
+            outputs[mean] = jnp.broadcast_to(
+                distribution.probs, value.shape + distribution.probs.shape[-1:]
+            )
             continue
         try:
             outputs[mean] = jnp.broadcast_to(trace[name]["fn"].mean, value.shape)

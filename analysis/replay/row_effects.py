@@ -128,7 +128,7 @@ def _note_unfitted_codes(
     elif (low | high).any():
         tried = arguments.values, *(replacing(low | high, c) for c in (_FAR_BELOW, fitted.max()))
         given, absurd, known = jit_lightly(
-            lambda held: [_laws(arguments, values, held) for values in tried]
+            lambda held: [_distributions(arguments, values, held) for values in tried]
         )(held)
         if np.array_equal(given, absurd) and not np.array_equal(given, known):
             note(
@@ -147,10 +147,10 @@ def _codes(value: Any) -> np.ndarray:
 def _index_past_the_end(
     arguments: NewArguments, values: Mapping[str, Any], held: Draw
 ) -> str | None:
-    return index_past_the_end(partial(_laws, arguments, values), held)
+    return index_past_the_end(partial(_distributions, arguments, values), held)
 
 
-def _laws(arguments: NewArguments, values: Mapping[str, Any], held: Draw) -> Array:
+def _distributions(arguments: NewArguments, values: Mapping[str, Any], held: Draw) -> Array:
     """The numbers in every site's distribution and every mark, with these arguments."""
     with (
         handlers.block(),

@@ -145,9 +145,9 @@ def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFram
     if "y" not in prediction or prediction["y"].ndim != 3:
         raise ValueError("the command line predicts one response for each row: use lz.predict")
     if classes is not None and "class" in prediction["mean"].dims:
-        chances = prediction["mean"].mean(DRAW_DIMS).values
-        summary = pd.DataFrame(chances, columns=[f"p_{name}" for name in classes])
-        return summary.assign(**{"class": [classes[code] for code in chances.argmax(1)]})
+        probabilities = prediction["mean"].mean(DRAW_DIMS).values
+        summary = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes])
+        return summary.assign(**{"class": [classes[code] for code in probabilities.argmax(1)]})
     summary = pd.DataFrame({"mean": prediction.get("mean", prediction["y"]).mean(DRAW_DIMS)})
     if "mean" in prediction:
         summary["mean_lower"], summary["mean_upper"] = prediction["mean"].quantile(
@@ -157,7 +157,7 @@ def _summarise(prediction: xr.Dataset, classes: list[Any] | None) -> pd.DataFram
         summary["y_lower"], summary["y_upper"] = prediction["y"].quantile(INTERVAL, DRAW_DIMS)
     else:
         say(f"The mean is the probability of class {classes[1]!r}.")
-        summary["class"] = [classes[int(chance > 0.5)] for chance in summary["mean"]]
+        summary["class"] = [classes[int(probability > 0.5)] for probability in summary["mean"]]
     return summary
 
 
@@ -170,9 +170,9 @@ def _scores(summary: pd.DataFrame, truth: np.ndarray, classes: list[Any] | None)
         error = np.sqrt(np.mean((summary["mean"] - truth) ** 2))
         covered = np.mean((summary["y_lower"] <= truth) & (truth <= summary["y_upper"]))
         return f"RMSE {error:.4g}, 90% intervals cover {covered:.1%}, over {len(truth)} rows"
-    chances = summary.iloc[:, : len(classes)].to_numpy()
+    probabilities = summary.iloc[:, : len(classes)].to_numpy()
     if "mean" in summary:
-        chances = np.column_stack([1 - summary["mean"], summary["mean"]])
-    loss = -np.mean(np.log(chances[np.arange(len(truth)), truth.astype(int)]))
-    wrong = np.mean(chances.argmax(1) != truth)
+        probabilities = np.column_stack([1 - summary["mean"], summary["mean"]])
+    loss = -np.mean(np.log(probabilities[np.arange(len(truth)), truth.astype(int)]))
+    wrong = np.mean(probabilities.argmax(1) != truth)
     return f"log loss {loss:.3f}, error rate {wrong:.3f}, over {len(truth)} rows"

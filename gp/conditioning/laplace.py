@@ -7,19 +7,19 @@ import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
-from scipy.optimize import minimize
 
 from ..linalg.gaussian_sites import Sites
 from ..support.compiling import jit_lightly
+from ..support.lbfgs import climb
 from ..tracing.joint import Fields, Joint
-from .marginal import slope_and_curvature
+from .marginal import grad_and_curvature
 
 _PRECISION_FLOOR = 1e-4  # relative to the prior's, for likelihoods that are flat or convex
 _NEWTON_STEPS = 30
 _NEWTON_TOLERANCE = 1e-2
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
 _HALVINGS = 10
-_TRUSTED_ERROR = 2.0  # in log density, between what sites promise and what refitted ones find
+_TRUSTED_ERROR = 2.0  # in log density, between what sites predict and what refitted ones find
 
 
 class Expansion(NamedTuple):
@@ -53,7 +53,7 @@ class _Local(NamedTuple):
     """The likelihood's derivatives at one point."""
 
     log_density: Array
-    slope: Fields
+    grad: Fields
     curvature: Fields
     cross: Fields  # of the slope, in θ
     floor: Fields
@@ -85,32 +85,6 @@ def log_surrogate(joint: Joint, theta: Array, expansion: Expansion) -> Array:
     return density + sum(marks[name].prior.log_evidence(site) for name, site in sites.items())
 
 
-def climb(
-    value_and_slope: Callable[[np.ndarray], tuple[Any, Any]],
-    start: np.ndarray,
-    spread: np.ndarray | float = 1.0,
-    steps: int = 25,
-    until: Callable[[np.ndarray], bool] = lambda _: False,
-) -> np.ndarray:
-    """Move uphill by L-BFGS, in units of `spread`. The result need not be a maximum."""
-
-    def watch(step: np.ndarray) -> None:
-        if until(start + spread * step):
-            raise StopIteration
-
-    def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = jax.device_get(value_and_slope(start + spread * step))
-        if not (np.isfinite(value) and np.isfinite(slope).all()):
-            return 1e100, np.zeros_like(step)
-        return -float(value), -slope * spread
-
-    if not start.size or until(start):
-        return start
-    settings = {"method": "L-BFGS-B", "options": {"maxiter": steps, "gtol": 0.1}}
-    found = minimize(descent, np.zeros_like(start), jac=True, callback=watch, **settings)
-    return start + spread * found.x
-
-
 class Laplace:
     """Fits sites to one model, by Newton's method or from posterior draws."""
 
@@ -121,7 +95,7 @@ class Laplace:
         self._local = jit_lightly(self._derivatives)
         self._mean = jit_lightly(self._mean_given)
         self._scatter = jit_lightly(self._deviation)
-        self.scale_slopes = jit_lightly(jax.jacrev(self._log_scales))
+        self.scale_grads = jit_lightly(jax.jacrev(self._log_scales))
         self.surrogate = jit_lightly(jax.value_and_grad(lambda t, e: log_surrogate(joint, t, e)))
 
     def blank(self) -> Expansion:
@@ -136,13 +110,13 @@ class Laplace:
         density, _, marks = self.joint.run(theta, fields)
         followed = np.arange(len(theta)) if self.followed is None else self.followed
 
-        def slope(part: Array) -> Fields:
+        def grad(part: Array) -> Fields:
             # Also in θ, because forward mode fails on a custom_vjp that reverse mode has not met.
             return jax.grad(self.joint.log_density, (0, 1))(theta.at[followed].set(part), fields)[1]
 
-        cross = jax.jacfwd(slope)(theta[followed])
+        cross = jax.jacfwd(grad)(theta[followed])
         floor = {n: _PRECISION_FLOOR / jnp.mean(m.prior.variances()) for n, m in marks.items()}
-        return _Local(density, *slope_and_curvature(self.joint, theta, fields), cross, floor)
+        return _Local(density, *grad_and_curvature(self.joint, theta, fields), cross, floor)
 
     def _mean_given(self, theta: Array, sites: dict[str, Sites], fields: Fields) -> Any:
         marks = self.joint.run(theta, fields).marks
@@ -179,7 +153,7 @@ class Laplace:
             informed = mean.curvature[name] > mean.floor[name]
             drift[name] = mean.cross[name] * (informed / precision)[..., None]
             precision = self.joint.restricted_sites.get(name, np.asarray)(precision)
-            sites[name] = Sites(precision, field + mean.slope[name] / precision)
+            sites[name] = Sites(precision, field + mean.grad[name] / precision)
         scatter: dict[str, Any] = {n: np.std([at[n] for _, at in points], 0) for n in anchor}
         return Expansion(theta, anchor, sites, drift, scatter, self.followed)
 
@@ -187,8 +161,8 @@ class Laplace:
         """The expansion around the most probable fields at `theta`, by damped Newton steps."""
         zeros = self.joint.zero_fields()
         if guess is None:
-            slopes = np.concatenate([*self._local(theta, zeros).slope.values()], axis=None)
-            if not (np.isfinite(slopes).all() and slopes.any()):  # as for a function of f²
+            grads = np.concatenate([*self._local(theta, zeros).grad.values()], axis=None)
+            if not (np.isfinite(grads).all() and grads.any()):  # as for a function of f²
                 return self.mode_towards(theta, jax.tree.map(np.ones_like, zeros))
         return self._newton(theta, (zeros, zeros), guess)
 
@@ -208,16 +182,16 @@ class Laplace:
     def _newton(self, theta: np.ndarray, current: Any, guess: Expansion | None) -> Expansion:
         """`current` holds the starting fields, and K⁻¹ times them."""
 
-        def height(fields: Fields, weights: Fields) -> float:
+        def log_joint(fields: Fields, weights: Fields) -> float:
             penalty = sum(np.vdot(fields[name], weights[name]) for name in fields) / 2
             return float(self._local(theta, fields).log_density) - float(penalty)
 
-        best = float(np.nan_to_num(height(*current), nan=-np.inf, neginf=-np.inf))
+        best = float(np.nan_to_num(log_joint(*current), nan=-np.inf, neginf=-np.inf))
         for step in range(_NEWTON_STEPS):
             sites = (guess if guess and not step else self.around([(theta, current[0])])).sites
             trial = jax.device_get(self._mean(theta, sites, current[0]))
             for _ in range(_NEWTON_STEPS):
-                if (reached := height(*trial)) >= best:
+                if (reached := log_joint(*trial)) >= best:
                     break
                 trial = jax.tree.map(lambda old, new: (old + new) / 2, current, trial)
             else:
@@ -231,18 +205,18 @@ class Laplace:
         """The expansion around the mode, with its scatter."""
         return self._with_scatter(self.mode(theta, guess))
 
-    def height(self, expansion: Expansion) -> float:
+    def log_marginal(self, expansion: Expansion) -> float:
         """log p(y, θ) at the expansion's own θ, judged by the likelihood where the sites lead."""
         theta, sites, scatter = expansion.theta, expansion.sites, expansion.scatter
         mean, weights = jax.device_get(self._mean(theta, sites, expansion.anchor))
         # Targets lie far off where the likelihood is convex, and their terms would not cancel.
         centred = expansion._replace(anchor=mean, sites=_centred(sites))
-        height = float(self.surrogate(theta, centred)[0])
+        log_density = float(self.surrogate(theta, centred)[0])
         with np.errstate(all="ignore"):
             for name, site in sites.items():
                 penalty = abs(np.vdot(mean[name], weights[name]))
-                height += float(np.vdot(site.precision, scatter[name] ** 2) - penalty) / 2
-        return height if np.isfinite(height) else -np.inf
+                log_density += float(np.vdot(site.precision, scatter[name] ** 2) - penalty) / 2
+        return log_density if np.isfinite(log_density) else -np.inf
 
     def fit(self, theta: np.ndarray) -> Expansion:
         return self.refit(self.near(theta))
@@ -256,10 +230,10 @@ class Laplace:
     ) -> Expansion:
         """Alternate between the fields' mode and the best θ under the resulting sites.
 
-        Far from their own θ, sites can promise any gain, so a step that proves a loss is halved.
+        Far from their own θ, sites can predict any gain, so a step that proves a loss is halved.
         After two rounds, it stops when one gains less than `settled`.
         """
-        height = self.height(here)
+        log_density = self.log_marginal(here)
         for done in range(1, _MOST_ROUNDS + 1):
             if until(here.theta):
                 break
@@ -267,12 +241,12 @@ class Laplace:
             theta = climb(surrogate, here.theta, spread, until=until)
             for _ in range(_HALVINGS):
                 there = self.near(theta, here)
-                if (reached := self.height(there)) >= height - _TRUSTED_ERROR:
+                if (reached := self.log_marginal(there)) >= log_density - _TRUSTED_ERROR:
                     break
                 theta = (theta + here.theta) / 2
             else:
                 break
-            here, height, gain = there, reached, reached - height
+            here, log_density, gain = there, reached, reached - log_density
             if done >= _LEAST_ROUNDS and not gain > settled:
                 break
         return here

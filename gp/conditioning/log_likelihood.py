@@ -26,11 +26,11 @@ def entry_terms(site: Site) -> Array:
 
 
 def unmasked(site: Site) -> np.ndarray:
-    law = base_distribution(site["fn"], dist.Independent | dist.ExpandedDistribution)
-    mask = law._mask if isinstance(law, dist.MaskedDistribution) else True
+    distribution = base_distribution(site["fn"], dist.Independent | dist.ExpandedDistribution)
+    mask = distribution._mask if isinstance(distribution, dist.MaskedDistribution) else True
     if isinstance(mask, jax.core.Tracer):
         return np.array(True)
-    return np.asarray(mask, bool)[(..., *[None] * law.event_dim)]
+    return np.asarray(mask, bool)[(..., *[None] * distribution.event_dim)]
 
 
 def without_gaps(trace: Mapping[str, Site], terms: Mapping[str, Array]) -> dict[str, Array]:
@@ -43,9 +43,9 @@ def without_gaps(trace: Mapping[str, Site], terms: Mapping[str, Array]) -> dict[
 
 def _marginals(prior: Prior, sites: Sites) -> tuple[Array, Array]:
     """Each observed entry's mean and sd given the sites, which are slopes of the evidence."""
-    slope = jax.grad(prior.log_evidence)(sites)
-    gap = slope.target / jnp.where(sites.precision > 0, sites.precision, 1)
-    return sites.target + gap, jnp.sqrt(jnp.maximum(-2 * slope.precision - gap**2, 0))
+    grad = jax.grad(prior.log_evidence)(sites)
+    gap = grad.target / jnp.where(sites.precision > 0, sites.precision, 1)
+    return sites.target + gap, jnp.sqrt(jnp.maximum(-2 * grad.precision - gap**2, 0))
 
 
 def leave_one_out(joint: Joint, theta: Array) -> dict[str, Array]:
@@ -62,11 +62,11 @@ def leave_one_out(joint: Joint, theta: Array) -> dict[str, Array]:
 
     def left_out(terms: Array, count: Array | float) -> Array:
         below, middle, above = terms
-        slope, curvature = (above - below) / 2, 2 * middle - above - below
+        grad, curvature = (above - below) / 2, 2 * middle - above - below
 
         def log_mean_power(power: Array | float) -> Array:
             share = jnp.maximum(1 + power * curvature, _LEAST_SHARE)
-            return power * middle + ((power * slope) ** 2 / share - jnp.log(share)) / 2
+            return power * middle + ((power * grad) ** 2 / share - jnp.log(share)) / 2
 
         return log_mean_power(1 - count) - log_mean_power(-count)
 

@@ -10,21 +10,21 @@ from ..tracing.joint import Fields, Joint
 _LEAST_PRECISION = 1e-10
 
 
-def slope_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fields, Fields]:
+def grad_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fields, Fields]:
     """∂ log p and -∂² log p in each entry of each field, where the likelihood is pointwise."""
-    slopes, curvatures = {}, {}
+    grads, curvatures = {}, {}
     for name, field in fields.items():
-        slope = jax.grad(lambda g, name=name: joint.log_density(theta, {**fields, name: g}))
-        slopes[name], curvatures[name] = jax.jvp(slope, (field,), (-jnp.ones_like(field),))
-    return slopes, curvatures
+        grad = jax.grad(lambda g, name=name: joint.log_density(theta, {**fields, name: g}))
+        grads[name], curvatures[name] = jax.jvp(grad, (field,), (-jnp.ones_like(field),))
+    return grads, curvatures
 
 
 def exact_sites(joint: Joint, theta: Array, held: Fields | None = None) -> dict[str, Sites]:
     """The likelihood itself as sites, for a model that is gaussian given any `held` fields."""
     held = held or {}
-    slopes, curvatures = slope_and_curvature(joint, theta, joint.zero_fields() | held)
+    grads, curvatures = grad_and_curvature(joint, theta, joint.zero_fields() | held)
     return {
-        name: Sites(precision, slopes[name] / jnp.where(precision > 0, precision, 1))
+        name: Sites(precision, grads[name] / jnp.where(precision > 0, precision, 1))
         for name, precision in curvatures.items()
         if name not in held
     }
@@ -49,6 +49,6 @@ def draw_fields(joint: Joint, theta: Array, key: Array) -> Fields:
 
 def sites_around(joint: Joint, theta: Array, fields: Fields) -> dict[str, Sites]:
     """The likelihood to second order about `fields`, where it is pointwise."""
-    slopes, curvatures = slope_and_curvature(joint, theta, fields)
+    grads, curvatures = grad_and_curvature(joint, theta, fields)
     precisions = {name: jnp.maximum(each, _LEAST_PRECISION) for name, each in curvatures.items()}
-    return {n: Sites(r, fields[n] + slopes[n] / r) for n, r in precisions.items()}
+    return {n: Sites(r, fields[n] + grads[n] / r) for n, r in precisions.items()}

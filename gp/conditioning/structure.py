@@ -41,7 +41,7 @@ class Structure(NamedTuple):
     pointwise: bool  # the log density is a sum of terms that each read one entry of a latent
     orthogonal: bool  # pointwise, but that one latent may set a location and another its scale
     gaussian: bool  # they can be integrated out: they enter only Normal means, affinely, pointwise
-    parameters_first: bool  # no other unobserved site's law depends on a latent
+    parameters_first: bool  # no other unobserved site's distribution depends on a latent
     scales: tuple[str, ...] = ()  # latents that set a scale, if given them the rest are gaussian
     scaled_values: int = 0  # how many observed values those scales serve
     coupling: tuple[str, Obstacle] | None = None  # if not pointwise, a site and what is to blame
@@ -75,10 +75,19 @@ def prove(joint: Joint) -> Structure:
     def terms(theta: Array, fields: Fields) -> tuple[Any, ...]:
         _, trace, marks = joint.run(theta, fields)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
-        laws = {name: base_distribution(site["fn"]) for name, site in sites.items()}
-        normal.update({name: type(law) is dist.Normal for name, law in laws.items()})
+        distributions = {name: base_distribution(site["fn"]) for name, site in sites.items()}
+        normal.update(
+            {
+                name: type(distribution) is dist.Normal
+                for name, distribution in distributions.items()
+            }
+        )
         sizes.update({name: np.size(site["value"]) for name, site in sites.items()})
-        parts = {n: (law.loc, law.scale) for n, law in laws.items() if type(law) in LOCATED}
+        parts = {
+            n: (distribution.loc, distribution.scale)
+            for n, distribution in distributions.items()
+            if type(distribution) in LOCATED
+        }
         priors = [mark.prior.draw(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 

@@ -20,7 +20,7 @@ from ..tracing.embedding import not_the_inputs
 from ..tracing.ima import defer_ima
 from ..tracing.joint import Execution, Fields, Joint, numbers_in, site_log_density
 from ..tracing.mark import Mark, collecting_marks, realise, sample_white
-from .marginal import exact_sites, slope_and_curvature
+from .marginal import exact_sites, grad_and_curvature
 
 _PARAMETER_POINTS, _FIELD_SCALES = 3, (0.3, 1.0, 5.0)
 _TOLERANCE = 1e-7  # as a share of the largest term, which sets the rounding error
@@ -149,7 +149,7 @@ def curvature_agrees(joint: Joint) -> bool:
     One of several steps must suit, at most of the points, since a step may cross a kink.
     """
     compiled = jit_lightly(
-        lambda theta, g: (joint.log_density(theta, g), *slope_and_curvature(joint, theta, g))
+        lambda theta, g: (joint.log_density(theta, g), *grad_and_curvature(joint, theta, g))
     )
 
     def local(theta: np.ndarray, fields: Fields) -> tuple[Any, ...]:
@@ -158,7 +158,7 @@ def curvature_agrees(joint: Joint) -> bool:
 
     def fails_at(theta: np.ndarray) -> bool:
         fields, direction = (_random_fields(joint, rng, scale) for scale in (0.5, 1.0))
-        (_, slope, curvature), along = local(theta, fields), _flat(direction)
+        (_, grad, curvature), along = local(theta, fields), _flat(direction)
         for step in _STEPS:
             below, above = (
                 local(
@@ -167,8 +167,8 @@ def curvature_agrees(joint: Joint) -> bool:
                 for sign in (-1, 1)
             )
             rise, bend = ((above[order] - below[order]) / (2 * step) for order in (0, 1))
-            errors = abs(rise - slope @ along), np.linalg.norm(bend + curvature * along)
-            if not max(errors) > _SLOPE_TOLERANCE * (1 + np.linalg.norm([slope, curvature])):
+            errors = abs(rise - grad @ along), np.linalg.norm(bend + curvature * along)
+            if not max(errors) > _SLOPE_TOLERANCE * (1 + np.linalg.norm([grad, curvature])):
                 return False
         return True
 

@@ -185,37 +185,39 @@ def _add_sites(terms: Terms, trace: Trace, values: Values, skipped: set[str]) ->
 
 def _add_site(terms: Terms, site: Site, free: Array | None) -> None:
     """A response adds its Fisher information. So does a prior, with its curvature in `free`."""
-    law, value = base_distribution(site["fn"]), site["value"]
+    distribution, value = base_distribution(site["fn"]), site["value"]
     count = _count(site)
     if free is not None:
-        law, value = _untransformed(law, value)
-    batch = jnp.shape(value)[: jnp.ndim(value) - law.event_dim]
+        distribution, value = _untransformed(distribution, value)
+    batch = jnp.shape(value)[: jnp.ndim(value) - distribution.event_dim]
     count = count * jnp.ones(batch) if count.ndim >= len(batch) else _spread(count, batch)
-    if type(law) is dist.MultivariateNormal:
-        terms.gaussians.append(_multivariate(law, value, count))
+    if type(distribution) is dist.MultivariateNormal:
+        terms.gaussians.append(_multivariate(distribution, value, count))
         return
 
-    pairs = likelihood_information.information(law)
+    pairs = likelihood_information.information(distribution)
     if free is None and pairs is None:
         raise ValueError(
-            f"site {site['name']!r} has the likelihood {type(law).__name__}, whose Fisher "
+            f"site {site['name']!r} has the likelihood {type(distribution).__name__}, whose Fisher "
             f"information is unknown: {_WAYS_OUT}"
         )
-    pairs, batch_axes = pairs or [], len(law.batch_shape)
-    if free is not None and type(law) in likelihood_information.LOCATED:
+    pairs, batch_axes = pairs or [], len(distribution.batch_shape)
+    if free is not None and type(distribution) in likelihood_information.LOCATED:
         pairs[0], batch_axes = (value - pairs[0][0], pairs[0][1]), count.ndim
     elif free is not None:
         terms.pairs.append((free, _positive_curvature(site, free)))
     terms.pairs.extend(_totalled(*pair, count, batch_axes) for pair in pairs)
 
 
-def _untransformed(law: dist.Distribution, value: Array) -> tuple[dist.Distribution, Array]:
+def _untransformed(
+    distribution: dist.Distribution, value: Array
+) -> tuple[dist.Distribution, Array]:
     """A prior such as LogNormal as its base family, if that has a location."""
-    if isinstance(law, dist.TransformedDistribution):
-        base = base_distribution(law.base_dist)
+    if isinstance(distribution, dist.TransformedDistribution):
+        base = base_distribution(distribution.base_dist)
         if type(base) in (*likelihood_information.LOCATED, dist.MultivariateNormal):
-            return base, dist.transforms.ComposeTransform(law.transforms).inv(value)
-    return law, value
+            return base, dist.transforms.ComposeTransform(distribution.transforms).inv(value)
+    return distribution, value
 
 
 def _spread(leading: Array, shape: tuple[int, ...]) -> Array:
@@ -225,17 +227,17 @@ def _spread(leading: Array, shape: tuple[int, ...]) -> Array:
 
 def _count(site: Site) -> Array:
     """How many times each entry of a site counts in the log density, after masks and scales."""
-    law, shape = site["fn"], jnp.shape(site["value"])
-    shape = jnp.broadcast_shapes(shape, law.shape())
+    distribution, shape = site["fn"], jnp.shape(site["value"])
+    shape = jnp.broadcast_shapes(shape, distribution.shape())
 
     def ones() -> Array:
-        return jnp.ones(shape[: len(shape) - law.event_dim])
+        return jnp.ones(shape[: len(shape) - distribution.event_dim])
 
     count = ones() * (1 if site["scale"] is None else site["scale"])
-    while law is not base_distribution(law):
-        if isinstance(law, dist.MaskedDistribution):
-            count = count * law._mask
-        law = law.base_dist
+    while distribution is not base_distribution(distribution):
+        if isinstance(distribution, dist.MaskedDistribution):
+            count = count * distribution._mask
+        distribution = distribution.base_dist
         count = _spread(count, ones().shape)
     return count
 
@@ -252,9 +254,9 @@ def _totalled(
     return parameter, total.sum(repeated).reshape(parameter.shape)
 
 
-def _multivariate(law: dist.Distribution, value: Array, count: Array) -> Gaussian:
-    rows, covariance = law.event_shape[0], law.covariance_matrix
-    residual = jnp.broadcast_to(value - law.loc, (*count.shape, rows)).reshape(-1, rows)
+def _multivariate(distribution: dist.Distribution, value: Array, count: Array) -> Gaussian:
+    rows, covariance = distribution.event_shape[0], distribution.covariance_matrix
+    residual = jnp.broadcast_to(value - distribution.loc, (*count.shape, rows)).reshape(-1, rows)
     if covariance.size == rows**2:
         return Gaussian(
             residual.T[None], covariance.reshape(1, rows, rows), count.reshape(1, -1), {}

@@ -92,6 +92,6 @@ def christoffel_symbols(metric: Callable[[Any], Array], values: Any) -> Array:
             f"limit is {_MOST_CHRISTOFFEL_COORDINATES} coordinates. No sampler needs them"
         )
     matrix = as_metric(metric, unravel, q.size).matrix
-    slopes = jax.lax.map(lambda along: jax.jvp(matrix, (q,), (along,))[1], jnp.eye(q.size))
-    lowered = (slopes.transpose(1, 2, 0) + slopes.transpose(1, 0, 2) - slopes) / 2
+    grads = jax.lax.map(lambda along: jax.jvp(matrix, (q,), (along,))[1], jnp.eye(q.size))
+    lowered = (grads.transpose(1, 2, 0) + grads.transpose(1, 0, 2) - grads) / 2
     return jnp.linalg.solve(matrix(q), lowered.reshape(q.size, -1)).reshape(lowered.shape)

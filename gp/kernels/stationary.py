@@ -190,7 +190,7 @@ class Periodic(Kernel):
 
 @dataclass(eq=False)
 class AR1(Kernel):
-    """The stationary law of g(t + 1) = persistence g(t) + volatility ε, on one input.
+    """The stationary distribution of g(t + 1) = persistence g(t) + volatility ε, on one input.
 
     That is volatility² persistence^|a - b| / (1 - persistence²). A negative persistence needs
     inputs that are whole steps apart.

@@ -94,8 +94,8 @@ def _log_evidence_jvp(
         return (value, by_covariance), (by_log_root, -alpha)
 
     (value, by_covariance), (by_log_root, by_scaled) = by_column(compute, root, scaled)
-    slopes = by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
-    return value, sum(map(jnp.vdot, slopes, tangents), jnp.zeros(()))
+    grads = by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
+    return value, sum(map(jnp.vdot, grads, tangents), jnp.zeros(()))
 
 
 def weights(covariance: Array, root: Array, scaled: Array) -> Array:

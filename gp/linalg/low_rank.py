@@ -62,7 +62,7 @@ class Factor(NamedTuple):
 
 
 class WeightPosterior(NamedTuple):
-    """The law of the features' weights v, which are N(0, I) a priori."""
+    """The distribution of the features' weights v, which are N(0, I) a priori."""
 
     mean: Array  # (m, outputs)
     factors: Array  # of its precision: (outputs, m, m), or (1, m, m) if the outputs share it
@@ -138,7 +138,7 @@ def _log_evidence_jvp(values: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The closed form ∂/∂B = ½ (ααᵀ - B⁻¹), multiplied out so that nothing is n by n."""
     covariance, root, scaled = values
 
-    def slopes(s: Array, columns: Array) -> tuple[tuple[Array, LowRank], tuple[Array, Array]]:
+    def grads(s: Array, columns: Array) -> tuple[tuple[Array, LowRank], tuple[Array, Array]]:
         factor, count, s = covariance.site_factor(s), columns.shape[1], s[:, None]
         alpha, reduced = factor.solve(columns), factor.scaled @ inverse(factor.upper)
         own = (1 - jnp.sum(reduced * factor.scaled, 1, keepdims=True)) / factor.root**2  # of B⁻¹
@@ -149,7 +149,7 @@ def _log_evidence_jvp(values: tuple, tangents: tuple) -> tuple[Array, Array]:
         )
         return (value, by_covariance), (alpha * (columns - alpha) - 1 + own, -alpha)
 
-    (value, by_covariance), (by_log_root, by_scaled) = by_column(slopes, root, scaled)
+    (value, by_covariance), (by_log_root, by_scaled) = by_column(grads, root, scaled)
     gradient = *by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
     return value, sum(map(jnp.vdot, gradient, jax.tree.leaves(tangents)), jnp.zeros(()))
 

@@ -63,8 +63,8 @@ def _integrals_jvp(values: tuple[Array, Array], tangents: tuple[Array, Array]) -
     (inverses, log_det), shifts = _inverse_and_log_det(values[0]), values[1]
     solved = jnp.sum(inverses * shifts[:, None], 2)
     by_matrix = -(solved[:, :, None] * solved[:, None] + inverses) / 2
-    slope = jnp.vdot(by_matrix, tangents[0]) + jnp.vdot(solved, tangents[1])
-    return (jnp.vdot(solved, shifts) - log_det) / 2, slope
+    grad = jnp.vdot(by_matrix, tangents[0]) + jnp.vdot(solved, tangents[1])
+    return (jnp.vdot(solved, shifts) - log_det) / 2, grad
 
 
 def _shared(sites: Sites) -> Sites:

@@ -34,7 +34,7 @@ def has_closed_form(kernel: Kernel) -> bool:
 def collapsed_bound(
     prior: InducingPrior, sites: Sites, variance: Array | None = None
 ) -> tuple[Array, WeightPosterior]:
-    """The bound on log ∫ t(g) p(g) dg, and the law of the inducing values that attains it.
+    """The bound on log ∫ t(g) p(g) dg, and the distribution of the inducing values that attains it.
 
     `prior.x` holds the inputs' means. A precision with one column is shared by all outputs.
     """
@@ -71,7 +71,7 @@ def _under_rbf(prior: InducingPrior, sites: Sites, variance: Array) -> _Expectat
     assert isinstance(kernel, RBF)
     origin = jax.lax.stop_gradient(jnp.mean(prior.locations, 0))
     mean, locations = ((p - origin) / kernel.lengthscale for p in (prior.x, prior.locations))
-    variance, height = variance / jnp.square(kernel.lengthscale), jnp.square(kernel.amplitude)
+    variance, signal = variance / jnp.square(kernel.lengthscale), jnp.square(kernel.amplitude)
 
     def by_row(sharpness: int) -> Array:
         """Times `by_centre`, this is log E exp(-sharpness |x - centre|² / 2)."""
@@ -89,10 +89,10 @@ def _under_rbf(prior: InducingPrior, sites: Sites, variance: Array) -> _Expectat
     pair[first, second] = pair[second, first] = np.arange(len(first))
     midpoints = (locations[first] + locations[second]) / 2
     overlap = jnp.exp(-jnp.sum((locations[first] - locations[second]) ** 2, 1) / 4)
-    pairs = height**2 * overlap * _weighted_exp(sites.precision, by_row(2), by_centre(midpoints))
-    singles = height * jnp.exp(by_row(1) @ by_centre(locations))
+    pairs = signal**2 * overlap * _weighted_exp(sites.precision, by_row(2), by_centre(midpoints))
+    singles = signal * jnp.exp(by_row(1) @ by_centre(locations))
     return _Expectations(
-        jnp.broadcast_to(height, len(mean)),
+        jnp.broadcast_to(signal, len(mean)),
         projection.T @ (singles.T @ (sites.precision * sites.target)),
         projection.T @ pairs[:, pair] @ projection,
     )
@@ -118,12 +118,12 @@ def _weighted_exp_forward(weights: Array, left: Array, right: Array) -> tuple[Ar
     return sums[:, 0], (weights, right, large, sums[:, 1:])
 
 
-def _weighted_exp_backward(kept: tuple, slope: Array) -> tuple[Array, Array, Array]:
+def _weighted_exp_backward(kept: tuple, grad: Array) -> tuple[Array, Array, Array]:
     weights, right, large, sums = kept
-    factors = slope[:, None] * jnp.vstack([jnp.ones(right.shape[1]), right])
+    factors = grad[:, None] * jnp.vstack([jnp.ones(right.shape[1]), right])
     by_row = (large @ jnp.concatenate(factors).T).reshape(*weights.shape, -1)
     by_left = jnp.sum(weights[..., None] * by_row[..., 1:], 1)
-    return by_row[..., 0], by_left, jnp.sum(slope[:, None] * sums, 0)
+    return by_row[..., 0], by_left, jnp.sum(grad[:, None] * sums, 0)
 
 
 _weighted_exp.defvjp(_weighted_exp_forward, _weighted_exp_backward)

@@ -44,12 +44,12 @@ def is_response(site: Site) -> bool:
 
 
 def base_distribution(
-    law: dist.Distribution,
+    distribution: dist.Distribution,
     through: Any = dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution,
 ) -> dist.Distribution:
-    while isinstance(law, through):
-        law = law.base_dist
-    return law
+    while isinstance(distribution, through):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def site_log_density(site: Site) -> Array:

@@ -31,42 +31,49 @@ def _in_logs(rate: Array, count: Any = 1) -> Pairs:
 
 
 def _location_scale(of_location: float, of_log_scale: float) -> Callable[[Any], Pairs]:
-    return lambda law: [(law.loc, of_location / law.scale**2), (jnp.log(law.scale), of_log_scale)]
+    return lambda distribution: [
+        (distribution.loc, of_location / distribution.scale**2),
+        (jnp.log(distribution.scale), of_log_scale),
+    ]
 
 
-def _student(law: Any) -> Pairs:
-    df, log_scale = law.df, jnp.log(law.scale)
+def _student(distribution: Any) -> Pairs:
+    df, log_scale = distribution.df, jnp.log(distribution.scale)
     of_df = (_trigamma(df / 2) - _trigamma((df + 1) / 2)) / 4
     of_df -= (df + 5) / (2 * df * (df + 1) * (df + 3))
     cross = -2 / ((df + 1) * (df + 3))
     return [
-        (law.loc, (df + 1) / (df + 3) / law.scale**2),
+        (distribution.loc, (df + 1) / (df + 3) / distribution.scale**2),
         (log_scale, 2 * df / (df + 3) - cross),
         (df, of_df - cross),
         (log_scale + df, cross),
     ]
 
 
-def _trials(law: Any) -> Array:
-    return jnp.asarray(getattr(law, "total_count", 1))
+def _trials(distribution: Any) -> Array:
+    return jnp.asarray(getattr(distribution, "total_count", 1))
 
 
-def _by_logits(law: Any) -> Pairs:
-    chance = jax.nn.sigmoid(law.logits)
-    return [(law.logits, _trials(law) * chance * (1 - chance))]
+def _by_logits(distribution: Any) -> Pairs:
+    probability = jax.nn.sigmoid(distribution.logits)
+    return [(distribution.logits, _trials(distribution) * probability * (1 - probability))]
 
 
-def _by_chance(law: Any) -> Pairs:
-    return _in_logs(law.probs, _trials(law)) + _in_logs(1 - law.probs, _trials(law))
+def _by_probs(distribution: Any) -> Pairs:
+    return _in_logs(distribution.probs, _trials(distribution)) + _in_logs(
+        1 - distribution.probs, _trials(distribution)
+    )
 
 
-def _by_class(law: Any) -> Pairs:
-    return _in_logs(law.probs, _trials(law)[..., None])
+def _by_class(distribution: Any) -> Pairs:
+    return _in_logs(distribution.probs, _trials(distribution)[..., None])
 
 
-def _negative_binomial(law: Any) -> Pairs:
+def _negative_binomial(distribution: Any) -> Pairs:
     """The dispersion r needs ψ₁(r) - E ψ₁(r + y), an integral over y's generating function."""
-    mean, r = jnp.broadcast_arrays(law.concentration / law.rate, law.concentration)
+    mean, r = jnp.broadcast_arrays(
+        distribution.concentration / distribution.rate, distribution.concentration
+    )
     t = np.exp(_LOG_NODES) / r[..., None]
     gap = -jnp.expm1(-t)
     unseen = -jnp.expm1(-r[..., None] * jnp.log1p((mean / r)[..., None] * gap))
@@ -75,19 +82,22 @@ def _negative_binomial(law: Any) -> Pairs:
     return [*_in_logs(mean, share), (jnp.log(r), jnp.maximum(integral - mean * share, 0))]
 
 
-def _gamma(law: Any) -> Pairs:
-    shape = law.concentration
-    return [(jnp.log(shape / law.rate), shape), (shape, _trigamma(shape) - 1 / shape)]
+def _gamma(distribution: Any) -> Pairs:
+    shape = distribution.concentration
+    return [(jnp.log(shape / distribution.rate), shape), (shape, _trigamma(shape) - 1 / shape)]
 
 
-def _beta(law: Any) -> Pairs:
-    a, b = law.concentration1, law.concentration0
+def _beta(distribution: Any) -> Pairs:
+    a, b = distribution.concentration1, distribution.concentration0
     return [(a, _trigamma(a)), (b, _trigamma(b)), (a + b, -_trigamma(a + b))]
 
 
-def _dirichlet(law: Any) -> Pairs:
-    total = law.concentration.sum(-1)
-    return [(law.concentration, _trigamma(law.concentration)), (total, -_trigamma(total))]
+def _dirichlet(distribution: Any) -> Pairs:
+    total = distribution.concentration.sum(-1)
+    return [
+        (distribution.concentration, _trigamma(distribution.concentration)),
+        (total, -_trigamma(total)),
+    ]
 
 
 # Families on the real line whose first pair is their location.
@@ -100,23 +110,23 @@ LOCATED: dict[type, Callable[[Any], Pairs]] = {
 }
 _FAMILIES: dict[type, Callable[[Any], Pairs]] = LOCATED | {
     dist.LogNormal: LOCATED[dist.Normal],
-    dist.HalfNormal: lambda law: [(jnp.log(law.scale), 2)],
-    dist.HalfCauchy: lambda law: [(jnp.log(law.scale), 1 / 2)],
-    dist.Exponential: lambda law: [(jnp.log(law.rate), 1)],
+    dist.HalfNormal: lambda distribution: [(jnp.log(distribution.scale), 2)],
+    dist.HalfCauchy: lambda distribution: [(jnp.log(distribution.scale), 1 / 2)],
+    dist.Exponential: lambda distribution: [(jnp.log(distribution.rate), 1)],
     dist.Gamma: _gamma,
-    dist.InverseGamma: lambda law: _gamma(law.base_dist),
+    dist.InverseGamma: lambda distribution: _gamma(distribution.base_dist),
     dist.Beta: _beta,
     dist.BetaProportion: _beta,
     dist.Dirichlet: _dirichlet,
     dist.BernoulliLogits: _by_logits,
-    dist.BernoulliProbs: _by_chance,
+    dist.BernoulliProbs: _by_probs,
     dist.BinomialLogits: _by_logits,
-    dist.BinomialProbs: _by_chance,
+    dist.BinomialProbs: _by_probs,
     dist.CategoricalLogits: _by_class,
     dist.CategoricalProbs: _by_class,
     dist.MultinomialLogits: _by_class,
     dist.MultinomialProbs: _by_class,
-    dist.Poisson: lambda law: _in_logs(law.rate),
+    dist.Poisson: lambda distribution: _in_logs(distribution.rate),
     dist.GammaPoisson: _negative_binomial,
     dist.NegativeBinomial2: _negative_binomial,
     dist.NegativeBinomialLogits: _negative_binomial,
@@ -124,18 +134,18 @@ _FAMILIES: dict[type, Callable[[Any], Pairs]] = LOCATED | {
 }
 
 
-def information(law: dist.Distribution) -> Pairs | None:
+def information(distribution: dist.Distribution) -> Pairs | None:
     """The pairs of one observation, or None if the family is unknown.
 
     Types must match exactly, because a subclass may have another density.
     """
-    if hasattr(law, "fisher_information"):
-        pairs = law.fisher_information()
+    if hasattr(distribution, "fisher_information"):
+        pairs = distribution.fisher_information()
         listed = isinstance(pairs, list | tuple)
         if not (listed and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)):
             raise TypeError(
-                f"{type(law).__name__}.fisher_information must return a list of "
+                f"{type(distribution).__name__}.fisher_information must return a list of "
                 "(parameter, information) pairs"
             )
         return list(pairs)
-    return _FAMILIES[type(law)](law) if type(law) in _FAMILIES else None
+    return _FAMILIES[type(distribution)](distribution) if type(distribution) in _FAMILIES else None

@@ -117,15 +117,15 @@ class _Gaussian(dist.Distribution):
 
 def _sample(
     name: str,
-    law: dist.Distribution,
+    distribution: dist.Distribution,
     draw: Callable[[Array], Array] = lambda white: white,
     **infer: Any,
 ) -> Array:
     def start(key: Array) -> Array:
-        return draw(_START_SPREAD * jax.random.normal(key, law.shape()))
+        return draw(_START_SPREAD * jax.random.normal(key, distribution.shape()))
 
     with Listener("sample") as heard:
-        value = numpyro.sample(name, law, infer={"start": start, **infer})
+        value = numpyro.sample(name, distribution, infer={"start": start, **infer})
     _require_counted_once(heard[-1])
     return value
 
@@ -165,10 +165,10 @@ def sample_centered(mark: Mark) -> Array:
         return mark.prior.draw(white.reshape(mark.field_shape)).reshape(mark.site_shape)
 
     if mark.field_rows is not None:
-        law = _Gaussian(
+        distribution = _Gaussian(
             mark.site_shape, field, lambda g: mark.prior.log_density(g.reshape(mark.field_shape))
         )
-        return mark.record(_sample(f"{mark.name}_distinct", law, field))
+        return mark.record(_sample(f"{mark.name}_distinct", distribution, field))
 
     def value(white: Array) -> Array:
         return mark.value_of(field(white))
@@ -187,9 +187,11 @@ def sample_whitened(mark: Mark, sites: Sites) -> Array:
     def white(xi: Array) -> Array:
         return whitening.to_white(xi.reshape(mark.field_shape))
 
-    law = _Gaussian(
+    distribution = _Gaussian(
         mark.site_shape,
         lambda nu: whitening.from_white(nu.reshape(mark.field_shape)).reshape(mark.site_shape),
         lambda xi: standard_normal_log_density(white(xi)) + whitening.log_det,
     )
-    return mark.record(whitening.draw(white(_sample(mark.white_name, law, to_white=white))))
+    return mark.record(
+        whitening.draw(white(_sample(mark.white_name, distribution, to_white=white)))
+    )

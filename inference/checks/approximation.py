@@ -34,13 +34,13 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
 
     def measure(theta: Array, fields: Fields) -> Any:
         priors: Any = {name: mark.prior for name, mark in joint.run(theta, fields).marks.items()}
-        slopes = jax.grad(joint.log_density, 1)(theta, fields) if has_residuals else {}
-        return {n: (priors[n].shortfalls(), priors[n].x, slopes.get(n)) for n in names}
+        grads = jax.grad(joint.log_density, 1)(theta, fields) if has_residuals else {}
+        return {n: (priors[n].shortfalls(), priors[n].x, grads.get(n)) for n in names}
 
     flaws = []
-    for name, (flags, x, slopes) in over_draws(joint, fit, _DRAWS, measure).items():
+    for name, (flags, x, grads) in over_draws(joint, fit, _DRAWS, measure).items():
         found = {how for how, each in flags.items() if np.mean(each) > _MOST_DRAWS_OUTRUN}
-        if slopes is not None and neighbours_correlate(x[0], slopes):
+        if grads is not None and neighbours_correlate(x[0], grads):
             found.add(Shortfall.RESIDUALS)
         if found:
             prior, ways = describe(name, problem.constants), ", and ".join(sorted(found))

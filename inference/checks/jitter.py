@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from latentzoo.gp.conditioning.marginal import slope_and_curvature
+from latentzoo.gp.conditioning.marginal import grad_and_curvature
 from latentzoo.gp.priors.approximation import describe
 from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.jitter import jitter_constant
@@ -69,7 +69,7 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
         # A jitter that the model computes from its parameters is meant as a part of it.
         fixed.update(n for n, p in priors.items() if not isinstance(p.jitter, jax.core.Tracer))
         jitters = {name: prior.added_variance() for name, prior in priors.items()}
-        return jitters, fields if has_spread else slope_and_curvature(joint, theta, fields)[1]
+        return jitters, fields if has_spread else grad_and_curvature(joint, theta, fields)[1]
 
     jitters, values = over_draws(joint, fit, _DRAWS, measure)
     flaws = []

@@ -8,7 +8,7 @@ from jax import numpy as jnp
 
 
 def acceptance(log_ratio: Array) -> Array:
-    """The chance of accepting a proposal. One whose ratio could not be computed has none."""
+    """The probability of accepting a proposal, which is 0 if its ratio is NaN."""
     return jnp.where(jnp.isnan(log_ratio), 0, jnp.exp(jnp.minimum(log_ratio, 0)))
 
 

@@ -27,7 +27,7 @@ SAMPLERS = ("auto", "block", *KERNELS)
 COORDINATES = ("auto", *VARIANTS, "marginal", "tuned")
 _LATENT_FIRST = (
     "the prior of another unobserved site depends on the latent (sample that site from a fixed "
-    "law, and then shift or scale it by the latent)"
+    "distribution, and then shift or scale it by the latent)"
 )
 _ANYWAY = 'sampler="block" is exact even so, but may mix slowly'
 _MOST_BLOCK_PARAMETERS = 80

@@ -1,4 +1,4 @@
-"""Crossing exactly between peaks of θ.
+"""Crossing exactly between peaks of θ, as in the darting of Sminchisescu and Welling (2011).
 
 Each θ lies in one peak's basin. A crossing draws a basin, and maps θ affinely from its own peak's
 Gaussian to that one's. It is rejected unless it lands in the basin drawn, so that it is reversible.
@@ -27,7 +27,7 @@ class Basins(NamedTuple):
     centres: Any = None
     whiteners: Any = None
     log_densities: Any = None
-    chances: Any = None  # of being drawn
+    probabilities: Any = None  # of being drawn
 
     @classmethod
     def around(cls, peaks: Sequence[Peak]) -> "Basins":
@@ -44,7 +44,7 @@ class Basins(NamedTuple):
         return self.centres is not None
 
     def with_shares(self, shares: np.ndarray) -> "Basins":
-        return self._replace(chances=(1 - _EVEN_SHARE) * shares + _EVEN_SHARE / len(shares))
+        return self._replace(probabilities=(1 - _EVEN_SHARE) * shares + _EVEN_SHARE / len(shares))
 
     def of(self, theta: Any) -> Any:
         """The number of θ's basin, or of each row's. It takes NumPy or JAX arrays."""
@@ -54,7 +54,7 @@ class Basins(NamedTuple):
         return xp.argmax(self.log_densities - falls, -1)
 
     def draw(self, uniform: Array) -> Array:
-        return jnp.sum(uniform > jnp.cumsum(self.chances)[:-1])
+        return jnp.sum(uniform > jnp.cumsum(self.probabilities)[:-1])
 
     def own(self, stacked: Any, theta: Array) -> Any:
         """From a tree with a row for each basin, that of θ's."""
@@ -69,7 +69,7 @@ class Basins(NamedTuple):
         """θ carried between two basins' Gaussians, and the term that it adds to the log ratio."""
         white = solve_triangular(factors[origin], theta - centres[origin], lower=True)
         moved = centres[target] + factors[target] @ white
-        volumes = jnp.sum(jnp.log(jnp.diagonal(factors, 0, 1, 2)), 1) - jnp.log(self.chances)
+        volumes = jnp.sum(jnp.log(jnp.diagonal(factors, 0, 1, 2)), 1) - jnp.log(self.probabilities)
         landed = self.of(moved) == target
         return moved, jnp.where(landed, volumes[target] - volumes[origin], -jnp.inf)
 

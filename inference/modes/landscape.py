@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from latentzoo.gp.conditioning.laplace import Expansion, Laplace, climb
+from latentzoo.gp.conditioning.laplace import Expansion, Laplace
 from latentzoo.gp.conditioning.marginal import exact_sites, log_marginal
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.lbfgs import climb, finite
 from latentzoo.gp.tracing.joint import Joint
 
 from ..core.starts import Starts
@@ -28,7 +29,7 @@ class Walk(NamedTuple):
     """A ladder's usable rungs, and the slope of the log density along it at each."""
 
     places: list[Place]
-    slopes: list[float]
+    grads: list[float]
 
 
 class Landscape:
@@ -66,7 +67,7 @@ class Landscape:
         """`guess` chooses among the modes of the fields."""
         if self.laplace:
             expansion = self.laplace.near(theta, guess)
-            return Place(theta, self.laplace.height(expansion), expansion)
+            return Place(theta, self.laplace.log_marginal(expansion), expansion)
         log_density = float(self.surrogate(theta, None)[0])
         return Place(theta, log_density if np.isfinite(log_density) else -np.inf, None)
 
@@ -78,22 +79,22 @@ class Landscape:
 
         if self.laplace and place.expansion:
             expansion = self.laplace.refit(place.expansion, self.spread, _SETTLED, arrived)
-            return Place(expansion.theta, self.laplace.height(expansion), expansion)
+            return Place(expansion.theta, self.laplace.log_marginal(expansion), expansion)
         exact = lambda theta: self.surrogate(theta, None)  # noqa: E731
         return self.at(climb(exact, place.theta, self.spread, _STEPS, arrived), None)
 
     def peak(self, place: Place) -> Peak:
-        def slope(theta: np.ndarray) -> Array:
+        def grad(theta: np.ndarray) -> Array:
             return self.surrogate(theta, place.expansion)[1]
 
-        return Peak(place, laplace_covariance(slope, place.theta, self.spread))
+        return Peak(place, laplace_covariance(grad, place.theta, self.spread))
 
     def _from_prior(self, number: int) -> Place | None:
         """The top of a climb from a random start, unless no start has a finite density."""
         for theta in self.starts.free(self._key, number):
             place = self.at(theta, None)
-            slope = self.surrogate(theta, place.expansion)[1]
-            if np.isfinite(place.log_density) and np.isfinite(slope).all():
+            grad = self.surrogate(theta, place.expansion)[1]
+            if finite(place.log_density, grad):
                 return self.ascend(place, [])
         return None
 
@@ -183,15 +184,15 @@ class Landscape:
         """
         free = self.spread.copy()
         free[ladder.entries] = 0
-        place, places, slopes = base, [], []
+        place, places, grads = base, [], []
         for rung in ladder.rungs:
             theta = place.theta.copy()
             theta[ladder.entries] = rung
-            here, slope = self._on_rung(theta, free, place.expansion, _STEPS_ON_A_RUNG)
+            here, grad = self._on_rung(theta, free, place.expansion, _STEPS_ON_A_RUNG)
             if np.isfinite(here.log_density):
                 places.append(place := here)
-                slopes.append(slope[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
-        return Walk(places, slopes)
+                grads.append(grad[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
+        return Walk(places, grads)
 
     def _on_rung(
         self, theta: np.ndarray, free: np.ndarray, guess: Expansion | None, steps: int
@@ -205,8 +206,8 @@ class Landscape:
             return found[key]
 
         moved = climb(surrogate, theta, free, steps)
-        value, slope = surrogate(moved)
-        return self.at(moved, guess) if self.laplace else Place(moved, float(value), None), slope
+        value, grad = surrogate(moved)
+        return self.at(moved, guess) if self.laplace else Place(moved, float(value), None), grad
 
     def _other_field_modes(self, best: Peak, rng: np.random.Generator) -> list[Peak]:
         """A likelihood that is not log-concave, as of f², can have several at one θ."""
@@ -233,9 +234,9 @@ class Landscape:
 
 def _promising(walk: Walk) -> list[Place]:
     """The rungs that have a peak before the next one uphill."""
-    heights = np.array([-np.inf, *(place.log_density for place in walk.places), -np.inf])
-    uphill = np.where(np.array(walk.slopes) > 0, heights[2:], heights[:-2])
-    return [walk.places[rung] for rung in np.flatnonzero(heights[1:-1] > uphill)]
+    densities = np.array([-np.inf, *(place.log_density for place in walk.places), -np.inf])
+    uphill = np.where(np.array(walk.grads) > 0, densities[2:], densities[:-2])
+    return [walk.places[rung] for rung in np.flatnonzero(densities[1:-1] > uphill)]
 
 
 def _field_gap(first: Expansion, second: Expansion) -> float:

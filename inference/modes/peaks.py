@@ -53,11 +53,11 @@ class Peak(NamedTuple):
 
 
 def laplace_covariance(
-    slope: Callable[[np.ndarray], Array], peak: np.ndarray, spread: np.ndarray
+    grad: Callable[[np.ndarray], Array], peak: np.ndarray, spread: np.ndarray
 ) -> np.ndarray:
     """The inverse curvature at `peak`, kept positive and not much wider than the prior."""
-    nudge, at_peak = 1e-4, np.asarray(slope(peak))
-    rows = [at_peak - np.asarray(slope(peak + nudge * row)) for row in np.diag(spread)]
+    nudge, at_peak = 1e-4, np.asarray(grad(peak))
+    rows = [at_peak - np.asarray(grad(peak + nudge * row)) for row in np.diag(spread)]
     curvature = np.nan_to_num(np.reshape(rows, (len(peak),) * 2) * spread / nudge)
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     vectors = spread[:, None] * vectors

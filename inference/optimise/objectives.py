@@ -30,7 +30,7 @@ _NOISE_FLOORS = (0.35, 0.25)  # as shares of the data's sd; higher ones let clus
 Limits = Mapping[str, tuple[Any, Any]]  # by site, in unconstrained coordinates
 
 
-class Point(NamedTuple):
+class Parameters(NamedTuple):
     """Everything that the optimiser moves."""
 
     theta: Any
@@ -52,8 +52,8 @@ class Objective:
     def __init__(self, joint: Joint, ima_weights: dict[str, float]) -> None:
         self.joint, self.ima_weights = joint, ima_weights
 
-    def begin(self, theta: np.ndarray) -> Point:
-        return Point(theta, {})
+    def begin(self, theta: np.ndarray) -> Parameters:
+        return Parameters(theta, {})
 
     def annealing(self, theta: np.ndarray) -> list[Limits]:
         """Limits to climb within, one after another, before climbing freely."""
@@ -63,7 +63,7 @@ class Objective:
         """Work that cannot be compiled or differentiated, whose result `evaluate` receives."""
         return None
 
-    def evaluate(self, point: Point, prepared: Any) -> Evaluation:
+    def evaluate(self, point: Parameters, prepared: Any) -> Evaluation:
         return Evaluation(self.run(point.theta, {}).log_density, {}, {})
 
     def run(self, theta: Array, fields: Fields) -> Execution:
@@ -76,19 +76,19 @@ class Objective:
     def contrasts(self, evaluation: Evaluation, name: str) -> Array:
         return row_contrasts(evaluation.marks[name], evaluation.beliefs[name])
 
-    def value(self, point: Point, prepared: Any) -> Array:
+    def value(self, point: Parameters, prepared: Any) -> Array:
         evaluation = self.evaluate(point, prepared)
         weights = [(name, weight) for name, weight in self.ima_weights.items() if weight]
         penalty = sum(weight * jnp.sum(self.contrasts(evaluation, n)) for n, weight in weights)
         return evaluation.log_density - penalty
 
-    def c_ima(self, point: Point, prepared: Any) -> Array:
+    def c_ima(self, point: Parameters, prepared: Any) -> Array:
         """NaN for a model that does not record it."""
         for name in self.ima_weights:
             return jnp.mean(self.contrasts(self.evaluate(point, prepared), name))
         return self.joint.run(point.theta).trace.get("c_ima", {"value": jnp.nan})["value"]
 
-    def draws(self, point: Point, prepared: Any, key: Array) -> tuple[Array, Fields]:
+    def draws(self, point: Parameters, prepared: Any, key: Array) -> tuple[Array, Fields]:
         """The θ and fields that the fit keeps, stacked. For a mode, there is one of each."""
         _, marks, beliefs = self.evaluate(point, prepared)
         means = {name: _mean_field(marks[name], belief)[None] for name, belief in beliefs.items()}
@@ -129,13 +129,13 @@ class Marginal(Objective):
                 placements[name] = x, x[:DEFAULT_INDUCING]
         return exact_sites(self.joint, theta), placements
 
-    def begin(self, theta: np.ndarray) -> Point:
+    def begin(self, theta: np.ndarray) -> Parameters:
         """Inducing points that were merely some of the rows start spread among them all."""
         locations = {}
         for name, (x, placed) in jax.device_get(self._survey(theta)[1]).items():
             on_rows = all((x == point).all(1).any() for point in placed)
             locations[name] = spread_among(x, len(placed)) if on_rows else placed
-        return Point(theta, locations)
+        return Parameters(theta, locations)
 
     def annealing(self, theta: np.ndarray) -> list[Limits]:
         """Falling floors on the noise, so that latent inputs find their broad arrangement first.
@@ -148,22 +148,22 @@ class Marginal(Objective):
             return -float(np.log(np.mean([np.mean(s.precision * s.target**2) for s in sites]))) / 2
 
         places = jax.device_get(jax.jit(self.joint.unflatten)(np.arange(len(theta))))
-        now, slopes = log_noise_share(theta), {}
+        now, grads = log_noise_share(theta), {}
         for name, entries in places.items():
-            slopes[name] = log_noise_share(theta + np.isin(np.arange(len(theta)), entries)) - now
-        name = max(slopes, key=lambda name: abs(np.nan_to_num(slopes[name])))
-        if not abs(slope := slopes[name]) > 0.25:  # a log noise has 1, and a log variance has ½
+            grads[name] = log_noise_share(theta + np.isin(np.arange(len(theta)), entries)) - now
+        name = max(grads, key=lambda name: abs(np.nan_to_num(grads[name])))
+        if not abs(grad := grads[name]) > 0.25:  # a log noise has 1, and a log variance has ½
             return []
-        edges = (theta[places[name]].ravel() + (np.log(s) - now) / slope for s in _NOISE_FLOORS)
-        return [{name: (edge, np.inf) if slope > 0 else (-np.inf, edge)} for edge in edges]
+        edges = (theta[places[name]].ravel() + (np.log(s) - now) / grad for s in _NOISE_FLOORS)
+        return [{name: (edge, np.inf) if grad > 0 else (-np.inf, edge)} for edge in edges]
 
     def uncertain_inputs(
-        self, point: Point, execution: Execution
+        self, point: Parameters, execution: Execution
     ) -> tuple[Array, dict[str, tuple[Array, Array]]]:
         """A term of the objective, and the mean and variance of each latent's uncertain inputs."""
         return jnp.zeros(()), {}
 
-    def evaluate(self, point: Point, prepared: Any) -> Evaluation:
+    def evaluate(self, point: Parameters, prepared: Any) -> Evaluation:
         beliefs: dict[str, Any] = exact_sites(self.joint, point.theta)
         execution = self.run(point.theta, {name: site.target for name, site in beliefs.items()})
         extra, moments = self.uncertain_inputs(point, execution)
@@ -192,7 +192,7 @@ class LaplaceMarginal(Objective):
     def prepare(self, theta: np.ndarray) -> Expansion:
         return self.laplace.mode(theta)
 
-    def evaluate(self, point: Point, prepared: Expansion) -> Evaluation:
+    def evaluate(self, point: Parameters, prepared: Expansion) -> Evaluation:
         def newton(fields: Fields, theta: Array) -> Fields:
             marks, sites = self.joint.run(theta).marks, sites_around(self.joint, theta, fields)
             return {name: marks[name].prior.mean_given(site)[0] for name, site in sites.items()}

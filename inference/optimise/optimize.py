@@ -45,9 +45,9 @@ from ..mcmc.route import (
 from ..modes.landscape import Landscape
 from ..results.build import build_fit
 from ..results.fit import Fit
-from .objectives import LaplaceMarginal, Marginal, Objective, Point
+from .objectives import LaplaceMarginal, Marginal, Objective, Parameters
 from .principal_components import principal_shift
-from .restarts import Climb, Search
+from .restarts import Restart, Search
 from .variational import Variational
 
 METHODS = ("map", "variational")
@@ -85,7 +85,7 @@ def optimize(
             finds (for a GPLVM, the principal components), and the rest are random ones.
         iterations: the most for each restart.
         tolerance: a restart has converged once 100 iterations gain less log density than this,
-            and the gradient promises no more. By default, 1e-4 for each observed value.
+            and the gradient predicts no more. By default, 1e-4 for each observed value.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         init: starting values for any sampled sites, in the model's units.
@@ -98,7 +98,7 @@ def optimize(
     if not isinstance(init, Mapping | None):
         raise TypeError(f"init must be a dict from names to values, not {init!r}")
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
-    climbs: list[Climb] = []
+    climbs: list[Restart] = []
     anneal = run.problem.joint.latent_inputs and not init  # it would undo a chosen start
     with run.working(restarts, progress) as next_restart:
         for theta in itertools.islice(run.first_thetas(init), restarts):
@@ -229,7 +229,7 @@ class Optimisation:
 
         def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             position = self.search.position(self.objective.begin(theta + shift))
-            return theta + shift, np.append(*self.search.value_and_slope(position))
+            return theta + shift, np.append(*self.search.value_and_grad(position))
 
         first = drawn.mean(0)
         if self.landscape and self.landscape.peaks and joint.fields_apart and not init:
@@ -240,13 +240,13 @@ class Optimisation:
         for restart in itertools.count(1):
             yield starts.first_usable(self.key, restart, tried)[0]
 
-    def fit(self, climbs: list[Climb], settings: Mapping[str, Any], **details: Any) -> Fit:
+    def fit(self, climbs: list[Restart], settings: Mapping[str, Any], **details: Any) -> Fit:
         """`settings` are kept for repeating the run, and `details` join the restarts' record."""
         number = int(np.argmax([climb.ascent.value for climb in climbs]))
         best, joint = climbs[number], self.objective.joint
         point = self.search.point(best.ascent.position)
 
-        def draws(point: Point, prepared: Any, key: Array) -> Draws:
+        def draws(point: Parameters, prepared: Any, key: Array) -> Draws:
             drawn = self.objective.draws(point, prepared, key)
             return jax.lax.map(lambda draw: record(joint, key, *draw), drawn)
 
@@ -284,7 +284,7 @@ class Optimisation:
         return fit
 
 
-def _histories(climbs: list[Climb]) -> xr.Dataset:
+def _histories(climbs: list[Restart]) -> xr.Dataset:
     """By restart. The objective and c_IMA are NaN at iterations where they were not recorded."""
     rows = [(restart, *row) for restart, climb in enumerate(climbs) for row in climb.history]
     table = pd.DataFrame(rows, columns=["restart", "iteration", "objective", "c_ima"])

@@ -14,8 +14,8 @@ from scipy.special import expit
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import base_distribution
 
-from .objectives import Limits, Objective, Point
-from .preconditioning import ROUND, Ascent, climb_once
+from .objectives import Limits, Objective, Parameters
+from .preconditioning import ROUND, LBFGSState, lbfgs_round
 
 RECORD_EVERY = 20  # iterations, because c_IMA can cost several gradients
 _EDGE = 1e-9
@@ -23,10 +23,10 @@ _ORDINARY = 10  # spreads within this factor of 1 need no unit of their own
 
 
 @dataclass
-class Climb:
+class Restart:
     """One restart. `history` holds (iteration, objective, c_IMA)."""
 
-    ascent: Ascent
+    ascent: LBFGSState
     converged: bool = False
     history: list[tuple[int, float, float]] = field(default_factory=list)
 
@@ -46,10 +46,10 @@ class Search:
         self._shapes = [np.shape(leaf) for leaf in leaves]
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
         self._boxed = objective.joint.entries(*self._uniform_sites())
-        self._value_and_slope = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
+        self._value_and_grad = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
         self._c_ima = jit_lightly(self._on_positions(objective.c_ima))
 
-    def _on_positions(self, function: Callable[[Point, Any], Array]) -> Callable[..., Array]:
+    def _on_positions(self, function: Callable[[Parameters, Any], Array]) -> Callable[..., Array]:
         return lambda position, prepared: function(self.point(position), prepared)
 
     def _uniform_sites(self) -> list[str]:
@@ -57,13 +57,17 @@ class Search:
 
         def inspect(theta: Array) -> None:
             trace = joint.run(theta).trace
-            laws = {name: base_distribution(trace[name]["fn"]) for name in joint.shapes}
-            names.extend(name for name, law in laws.items() if type(law) is dist.Uniform)
+            distributions = {name: base_distribution(trace[name]["fn"]) for name in joint.shapes}
+            names.extend(
+                name
+                for name, distribution in distributions.items()
+                if type(distribution) is dist.Uniform
+            )
 
         jax.eval_shape(inspect, np.zeros(joint.size))
         return [name for name in names if name != self.objective.distributed]
 
-    def point(self, position: Any) -> Point:
+    def point(self, position: Any) -> Parameters:
         xp = position.__array_namespace__()
         if len(self._boxed):
             boxed = np.isin(np.arange(len(position)), self._boxed)
@@ -72,7 +76,7 @@ class Search:
         parts = zip(xp.split(position, self._ends[:-1]), self._shapes, strict=True)
         return self._layout.unflatten([part.reshape(shape) for part, shape in parts])
 
-    def position(self, point: Point) -> np.ndarray:
+    def position(self, point: Parameters) -> np.ndarray:
         position = np.concatenate(jax.tree.leaves(point), axis=None)
         position[self._boxed] = expit(position[self._boxed]).clip(_EDGE, 1 - _EDGE)
         return position
@@ -80,9 +84,9 @@ class Search:
     def prepared(self, position: np.ndarray) -> Any:
         return self.objective.prepare(self.point(position).theta)
 
-    def value_and_slope(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = self._value_and_slope(position, self.prepared(position))
-        return float(value), np.asarray(slope)
+    def value_and_grad(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        value, grad = self._value_and_grad(position, self.prepared(position))
+        return float(value), np.asarray(grad)
 
     def c_ima(self, position: np.ndarray) -> float:
         return float(self._c_ima(position, self.prepared(position)))
@@ -97,7 +101,7 @@ class Search:
             lower[entries], upper[entries] = least, most
         return lower, upper
 
-    def _units(self, point: Point) -> np.ndarray:
+    def _units(self, point: Parameters) -> np.ndarray:
         """The size of a long step in each coordinate, since data may come in any units."""
         spreads = jax.tree.map(np.ones_like, point)._replace(
             theta=np.maximum(self.theta_spread, 1),
@@ -107,18 +111,20 @@ class Search:
         units[self._boxed] = 1
         return np.where((units > _ORDINARY) | ((units > 0) & (units < 1 / _ORDINARY)), units, 1)
 
-    def start(self, point: Point, limits: Limits | None = None) -> Climb:
+    def start(self, point: Parameters, limits: Limits | None = None) -> Restart:
         position = self.position(point).clip(*self._bounds(limits or {}))
-        climb = Climb(Ascent.at(position, self.value_and_slope(position)[0], self._units(point)))
+        climb = Restart(
+            LBFGSState.at(position, self.value_and_grad(position)[0], self._units(point))
+        )
         self._record(climb, 0, position, climb.ascent.value)
         return climb
 
-    def _record(self, climb: Climb, iteration: int, position: np.ndarray, value: float) -> None:
+    def _record(self, climb: Restart, iteration: int, position: np.ndarray, value: float) -> None:
         if climb.history and climb.history[-1][0] == iteration:
             climb.history.pop()
         climb.history.append((iteration, value, self.c_ima(position)))
 
-    def advance(self, climb: Climb, iterations: int, limits: Limits | None = None) -> None:
+    def advance(self, climb: Restart, iterations: int, limits: Limits | None = None) -> None:
         """Climb until a round gains less than the tolerance, or for `iterations` more."""
         count = climb.ascent.iterations
         last, climb.converged = count + iterations, not len(climb.ascent.position)
@@ -133,7 +139,7 @@ class Search:
         while not climb.converged and count < last and np.isfinite(climb.ascent.value):
             length, before = min(ROUND, last - count), count
             bounds = Bounds(*self._bounds(limits or {}))  # SciPy refuses empty ones
-            ascent = climb_once(self.value_and_slope, climb.ascent, bounds, length, self.rng, watch)
+            ascent = lbfgs_round(self.value_and_grad, climb.ascent, bounds, length, self.rng, watch)
             climb.ascent, count = ascent, ascent.iterations
             # A round that the limit cut short gains less for that reason alone.
             share = length / ROUND if count - before == length else 1

@@ -1,6 +1,6 @@
 """The variational Bayesian GPLVM's objective, for any model whose `latent_gp` has latent inputs.
 
-Each entry of the inputs gets an independent normal law, in unconstrained coordinates. The law of
+Each entry of the inputs gets an independent normal distribution, in unconstrained coordinates. The distribution of
 the inducing values is optimal in closed form, and all other parameters are point estimates.
 """
 
@@ -30,7 +30,7 @@ from latentzoo.gp.tracing.joint import (
 )
 from latentzoo.gp.tracing.mark import collecting_marks
 
-from .objectives import Marginal, Point
+from .objectives import Marginal, Parameters
 
 DRAWS = 100
 _FIRST_SD = 0.2
@@ -45,7 +45,7 @@ class Variational(Marginal):
         self.closed_form = site is None or _check_inputs(joint, site, self.decoders)
         super().__init__(joint, ima_weights, always_bound=True)
 
-    def begin(self, theta: np.ndarray) -> Point:
+    def begin(self, theta: np.ndarray) -> Parameters:
         point = super().begin(theta)
         if self.distributed is None:
             return point
@@ -53,7 +53,7 @@ class Variational(Marginal):
         return point._replace(log_sd=np.full(shape, np.log(_FIRST_SD)))
 
     def uncertain_inputs(
-        self, point: Point, execution: Execution
+        self, point: Parameters, execution: Execution
     ) -> tuple[Array, dict[str, tuple[Array, Array]]]:
         """The inputs' prior density gives way to minus their divergence from that prior."""
         if self.distributed is None:
@@ -77,8 +77,8 @@ class Variational(Marginal):
         moments = dict.fromkeys(self.decoders, (mean.reshape(shape), variance.reshape(shape)))
         return weights @ densities + entropy - jnp.sum(site_log_density(site)), moments
 
-    def draws(self, point: Point, prepared: Any, key: Array) -> tuple[Array, Fields]:
-        """The inputs come in opposite pairs, so their average is the mean of their law."""
+    def draws(self, point: Parameters, prepared: Any, key: Array) -> tuple[Array, Fields]:
+        """The inputs come in opposite pairs, so their average is the mean of their distribution."""
         _, marks, beliefs = self.evaluate(point, prepared)
         spreads = {name: jnp.zeros(shape) for name, shape in self.joint.shapes.items()}
         if self.distributed is not None:

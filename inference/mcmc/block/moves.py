@@ -33,7 +33,7 @@ def propose(
     theta: Array,
     proposal: Proposal,
     steps: Array,
-    slope: Callable[[Array], Array],
+    grad: Callable[[Array], Array],
     normal: Array,
     uniform: Array,
 ) -> tuple[Array, Array, Array]:
@@ -64,16 +64,16 @@ def propose(
 
     def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
         halfway = phase[0] + step / 2 * factor @ phase[1]
-        kicked = phase[1] + step * slope(halfway) @ factor
+        kicked = phase[1] + step * grad(halfway) @ factor
         return halfway + step / 2 * factor @ kicked, kicked
 
     chosen = 1 - uniform[0] <= gradient_share
-    flown, final = jax.lax.fori_loop(0, (chosen * count).astype(int), leapfrog, (theta, momentum))
-    return choose(chosen, (flown, (momentum @ momentum - final @ final) / 2, GRADIENT), cheap)
+    end, final = jax.lax.fori_loop(0, (chosen * count).astype(int), leapfrog, (theta, momentum))
+    return choose(chosen, (end, (momentum @ momentum - final @ final) / 2, GRADIENT), cheap)
 
 
 def rotate_and_kick(
-    white: Array, momentum: Array, step: Array, jitter: Array, slope: Callable[[Array], Array]
+    white: Array, momentum: Array, step: Array, jitter: Array, grad: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """HMC for N(0, I) times exp(w), with the Gaussian part integrated exactly as a rotation.
 
@@ -88,7 +88,7 @@ def rotate_and_kick(
 
     def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
         q, p = turn(*phase)
-        return turn(q, p + angle * slope(q))
+        return turn(q, p + angle * grad(q))
 
     q, p = jax.lax.fori_loop(0, count.astype(int), leapfrog, (white, momentum))
     return q, (white @ white + momentum @ momentum - q @ q - p @ p) / 2

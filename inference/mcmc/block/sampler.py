@@ -9,6 +9,8 @@ whose marginal in (θ, g) is the posterior whatever the sites are. Good sites ma
 u, so θ moves almost as if g were integrated out. For a Gaussian likelihood it is, and u is absent.
 Where θ has several peaks, each basin has its own sites and proposal. The sites are then still a
 function of θ, which is all that exactness needs.
+
+It joins the whitened posterior of Murray and Adams (2010) to split HMC (Shahbaba et al. 2014).
 """
 
 import math
@@ -43,7 +45,7 @@ _SHORT_STEP, _SHORT_STEP_SHARE = 0.4, 0.3
 _FEWEST_DRAWS = 20  # in a basin, to refit it from
 
 
-class Point(NamedTuple):
+class BlockPoint(NamedTuple):
     """θ and the noise, with what has been computed from them."""
 
     theta: Any
@@ -55,7 +57,7 @@ class Point(NamedTuple):
 
 
 class BlockState(NamedTuple):
-    point: Point
+    point: BlockPoint
     stale: Any  # the sites have changed since `point` was computed
     expansion: Expansion | None
     proposal: Proposal
@@ -89,14 +91,14 @@ class BlockSampler:
         approximation = sum(sites[name].log_density(field) for name, field in fields.items())
         return self.joint.log_density(theta, fields) - approximation, fields
 
-    def _evaluate(self, theta: Array, white: Array, expansion: Expansion | None) -> Point:
+    def _evaluate(self, theta: Array, white: Array, expansion: Expansion | None) -> BlockPoint:
         if expansion is None:
-            return Point(theta, white, {}, {}, log_marginal(self.joint, theta), jnp.zeros(()))
+            return BlockPoint(theta, white, {}, {}, log_marginal(self.joint, theta), jnp.zeros(()))
         marks, sites = self.joint.run(theta).marks, expansion.at(theta)[0]
         conditioned = {name: marks[name].prior.condition(site) for name, site in sites.items()}
         evidence = sum((each.log_evidence() for each in conditioned.values()), jnp.zeros(()))
         correction, fields = self._correction(theta, white, conditioned, expansion)
-        return Point(theta, white, conditioned, fields, evidence, correction)
+        return BlockPoint(theta, white, conditioned, fields, evidence, correction)
 
     def _move_parameters(
         self, state: BlockState, normal: Array, uniform: Array
@@ -128,11 +130,11 @@ class BlockSampler:
         # With no parameters to move, only new sites call for a new factorisation.
         new = evaluate() if self.joint.size else jax.lax.cond(state.stale, evaluate, lambda: old)
         log_ratio += new.evidence + new.correction - old.evidence - old.correction
-        chance = jnp.where(state.stale, 1, acceptance(log_ratio))
-        tuner = choose(state.stale, state.tuner, state.tuner.learn(kind, chance))
-        point = choose(uniform[2] < chance, new, old)
+        p_accept = jnp.where(state.stale, 1, acceptance(log_ratio))
+        tuner = choose(state.stale, state.tuner, state.tuner.learn(kind, p_accept))
+        point = choose(uniform[2] < p_accept, new, old)
         failed = jnp.isnan(new.evidence + new.correction)
-        return state._replace(point=point, tuner=tuner, stale=jnp.array(False)), chance, failed
+        return state._replace(point=point, tuner=tuner, stale=jnp.array(False)), p_accept, failed
 
     def _move_latents(
         self, state: BlockState, momentum: Array, uniform: Array
@@ -143,20 +145,20 @@ class BlockSampler:
         def correction(white: Array) -> tuple[Array, Fields]:
             return self._correction(old.theta, white, old.conditioned, expansion)
 
-        def slope(white: Array) -> Array:
+        def grad(white: Array) -> Array:
             return jax.grad(correction, has_aux=True)(white)[0]
 
         step = state.tuner.steps[LATENT]
         if state.proposal.walk_axes is not None:  # a large amplitude steepens the likelihood
             step = jnp.where(uniform[2] < _SHORT_STEP_SHARE, _SHORT_STEP * step, step)
-        white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], slope)
+        white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], grad)
         moved = white, *correction(white)
-        chance = acceptance(log_ratio + moved[1] - old.correction)
+        p_accept = acceptance(log_ratio + moved[1] - old.correction)
         white, w, fields = choose(
-            uniform[1] < chance, moved, (old.white, old.correction, old.fields)
+            uniform[1] < p_accept, moved, (old.white, old.correction, old.fields)
         )
         point = old._replace(white=white, correction=w, fields=fields)
-        return state._replace(point=point, tuner=state.tuner.learn(LATENT, chance)), chance
+        return state._replace(point=point, tuner=state.tuner.learn(LATENT, p_accept)), p_accept
 
     def _sweep(self, key: Array, state: BlockState) -> tuple[BlockState, dict[str, Array]]:
         for_theta = self.joint.size + DEGREES_OF_FREEDOM
@@ -165,11 +167,11 @@ class BlockSampler:
         uniform = jax.random.uniform(key, (2, count))
         normal = jnp.sqrt(-2 * jnp.log1p(-uniform[0, 5:])) * jnp.cos(2 * jnp.pi * uniform[1, 5:])
         normal, uniform = jax.lax.optimization_barrier((normal, uniform[:, :5].ravel()))
-        state, chance, failed = self._move_parameters(state, normal[:for_theta], uniform)
-        stats = {"acceptance_rate": chance, "failed_density": failed.astype(int)}
+        state, p_accept, failed = self._move_parameters(state, normal[:for_theta], uniform)
+        stats = {"acceptance_rate": p_accept, "failed_density": failed.astype(int)}
         if self.laplace:
-            state, chance = self._move_latents(state, normal[for_theta:], uniform[3:6])
-            stats["latent_acceptance_rate"] = chance
+            state, p_accept = self._move_latents(state, normal[for_theta:], uniform[3:6])
+            stats["latent_acceptance_rate"] = p_accept
         return state, stats
 
     def step(self, key: Array, state: BlockState) -> tuple[BlockState, Position, dict[str, Array]]:
@@ -287,12 +289,12 @@ class BlockSampler:
         cheap = rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
         tuners = jax.device_get([state.tuner for state in states])
         proposal, tuner = tuning.retune(centre, factor, tuners, cheap, self.sweeps, last)
-        if self.laplace and tuning.needs_exact_slope(before, tuners, last):
-            slopes = np.asarray(self.laplace.scale_slopes(recent.theta.mean(0)))
+        if self.laplace and tuning.needs_exact_grad(before, tuners, last):
+            grads = np.asarray(self.laplace.scale_grads(recent.theta.mean(0)))
             first = before.walk_axes is None
-            proposal, tuner = tuning.around_amplitudes(proposal, tuner, slopes, self.sweeps, first)
+            proposal, tuner = tuning.around_amplitudes(proposal, tuner, grads, self.sweeps, first)
             if expansion:
-                stretch = tuning.stretch(slopes, recent.theta, recent.fields)
+                stretch = tuning.stretch(grads, recent.theta, recent.fields)
                 expansion = expansion._replace(stretch=basins.stack([stretch] * len(curvature)))
         sites = {"expansion": expansion, "stale": np.True_} if expansion else {}
         return {"proposal": proposal, "tuner": tuner, "basins": basins, **sites}

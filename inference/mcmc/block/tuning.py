@@ -40,14 +40,14 @@ class Tuner(NamedTuple):
         steps = np.array([1.0, 2 / size**0.5, 1 / size**0.25, 0.5])
         return cls(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or 1), np.bool_(adapting))
 
-    def learn(self, kind: Array | int, chance: Array) -> "Tuner":
+    def learn(self, kind: Array | int, p_accept: Array) -> "Tuner":
         """Robbins-Monro on the log step size."""
         this = self.adapting & (jnp.arange(4) == kind)
-        nudge = this * (chance - _TARGET_ACCEPTANCE) / jnp.sqrt(self.tried + 4)
+        nudge = this * (p_accept - _TARGET_ACCEPTANCE) / jnp.sqrt(self.tried + 4)
         return self._replace(
             steps=jnp.minimum(self.steps * jnp.exp(nudge), _LARGEST_STEP),
             tried=self.tried + this,
-            accepted=self.accepted + this * chance,
+            accepted=self.accepted + this * p_accept,
         )
 
 
@@ -116,7 +116,7 @@ def retune(
     )
 
 
-def needs_exact_slope(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -> bool:
+def needs_exact_grad(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -> bool:
     """Whether the surrogate has misled the gradient move, and the target's own slope has not."""
     step = _pooled_steps(tuners)[GRADIENT]
     if proposal.walk_axes is not None:
@@ -125,31 +125,31 @@ def needs_exact_slope(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -
 
 
 def around_amplitudes(
-    proposal: Proposal, tuner: Tuner, slopes: np.ndarray, sweeps: int | None, first: bool
+    proposal: Proposal, tuner: Tuner, grads: np.ndarray, sweeps: int | None, first: bool
 ) -> tuple[Proposal, Tuner]:
     """Rare gradient moves on the target itself, between many cheap walks of the amplitudes.
 
     Where the sites are poor, an amplitude and the noise pin each other, and must take many turns.
     `slopes` are those of each field's log scale in θ.
     """
-    walk = _AMPLITUDE_WALKS * slopes.any()
+    walk = _AMPLITUDE_WALKS * grads.any()
     wanted = (_AMPLITUDE_SWEEPS // (2 if tuner.adapting else 1)) if walk else 1
-    steps = Tuner.first(slopes.shape[1], sweeps, True).steps if first else tuner.steps
+    steps = Tuner.first(grads.shape[1], sweeps, True).steps if first else tuner.steps
     return (
         proposal._replace(
             walk_share=np.float64(walk),
             gradient_share=np.float64(1 - walk),
-            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(slopes).T).R,
+            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(grads).T).R,
         ),
         tuner._replace(steps=steps, sweeps=np.int64(sweeps or wanted)),
     )
 
 
-def stretch(slopes: np.ndarray, thetas: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
+def stretch(grads: np.ndarray, thetas: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
     """The share of each field's `slopes` with which the size of its draws has grown."""
     growth = []
-    for name, slope in zip(sorted(fields), slopes, strict=True):
-        prior = (thetas - thetas.mean(0)) @ slope
+    for name, grad in zip(sorted(fields), grads, strict=True):
+        prior = (thetas - thetas.mean(0)) @ grad
         drawn = np.log(np.mean(np.square(fields[name]), (1, 2))) / 2
         growth.append(np.linalg.lstsq(prior[:, None], drawn - drawn.mean())[0])
-    return np.clip(growth, 0, 1) * slopes
+    return np.clip(growth, 0, 1) * grads

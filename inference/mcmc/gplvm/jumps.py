@@ -13,7 +13,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.scipy.special import logsumexp
 
-from .target import Point
+from .target import ScaledLatents
 
 KINDS = ("turn", "stretch", "cluster", "row", "slab")
 _NEIGHBOURS = 8
@@ -25,7 +25,7 @@ class Groups(NamedTuple):
     rank: Any
     first: Any
     last: Any
-    cumulative_chance: Any
+    cumulative_probability: Any
 
     @classmethod
     def blank(cls, rows: int) -> "Groups":
@@ -45,8 +45,8 @@ class Groups(NamedTuple):
             size[node], joined[children] = size[children].sum(), formed[node]
         for node, (left, right) in reversed(list(enumerate(tree.children_, rows))):
             first[left], first[right] = first[node], first[node] + size[left]
-        chance = np.maximum(joined - formed, 0) * joined + 1e-300
-        return cls(first[:rows], first, first + size, np.cumsum(chance) / chance.sum())
+        probability = np.maximum(joined - formed, 0) * joined + 1e-300
+        return cls(first[:rows], first, first + size, np.cumsum(probability) / probability.sum())
 
 
 def neighbours(data: np.ndarray) -> np.ndarray:
@@ -70,27 +70,35 @@ def _orthogonal(normal: Array, size: Array, reflect: Array) -> Array:
     return jnp.where(reflect, mirror(axis), mirror(axis) @ mirror(axis + size / 2 * normal[1]))
 
 
-def _turn(point: Point, stretch: Array, normal: Array, uniform: Array) -> tuple[Point, Array]:
+def _turn(
+    point: ScaledLatents, stretch: Array, normal: Array, uniform: Array
+) -> tuple[ScaledLatents, Array]:
     """All rows turn, and the lengthscales follow so that each axis of z keeps its spread."""
     places = point.places @ _orthogonal(normal, _between(0.1, 3, uniform[0]), uniform[1] < 0.3)
     before, after = (jnp.log(jnp.sum(each**2, 0)) / 2 for each in (point.places, places))
     of_one_axis = jnp.sum(jnp.abs(stretch) > 1e-6, 1) == 1  # a shared lengthscale need not change
     others = point.others + of_one_axis * (stretch @ (before - after))
-    return Point(places, others, point.white), jnp.zeros(())
+    return ScaledLatents(places, others, point.white), jnp.zeros(())
 
 
-def _stretch(point: Point, stretch: Array, normal: Array, uniform: Array) -> tuple[Point, Array]:
+def _stretch(
+    point: ScaledLatents, stretch: Array, normal: Array, uniform: Array
+) -> tuple[ScaledLatents, Array]:
     """One lengthscale changes with z held, which suits an axis that the data hardly use."""
     rows, latent_dim = point.places.shape
     axis = jnp.arange(latent_dim) == (uniform[1] * latent_dim).astype(int)
     change = jnp.where(axis | (uniform[2] < 0.3), _between(0.03, 1, uniform[0]) * normal[0, 0], 0)
-    moved = Point(point.places * jnp.exp(-change), point.others + stretch @ change, point.white)
+    moved = ScaledLatents(
+        point.places * jnp.exp(-change), point.others + stretch @ change, point.white
+    )
     return moved, -rows * change.sum()
 
 
-def _cluster(point: Point, groups: Groups, normal: Array, uniform: Array) -> tuple[Point, Array]:
+def _cluster(
+    point: ScaledLatents, groups: Groups, normal: Array, uniform: Array
+) -> tuple[ScaledLatents, Array]:
     """A cluster turns about its centre and shifts, or turns about the origin."""
-    node = jnp.searchsorted(groups.cumulative_chance, uniform[0], method="compare_all")
+    node = jnp.searchsorted(groups.cumulative_probability, uniform[0], method="compare_all")
     inside = ((groups.first[node] <= groups.rank) & (groups.rank < groups.last[node]))[:, None]
     size, far = _between(0.1, 3, uniform[1]), uniform[2] < 0.3
     turn = _orthogonal(normal, size, uniform[3] < 0.4)
@@ -100,7 +108,9 @@ def _cluster(point: Point, groups: Groups, normal: Array, uniform: Array) -> tup
     return point._replace(places=jnp.where(inside, moved, point.places)), jnp.zeros(())
 
 
-def _slab(point: Point, _: None, normal: Array, uniform: Array) -> tuple[Point, Array]:
+def _slab(
+    point: ScaledLatents, _: None, normal: Array, uniform: Array
+) -> tuple[ScaledLatents, Array]:
     """The rows between two wide gaps along an axis are mirrored along it, across it, or both.
 
     The gaps are the same afterwards, so the way back is as likely.
@@ -123,28 +133,30 @@ def _slab(point: Point, _: None, normal: Array, uniform: Array) -> tuple[Point, 
     return point._replace(places=point.places - 2 * inside * change), jnp.zeros(())
 
 
-def _row(point: Point, similar: Array, normal: Array, uniform: Array) -> tuple[Point, Array]:
+def _row(
+    point: ScaledLatents, similar: Array, normal: Array, uniform: Array
+) -> tuple[ScaledLatents, Array]:
     """One row goes near to a row with similar data."""
     row = (uniform[0] * len(point.places)).astype(int)
     near, size = point.places[similar[row]], _between(0.05, 0.5, uniform[1])
     place = near[(uniform[2] * len(near)).astype(int)] + size * normal[0]
 
-    def chance(place: Array) -> Array:
+    def log_proposal(place: Array) -> Array:
         return logsumexp(-jnp.sum((place - near) ** 2, 1) / (2 * size**2))
 
     moved = point._replace(places=point.places.at[row].set(place))
-    return moved, chance(point.places[row]) - chance(place)
+    return moved, log_proposal(point.places[row]) - log_proposal(place)
 
 
 def propose(
     kind: Array,
-    point: Point,
+    point: ScaledLatents,
     stretch: Array,
     groups: Groups,
     similar: Array,
     normal: Array,
     uniform: Array,
-) -> tuple[Point, Array]:
+) -> tuple[ScaledLatents, Array]:
     """`normal` has shape (3, latent dimensions), and `uniform` has five entries."""
     moves = (
         (_turn, stretch),

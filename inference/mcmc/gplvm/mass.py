@@ -21,7 +21,7 @@ from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.priors.approximation import spread_among
 from latentzoo.gp.support.compiling import jit_lightly
 
-from .target import Point, Target, share_kept
+from .target import ScaledLatents, Target, share_kept
 
 _MOST_DIRECTIONS = 150
 _SOFTEST = 1e-6
@@ -36,17 +36,17 @@ class Mass(NamedTuple):
     others: Any
 
     @classmethod
-    def unit(cls, point: Point) -> "Mass":
+    def unit(cls, point: ScaledLatents) -> "Mass":
         rows = len(point.places)
         count = min(rows, _MOST_DIRECTIONS)
         ones = np.ones((rows, 1)), np.ones(len(point.others))
         return cls(ones[0], np.zeros((rows, count)), np.zeros(count), ones[1])
 
-    def shift(self, point: Point, step: Point) -> Point:
+    def shift(self, point: ScaledLatents, step: ScaledLatents) -> ScaledLatents:
         soft = self.directions @ ((step.places.T @ self.directions) * self.gains).T
         places = point.places + self.rows * (step.places + soft)
         white = jax.tree.map(jnp.add, point.white, step.white)
-        return Point(places, point.others + self.others * step.others, white)
+        return ScaledLatents(places, point.others + self.others * step.others, white)
 
 
 class Fisher:
@@ -55,7 +55,11 @@ class Fisher:
         self._score = jit_lightly(self._simulated_score)
 
     def _simulated_score(
-        self, point: Point, expansion: Expansion | None, blur: Array, noise: dict[str, Array]
+        self,
+        point: ScaledLatents,
+        expansion: Expansion | None,
+        blur: Array,
+        noise: dict[str, Array],
     ) -> tuple[Array, Array]:
         """The score of data simulated at the point, and the curvature of each place's prior."""
         target = self.target
@@ -66,7 +70,7 @@ class Fisher:
             scatter = noise[name][1] / jnp.where(site.precision > 0, site.root, 1)
             data[name] = Sites(site.precision, marks[name].prior.draw(noise[name][0]) + scatter)
 
-        def evidence(point: Point) -> Array:
+        def evidence(point: ScaledLatents) -> Array:
             marks = target.unpenalised.run(target.theta(point)[0]).marks
             terms = (target.log_evidence(marks[name], site) for name, site in data.items())
             return sum(terms, jnp.zeros(()))
@@ -79,7 +83,7 @@ class Fisher:
 
     def mass(
         self,
-        points: Sequence[Point],
+        points: Sequence[ScaledLatents],
         expansion: Expansion | None,
         blur: float,
         effort: int,

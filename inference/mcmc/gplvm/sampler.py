@@ -1,4 +1,4 @@
-"""Each iteration is a trajectory of NumPyro's NUTS, and then a round of jumps.
+"""Each iteration is a trajectory of NUTS (Hoffman and Gelman 2014), and then a round of jumps.
 
 Warm-up anneals: it adds noise to the likelihood and slowly takes it away, which finds far better
 modes than optimising does. Nothing is added, or tuned, once warm-up ends.
@@ -28,8 +28,8 @@ from ..metropolis import acceptance, choose
 from ..runner import Position
 from . import jumps
 from .mass import Fisher, Mass
-from .start import Ascent
-from .target import Point, Target
+from .start import AnnealedStart
+from .target import ScaledLatents, Target
 
 OPTIONS = {"target_accept_prob": 0.8, "max_tree_depth": 8, "jumps": 40}
 _ANNEALED = 0.7  # the share of the warm-up in which the blur falls to nothing
@@ -44,7 +44,7 @@ _begin_averaging, _average = dual_averaging()
 
 
 class TunedState(NamedTuple):
-    point: Point
+    point: ScaledLatents
     mass: Mass
     groups: jumps.Groups
     neighbours: Any
@@ -84,7 +84,7 @@ class TunedSampler:
         fall = min(_FIRST_BLUR / max(length, 1), _FASTEST_FALL)
         return fall * jnp.maximum(warmup_left - self.warmup + length, 0)
 
-    def _fly(self, key: Array, state: TunedState) -> tuple[Point, Any]:
+    def _nuts_step(self, key: Array, state: TunedState) -> tuple[ScaledLatents, Any]:
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, state.point))
         blur = self._blur(state.warmup_left)
 
@@ -101,10 +101,12 @@ class TunedSampler:
             max_tree_depth=(min(depth, _ANNEALING_DEPTH), depth),
         )
         begun = kernel.init(key, 1, zeros, (), {})  # its iteration 0 has the shorter limit
-        flown = kernel.sample(begun._replace(i=(blur == 0).astype(begun.i.dtype)), (), {})
-        return state.mass.shift(state.point, unravel(flown.z)), flown
+        nuts_state = kernel.sample(begun._replace(i=(blur == 0).astype(begun.i.dtype)), (), {})
+        return state.mass.shift(state.point, unravel(nuts_state.z)), nuts_state
 
-    def _jump(self, key: Array, state: TunedState) -> tuple[Point, Array, Fields, dict[str, Array]]:
+    def _jump(
+        self, key: Array, state: TunedState
+    ) -> tuple[ScaledLatents, Array, Fields, dict[str, Array]]:
         """The first pass moves nothing. It only computes the density, without compiling it anew."""
         count = self.options["jumps"] * self.target.unbounded
         kinds = np.array([0, *np.resize([0, 1, 2, 3, 4, 2, 3, 4, 2, 4], count)])
@@ -113,34 +115,36 @@ class TunedSampler:
         normal = jax.random.normal(keys[0], (count + 1, 3, self.target.shape[1]))
         uniform = jax.random.uniform(keys[1], (count + 1, 6))
 
-        def attempt(old: tuple[Point, Array, Fields], row: tuple[Any, ...]) -> tuple[Any, Array]:
+        def attempt(
+            old: tuple[ScaledLatents, Array, Fields], row: tuple[Any, ...]
+        ) -> tuple[Any, Array]:
             first, kind, normal, uniform = row
             point, ratio = jumps.propose(kind, old[0], *aids, normal, uniform)
             point = choose(first, old[0], point)
             density, fields = self._log_density(point, state.expansion, blur)
-            chance = acceptance(density - old[1] + ratio)
-            return choose(first | (uniform[5] < chance), (point, density, fields), old), chance
+            p_accept = acceptance(density - old[1] + ratio)
+            return choose(first | (uniform[5] < p_accept), (point, density, fields), old), p_accept
 
         begun = state.point, jnp.zeros(()), state.point.white
         rows = np.arange(count + 1) == 0, kinds, normal, uniform
-        (point, density, fields), chances = jax.lax.scan(attempt, begun, rows)
+        (point, density, fields), p_accepts = jax.lax.scan(attempt, begun, rows)
         rates = {
-            f"{name}_acceptance_rate": jnp.mean(chances[1:][kinds[1:] == kind])
+            f"{name}_acceptance_rate": jnp.mean(p_accepts[1:][kinds[1:] == kind])
             for kind, name in enumerate(jumps.KINDS)
             if kind in kinds[1:]
         }
         return point, density, fields, rates
 
     def step(self, key: Array, state: TunedState) -> tuple[TunedState, Position, dict[str, Array]]:
-        flight_key, jump_key = jax.random.split(key)
-        point, flown = self._fly(flight_key, state)
+        nuts_key, jump_key = jax.random.split(key)
+        point, nuts_state = self._nuts_step(nuts_key, state)
         point, density, fields, stats = self._jump(jump_key, state._replace(point=point))
-        stats |= {"lp": density, "step_size": state.step_size, "energy": flown.energy}
-        stats |= {"acceptance_rate": flown.accept_prob, "diverging": flown.diverging}
-        stats["n_steps"] = flown.num_steps
+        stats |= {"lp": density, "step_size": state.step_size, "energy": nuts_state.energy}
+        stats |= {"acceptance_rate": nuts_state.accept_prob, "diverging": nuts_state.diverging}
+        stats["n_steps"] = nuts_state.num_steps
 
         averaging = _average(
-            self.options["target_accept_prob"] - flown.accept_prob, state.averaging
+            self.options["target_accept_prob"] - nuts_state.accept_prob, state.averaging
         )
         step_size = jnp.exp(jnp.where(state.warmup_left == 1, averaging[1], averaging[0]))
         tuned = state._replace(
@@ -169,7 +173,7 @@ class TunedSampler:
         rng, blur = np.random.default_rng(np.asarray(key)), float(self._blur(self.warmup))
         stretch = target.stretch(self.starts.first_usable(key, 0, target.split).others)
         sites_at = jit_lightly(target.sites)
-        ascend = Ascent(target, stretch, self.starts.held, blur)
+        ascend = AnnealedStart(target, stretch, self.starts.held, blur)
         for chain in range(chains):
             point, theta, expansion, _ = self.starts.first_usable(key, chain, ascend)
             sites = jax.device_get(sites_at(theta, expansion)).values()

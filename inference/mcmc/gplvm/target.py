@@ -27,7 +27,7 @@ from latentzoo.gp.tracing.mark import Mark
 _LEAST_PRECISION = 1e-12
 
 
-class Point(NamedTuple):
+class ScaledLatents(NamedTuple):
     places: Any  # of the rows, (rows, latent dimensions)
     others: Any  # the rest of θ
     white: Fields  # empty where f is integrated out
@@ -76,16 +76,16 @@ class Target:
         slopes = np.reshape(moved, (-1, self.shape[1])) - np.log(self._lengthscale(others))
         return np.linalg.pinv(np.nan_to_num(slopes)).T
 
-    def split(self, theta: np.ndarray) -> Point:
+    def split(self, theta: np.ndarray) -> ScaledLatents:
         """The parts of any vector that is laid out like θ, as they are."""
         white = {} if self.integrated else self.joint.zero_fields()
-        return Point(theta[self._own].reshape(self.shape), theta[self._rest], white)
+        return ScaledLatents(theta[self._own].reshape(self.shape), theta[self._rest], white)
 
-    def point(self, theta: np.ndarray) -> Point:
+    def point(self, theta: np.ndarray) -> ScaledLatents:
         z, others, white = self.split(theta)
-        return Point(z / np.asarray(self._lengthscale(others)), others, white)
+        return ScaledLatents(z / np.asarray(self._lengthscale(others)), others, white)
 
-    def theta(self, point: Point) -> tuple[Array, Array]:
+    def theta(self, point: ScaledLatents) -> tuple[Array, Array]:
         """θ, and the log determinant of its derivative."""
         scale = self._lengthscales(point.others)
         return self._theta(point.places * scale, point.others), self.shape[0] * jnp.log(scale).sum()
@@ -97,7 +97,7 @@ class Target:
         return mark.prior.log_evidence(sites, self._gaps.get(mark.name))
 
     def log_density(
-        self, point: Point, expansion: Expansion | None, blur: Array
+        self, point: ScaledLatents, expansion: Expansion | None, blur: Array
     ) -> tuple[Array, Fields]:
         """The posterior's, if `blur` is zero. Only an integrated f can be blurred."""
         if self.integrated:
@@ -114,7 +114,7 @@ class Target:
             volume += whitening.log_det + standard_normal_log_density(white)
         return self.joint.log_density(theta, fields) + volume, fields
 
-    def log_blurred(self, point: Point, expansion: Expansion | None, blur: Array) -> Array:
+    def log_blurred(self, point: ScaledLatents, expansion: Expansion | None, blur: Array) -> Array:
         """With f integrated out under its sites, to which `blur` adds noise."""
         theta, total = self.theta(point)
         sites = self.sites(theta, expansion)

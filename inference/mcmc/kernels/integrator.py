@@ -34,7 +34,7 @@ class Solver(NamedTuple):
     max_iterations: int
 
 
-class Point(NamedTuple):
+class IntegratorState(NamedTuple):
     z: Array
     potential_energy: Array
     factor: Array  # U, where the metric is UᵀU
@@ -46,7 +46,7 @@ class Point(NamedTuple):
 
 
 class Step(NamedTuple):
-    point: Point
+    point: IntegratorState
     momentum: Array
     outcome: Array  # FINE, or the kind of failure
     iterations: Array  # of the solver, forwards and backwards
@@ -68,15 +68,19 @@ class _Midpoint(NamedTuple):
     iterations: Array
 
 
-def locate(manifold: Manifold, z: Array) -> Point:
+def locate(manifold: Manifold, z: Array) -> IntegratorState:
     (energy, matrix), pull = jax.vjp(
         lambda q: (manifold.potential(q), manifold.metric.matrix(q)), z
     )
     factor, half = factor_and_inverse(matrix)
-    return Point(z, energy, factor, pull((jnp.ones_like(energy), product(half, half.T) / 2))[0])
+    return IntegratorState(
+        z, energy, factor, pull((jnp.ones_like(energy), product(half, half.T) / 2))[0]
+    )
 
 
-def _solve(metric: Metric, start: Point, momentum: Array, step: Array, solver: Solver) -> _Midpoint:
+def _solve(
+    metric: Metric, start: IntegratorState, momentum: Array, step: Array, solver: Solver
+) -> _Midpoint:
     """Broyden's method, in coordinates that make the metric at `start` the identity."""
     guess = solve_lower(start.factor, momentum)
     goal = solver.tolerance * jnp.linalg.norm(guess)
@@ -93,10 +97,10 @@ def _solve(metric: Metric, start: Point, momentum: Array, step: Array, solver: S
         residual = solve_lower(start.factor, momentum + step / 4 * by_position - by_velocity / 2)
         surprise, last = search.inverse_slope @ residual, search.move
         scale = jnp.where(search.iterations == 0, 1, last @ (last - surprise))
-        slope = search.inverse_slope + jnp.outer(surprise, last @ search.inverse_slope / scale)
-        move, error = slope @ residual, jnp.linalg.norm(residual)
+        grad = search.inverse_slope + jnp.outer(surprise, last @ search.inverse_slope / scale)
+        move, error = grad @ residual, jnp.linalg.norm(residual)
         return _Search(
-            search.white + move, move, slope, by_position / 2, error, search.iterations + 1
+            search.white + move, move, grad, by_position / 2, error, search.iterations + 1
         )
 
     zeros, identity = jnp.zeros_like(guess), jnp.eye(len(guess), dtype=guess.dtype)
@@ -106,7 +110,9 @@ def _solve(metric: Metric, start: Point, momentum: Array, step: Array, solver: S
     return _Midpoint(velocity, found.force, found.error <= goal, found.iterations)
 
 
-def returns(start: Point, forward: _Midpoint, backward: _Midpoint, solver: Solver) -> Array:
+def returns(
+    start: IntegratorState, forward: _Midpoint, backward: _Midpoint, solver: Solver
+) -> Array:
     """Whether the solver, run from the far end, found the same midpoint."""
     gap = jnp.linalg.norm(start.factor @ (forward.velocity + backward.velocity))
     speed = jnp.linalg.norm(start.factor @ forward.velocity)
@@ -114,7 +120,7 @@ def returns(start: Point, forward: _Midpoint, backward: _Midpoint, solver: Solve
 
 
 def integrate(
-    manifold: Manifold, start: Point, momentum: Array, step: Array, solver: Solver
+    manifold: Manifold, start: IntegratorState, momentum: Array, step: Array, solver: Solver
 ) -> Step:
     """One step. Unless its outcome is FINE, its end point must be rejected."""
     momentum -= step / 2 * start.gradient

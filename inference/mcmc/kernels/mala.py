@@ -27,9 +27,20 @@ class MALAState(NamedTuple):
 
 
 class MALA(PotentialKernel):
-    """MALA for `numpyro.infer.MCMC`, with NumPyro's warm-up of the step size ε and mass M.
+    """MALA (Roberts and Tweedie 1996) for `numpyro.infer.MCMC`, with NumPyro's warm-up.
 
-    The proposal is N(z + ½ ε² M⁻¹ ∇log p, ε² M⁻¹). The options mean what they do for NUTS.
+    The proposal is N(z + ½ ε² M⁻¹ ∇log p, ε² M⁻¹).
+
+    Args:
+        model: a NumPyro model. Give either this or `potential_fn`.
+        potential_fn: the negative log density of a pytree of unconstrained values.
+        step_size: ε, or its first value if it adapts.
+        inverse_mass_matrix: M⁻¹ or its diagonal, or its first value if it adapts.
+        adapt_step_size: whether warm-up tunes ε.
+        adapt_mass_matrix: whether warm-up tunes M.
+        dense_mass: whether M is a full matrix.
+        target_accept_prob: the acceptance rate that warm-up aims for.
+        init_strategy: as for NUTS.
     """
 
     def __init__(

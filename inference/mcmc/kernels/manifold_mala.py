@@ -15,7 +15,7 @@ from ..metropolis import acceptance, choose
 from .manifold import Manifold, ManifoldKernel, StepSize
 
 
-class Point(NamedTuple):
+class DiffusionState(NamedTuple):
     z: Array
     potential_energy: Array
     factor: Array  # U, where the metric is UᵀU
@@ -34,22 +34,22 @@ class ManifoldMALAState(NamedTuple):
     rng_key: Array
 
 
-def log_proposal(start: Point, end: Array, step: Array) -> Array:
+def log_proposal(start: DiffusionState, end: Array, step: Array) -> Array:
     """The log density of proposing `end` from `start`, up to a constant."""
     white = start.factor @ (end - start.z - step**2 / 2 * start.drift) / step
     return half_log_det(start.factor) - white @ white / 2
 
 
-def log_ratio(old: Point, new: Point, step: Array) -> Array:
+def log_ratio(old: DiffusionState, new: DiffusionState, step: Array) -> Array:
     proposals = log_proposal(new, old.z, step) - log_proposal(old, new.z, step)
     return old.potential_energy - new.potential_energy + proposals
 
 
 class ManifoldMALA(ManifoldKernel):
-    """Manifold MALA for `numpyro.infer.MCMC`.
+    """Manifold MALA (Girolami and Calderhead 2011) for `numpyro.infer.MCMC`.
 
     The proposal is N(z + ½ ε² (G⁻¹ ∇log p + Λ), ε² G⁻¹), where Λᵢ = Σⱼ ∂ⱼ(G⁻¹)ᵢⱼ is the drift
-    that makes the diffusion keep the target.
+    that makes the diffusion keep the target (Xifara et al. 2014).
 
     Args:
         model: a NumPyro model. Give either this or `potential_fn`.
@@ -79,27 +79,27 @@ class ManifoldMALA(ManifoldKernel):
         super().__init__(model, potential_fn, metric, *tuning, init_strategy)
         self._simplified = simplified
 
-    def point(self, z: Array, manifold: Manifold) -> Point:
+    def point(self, z: Array, manifold: Manifold) -> DiffusionState:
         energy, gradient = jax.value_and_grad(manifold.potential)(z)
         factor = upper_factor(manifold.metric.matrix(z))
         if not self._simplified:
             gradient += manifold.metric.divergence(z, inverse(factor))
-        return Point(z, energy, factor, -solve(factor, gradient))
+        return DiffusionState(z, energy, factor, -solve(factor, gradient))
 
     def begin(self, key: Array, z: Array, manifold: Manifold) -> ManifoldMALAState:
-        point: Point = jax.jit(lambda at: self.point(at, manifold))(z)
+        point: DiffusionState = jax.jit(lambda at: self.point(at, manifold))(z)
         tuning = self.first_step_size(z.dtype)
         zero = jnp.zeros((), z.dtype)
         return ManifoldMALAState(jnp.array(0), *point, zero, jnp.array(False), tuning, key)
 
     def move(self, state: ManifoldMALAState, manifold: Manifold) -> ManifoldMALAState:
         key, noise_key, accept_key = jax.random.split(state.rng_key, 3)
-        old = Point(state.z, state.potential_energy, state.factor, state.drift)
+        old = DiffusionState(state.z, state.potential_energy, state.factor, state.drift)
         step = state.adapt_state.step_size
         noise = solve_upper(old.factor, jax.random.normal(noise_key, old.z.shape, old.z.dtype))
         new = self.point(old.z + step**2 / 2 * old.drift + step * noise, manifold)
         ratio = log_ratio(old, new, step)
         accept_prob = acceptance(ratio)
-        point: Point = choose(jax.random.uniform(accept_key) < accept_prob, new, old)
+        point: DiffusionState = choose(jax.random.uniform(accept_key) < accept_prob, new, old)
         tuning = self.tuned(state, accept_prob)
         return ManifoldMALAState(state.i + 1, *point, accept_prob, jnp.isnan(ratio), tuning, key)

@@ -18,7 +18,7 @@ from .integrator import (
     IRREVERSIBLE,
     NO_DENSITY,
     UNSOLVED,
-    Point,
+    IntegratorState,
     Solver,
     Step,
     integrate,
@@ -54,10 +54,10 @@ def jittered_length(key: Array, length: float, step_size: Array, most_steps: int
 
 
 class RMHMC(ManifoldKernel):
-    """RMHMC for `numpyro.infer.MCMC`, with H = -log p + ½ log|G| + ½ pᵀG⁻¹p.
+    """RMHMC (Girolami and Calderhead 2011) for `numpyro.infer.MCMC`.
 
-    Every implicit step is also run backwards. A trajectory is rejected if a step cannot be solved
-    or does not return, and the state's `failed_solver` or `failed_reversal` says so.
+    H = -log p + ½ log|G| + ½ pᵀG⁻¹p. Each implicit step is also run backwards. If one cannot be
+    solved or does not return, `failed_solver` or `failed_reversal` marks the rejection.
 
     Args:
         model: a NumPyro model. Give either this or `potential_fn`.
@@ -111,7 +111,7 @@ class RMHMC(ManifoldKernel):
         self._tolerance, self._max_iterations = tolerance, max_iterations
 
     def begin(self, key: Array, z: Array, manifold: Manifold) -> RMHMCState:
-        point: Point = jax.jit(lambda at: locate(manifold, at))(z)
+        point: IntegratorState = jax.jit(lambda at: locate(manifold, at))(z)
         tuning = self.first_step_size(z.dtype)
         zero, count, no = jnp.zeros((), z.dtype), jnp.array(0), jnp.array(False)
         return RMHMCState(count, *point, zero, zero, count, count, no, no, no, no, tuning, key)
@@ -126,7 +126,7 @@ class RMHMC(ManifoldKernel):
 
     def move(self, state: RMHMCState, manifold: Manifold) -> RMHMCState:
         key, noise_key, accept_key, length_key = jax.random.split(state.rng_key, 4)
-        old = Point(state.z, state.potential_energy, state.factor, state.gradient)
+        old = IntegratorState(state.z, state.potential_energy, state.factor, state.gradient)
         momentum = jax.random.normal(noise_key, old.z.shape, old.z.dtype) @ old.factor
         count, step = self._plan(length_key, state.adapt_state.step_size)
         default_tolerance = 1e-5 if old.z.dtype == jnp.float64 else 1e-4
@@ -146,7 +146,7 @@ class RMHMC(ManifoldKernel):
         sound = end.outcome == FINE
         accept_prob = jnp.where(sound, acceptance(before - after), 0)
         accepted = jax.random.uniform(accept_key) < accept_prob
-        point: Point = choose(accepted, end.point, old)
+        point: IntegratorState = choose(accepted, end.point, old)
         return RMHMCState(
             state.i + 1,
             *point,

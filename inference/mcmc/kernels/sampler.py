@@ -30,7 +30,7 @@ _NOT_OPTIONS = {"model", "potential_fn", "init_strategy", "kinetic_fn", "simplif
 
 
 class JitteredHMC(HMC):
-    """NumPyro's HMC with each trajectory's length drawn from 0.5 to 1.5 times its setting.
+    """NumPyro's HMC (Neal 2011), with each trajectory 0.5 to 1.5 times its set length.
 
     Any fixed length resonates with some direction of a nearly Gaussian posterior.
     """
