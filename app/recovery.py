@@ -57,6 +57,9 @@ def recover_sources(
         iterations: the most for finishing it.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
+
+    Returns:
+        The variational `Fit`.
     """
     for name, count in (("latent_dim", latent_dim), ("restarts", restarts)):
         check_count(name, count, 1, MOST_REPEATS)

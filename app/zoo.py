@@ -15,7 +15,12 @@ ZOO: dict[str, Model] = {name: getattr(models, name) for name in models.__all__}
 def load(path: PathLike, model: Model | None = None, **unsaved_options: Any) -> Fit:
     """Read a run file. This switches JAX to float64, and never runs code from the file.
 
-    Any loaded run serves `diagnose`, `compare` and its draws. For `predict`, pass your own
-    `model` function, and by name any arguments that were functions or priors.
+    Args:
+        path: of the file.
+        model: your own model's function, which `predict` needs.
+        unsaved_options: by name, any arguments that were functions or priors, which it needs too.
+
+    Returns:
+        The `Fit`. Any loaded run serves `diagnose`, `compare` and its draws.
     """
     return run_file.load(path, model, ZOO, unsaved_options)

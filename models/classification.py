@@ -9,9 +9,11 @@ from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
+from ._options import with_shared_options
 from ._priors import KernelOption, Priors, latent_function, read_inputs, replace_priors
 
 
+@with_shared_options
 @declare(
     arguments={"x": "row", "y": "row"},
     inputs="x",
@@ -37,6 +39,10 @@ def gp_classification(
     With two, P(y is the later class) = link⁻¹(f), where f ~ GP(0, kernel).
     With more, P(y) = softmax(f), where f has one such column for each class.
     Sites: `f`, `lengthscale` and `amplitude`.
+
+    Args:
+        y: a label for each row. Classes are in their declared order, or else sorted.
+        link: "logit", or for two classes, "probit".
     """
     check_choice("link", link, ["logit", "probit"])
     inputs = read_inputs(x, kernel)

@@ -11,6 +11,7 @@ from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
+from ._options import with_shared_options
 from ._priors import (
     KernelOption,
     Priors,
@@ -21,6 +22,7 @@ from ._priors import (
 )
 
 
+@with_shared_options
 @declare(
     arguments={"x": "row", "y": "row", "exposure": "row"},
     inputs="x",
@@ -44,10 +46,12 @@ def gp_counts(
 ) -> None:
     """Poisson or negative-binomial counts, with an optional exposure.
 
-    y has mean exposure * exp(f), where f ~ GP(intercept, kernel). The `likelihood` is "poisson",
-    or "negative_binomial" with variance mean + mean² / concentration.
-    Sites: `f` (the log rate for unit exposure), `intercept`, `lengthscale`, `amplitude`, and
-    `concentration` for the negative binomial.
+    y has mean exposure * exp(f), where f ~ GP(intercept, kernel). Sites: `f` (the log rate for unit
+    exposure), `intercept`, `lengthscale` and `amplitude`.
+
+    Args:
+        y: a count for each row.
+        likelihood: "poisson", or "negative_binomial" with variance mean + mean² / `concentration`.
     """
     check_choice("likelihood", likelihood, ["poisson", "negative_binomial"])
     inputs = read_inputs(x, kernel)

@@ -13,9 +13,11 @@ from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.pattern import read_pattern
+from ._options import with_shared_options
 from ._priors import KernelOption, Priors, exact_structure, replace_priors, sample_kernel
 
 
+@with_shared_options
 @declare(
     arguments={"points": "point", "locations": "row"},
     inputs="locations",
@@ -40,9 +42,13 @@ def log_gaussian_cox(
     """A point pattern in a rectangular window, counted on a grid of cells.
 
     A cell's count ~ Poisson(its area * exp(f)), where f ~ GP(intercept, kernel) at its centre.
-    The `window` is [(xmin, xmax), (ymin, ymax)], and `f.reshape(grid, grid)` runs over x and then
-    y. For the intensity at any places, call `predict(fit, locations)`.
     Sites: `f` (the log intensity), `intercept`, `lengthscale`, `amplitude` and `expected_count`.
+
+    Args:
+        points: a row of coordinates for each.
+        window: where they were looked for, as [(xmin, xmax), (ymin, ymax)].
+        grid: the cells along each side. `f.reshape(grid, grid)` runs over x and then y.
+        locations: places for the intensity, given as `predict(fit, locations)`.
     """
     pattern = read_pattern(points, window, grid, locations, named_kernel=not callable(kernel))
     with replace_priors(priors):

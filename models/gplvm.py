@@ -12,9 +12,11 @@ from latentzoo.gp.tracing.latent_gp import latent_gp
 from ._inputs import read
 from ._inputs.table import read_table
 from ._latents import latent_prior_of, near_principal_components, priors_for_rows
+from ._options import with_shared_options
 from ._priors import KernelOption, Priors, count_likelihood, replace_priors, sample_kernel
 
 
+@with_shared_options
 @declare(arguments={"y": "row", "exposure": "row"}, response="y", embedding="z", takes_tables=True)
 def gplvm(
     y: read.Data,
@@ -33,13 +35,17 @@ def gplvm(
 ) -> None:
     """A nonlinear embedding of a table's rows, with c_IMA for each draw.
 
-    Each column of f is a GP at z, around that column's mean. The `likelihood` is "gaussian"
-    (Normal(f, noise), where `scale` standardises each "column" apart, or all by one "common"
-    factor), "bernoulli" (with logits f), or "poisson" or "negative_binomial" (with mean
-    `exposure` * exp(f)). NaN and masked cells are missing. The `latent_prior` of z is "normal" or
-    "uniform", with mean 0 and variance 1. `approximation`, `inducing` and `jitter` are those of
-    `latent_gp`, and `ima_weight` times the rows' summed c_IMA is taken from the log density.
-    Sites: `z`, `f`, `lengthscale`, `amplitude`, `noise` or `concentration`, and `c_ima`.
+    Each column of f is a GP at z, around that column's mean. Sites: `z`, `f`, `lengthscale`,
+    `amplitude`, `noise` or `concentration`, and `c_ima`.
+
+    Args:
+        y: the table. NaN and masked cells are missing.
+        latent_dim: the number of columns of z.
+        likelihood: "gaussian", "bernoulli" with logits f, or "poisson" or "negative_binomial" with
+            mean exposure * exp(f).
+        latent_prior: "normal" or "uniform", with mean 0 and variance 1.
+        scale: for a Gaussian, standardise each "column" apart, or all by one "common" factor.
+        ima_weight: times the rows' summed c_IMA, it is taken from the log density.
     """
     table = read_table(y, likelihood, scale, exposure)
     distribution = latent_prior_of(latent_prior, latent_dim, table.rough)

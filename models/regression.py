@@ -11,6 +11,7 @@ from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.validation import check_choice
 
 from ._inputs import read
+from ._options import with_shared_options
 from ._priors import (
     KernelOption,
     Priors,
@@ -22,6 +23,7 @@ from ._priors import (
 )
 
 
+@with_shared_options
 @declare(
     arguments={"x": "row", "y": "row"},
     inputs="x",
@@ -44,10 +46,14 @@ def gp_regression(
 ) -> None:
     """A real response with Gaussian, Student-t or heteroscedastic noise.
 
-    y ~ Normal(f, noise), where f ~ GP(mean of y, kernel). "student_t" resists outliers, and adds
-    the site `df`. With "heteroscedastic" the sd is exp(`log_noise`), a second GP around
-    log(noise), which adds `noise_lengthscale` and `noise_amplitude`.
-    Sites: `f`, `lengthscale`, `amplitude` and `noise`, all in the data's units.
+    y ~ Normal(f, noise), where f ~ GP(mean of y, kernel). Sites: `f`, `lengthscale`, `amplitude`
+    and `noise`, all in the data's units.
+
+    Args:
+        y: a number for each row.
+        likelihood: "gaussian"; "student_t", which resists outliers and adds the site `df`; or
+            "heteroscedastic", where the sd is exp(`log_noise`), a second GP around log(noise) with
+            `noise_lengthscale` and `noise_amplitude`.
     """
     check_choice("likelihood", likelihood, ["gaussian", "student_t", "heteroscedastic"])
     inputs = read_inputs(x, kernel)

@@ -13,9 +13,11 @@ from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
 from ._inputs.returns import read_returns
+from ._options import with_shared_options
 from ._priors import Priors, replace_priors, sample_df
 
 
+@with_shared_options
 @declare(arguments={"returns": "row"}, response="returns", picture="volatility", takes_tables=True)
 def stochastic_volatility(
     returns: read.Data | None = None,
@@ -27,9 +29,12 @@ def stochastic_volatility(
     """Returns whose log variance follows an AR(1) process.
 
     returns = exp(f / 2) ε, where f(t + 1) = level + persistence (f(t) - level) + volatility η.
-    ε has variance 1, and is "gaussian" or "student_t". Rows are equal steps in time, and zeros
-    and NaN are missing. To forecast, call `predict(fit, horizon=steps)`.
-    Sites: `f`, `level`, `persistence`, `volatility`, and `df` for Student's t.
+    Sites: `f`, `level`, `persistence` and `volatility`.
+
+    Args:
+        returns: at equal steps in time. Zeros and NaN are missing.
+        likelihood: that of ε, which has variance 1: "gaussian", or "student_t" with the site `df`.
+        horizon: steps to forecast, given as `predict(fit, horizon=steps)`.
     """
     check_choice("likelihood", likelihood, ["gaussian", "student_t"])
     series = read_returns(returns, horizon)

@@ -172,4 +172,4 @@ def test_lengthscales_that_outrun_the_basis_are_reported():
     x = np.linspace(0, 10, 60)
     with pytest.warns(lz.LatentzooWarning, match="lengthscales are too short"):
         fit = lz.sample(lz.models.gp_regression, x, np.sin(3 * x), basis=26, draws=100, **QUIETLY)
-    assert 'Fit again with approximation="none"' in lz.diagnose(fit).problems[0]
+    assert 'Try approximation="none"' in lz.diagnose(fit).problems[0]

@@ -65,10 +65,24 @@ def calibrate(
 ) -> Calibration:
     """Test a sampler on a model, by fitting it to many data sets simulated from the prior.
 
-    Call it as you would `sample`, on ten or twenty rows. That data gives only the shapes and the
-    `from_data` constants, which every replicate shares. The model must read its response nowhere
-    else than in `obs=`. Each replicate runs one chain, and its truth is ranked among 19 evenly
-    spaced ones of the `draws`. The result has `.ok`, `.table`, `.ranks` and `.plot()`.
+    The model must read its response nowhere else than in `obs=`.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: ten or twenty rows of data. They give only the shapes and the `from_data` constants.
+        replicates: how many data sets to fit, with one chain each.
+        sampler: as for `sample`.
+        variant: as for `sample`.
+        warmup: as for `sample`.
+        draws: in each chain. The truth is ranked among 19 evenly spaced ones.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+        sampler_options: as for `sample`.
+        model_kwargs: model options whose names are also keywords of this function.
+        model_options: the model's own keywords.
+
+    Returns:
+        A result with `.ok`, `.table`, `.ranks` and `.plot()`.
     """
     variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
     route.check_names(sampler, variant)

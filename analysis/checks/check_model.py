@@ -63,13 +63,21 @@ def check_model(
     model_kwargs: Mapping[str, Any] | None = None,
     **model_options: Any,
 ) -> ModelCheck:
-    """Test a model in seconds, without sampling it. Call it as you would `sample`, on a few rows.
+    """Test a model in seconds, without sampling it. This switches JAX to float64.
 
     It checks the shapes of the data, that the prior simulates finite data, that the model runs
-    without its response, that the density
-    depends on nothing but the sites, that gradients match finite differences, and that the three
-    variants define one posterior. The result has `.ok`, and prints what failed and which samplers
-    apply. This switches JAX to float64.
+    without its response, that the density depends on nothing but the sites, that gradients match
+    finite differences, and that the three variants define one posterior.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: a few rows of data.
+        seed: one seed gives one result.
+        model_kwargs: model options whose names are also keywords of this function.
+        model_options: the model's own keywords.
+
+    Returns:
+        A result with `.ok`, which prints what failed and which samplers apply.
     """
     check_count("seed", seed, 0)
     passed, problems = list[str](), dict[str, str]()

@@ -30,6 +30,12 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     errors, and `agrees` says whether chance explains that gap. Both are missing for a run that
     shares no site with the reference, and `agrees` is False for a run on other data.
     An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing.
+
+    Args:
+        fits: runs by name, such as {"block": fit}.
+
+    Returns:
+        A DataFrame with those columns.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError('compare takes a dict of named fits, such as {"block": fit}')

@@ -107,6 +107,12 @@ def diagnose(fit: Fit) -> Diagnosis:
     is judged on distances between rows and on aligned latents in place of `z`, and gets a verdict
     for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
     Any fit fails if it missed a known mode, outran an approximation, or took its jitter for noise.
+
+    Args:
+        fit: from `sample`, `optimize` or `load`.
+
+    Returns:
+        A verdict that prints in words, with `.ok`, `.problems`, `.notes` and `.table`.
     """
     found = Convergence.of(fit)
     flaws = [each for findings in found.flaws.values() for each in findings]

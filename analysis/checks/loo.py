@@ -17,12 +17,18 @@ _LEAST_DRAWS = 100
 
 
 def loo(fits: Fit | Mapping[str, Fit]) -> pd.DataFrame:
-    """Leave-one-out cross-validation of one fit or of a dict of named ones, best first.
+    """Leave-one-out cross-validation.
 
     `elpd` sums each observation's log density given the others, by ArviZ's Pareto-smoothed
     importance sampling, and `se` is its standard error. `difference` is from the best fit, with
     its own error in `difference_se`. `unreliable` counts the observations whose Pareto k is too
     high for their terms to be trusted, and a warning names the fits that have any.
+
+    Args:
+        fits: one sampled fit, or a dict of named ones.
+
+    Returns:
+        A DataFrame with a row for each fit, best first.
     """
     named = {fits.idata.attrs["model"]: fits} if isinstance(fits, Fit) else fits
     if not isinstance(named, Mapping) or not named:

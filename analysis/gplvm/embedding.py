@@ -19,11 +19,17 @@ from .undeclared import takes_points
 
 
 def embedding(fit: Fit) -> np.ndarray:
-    """The mean of a GPLVM's latents in lengthscales, with shape (rows, latent dimensions).
+    """The mean of a GPLVM's latents in lengthscales.
 
     Sampled draws are first centred, and rotated or reflected to agree, starting from the frame of
-    the first. An optimised fit has one frame already, and keeps it. `orient` turns either to
-    a canonical one. A kernel of your own with no `lengthscale` site leaves the latents unscaled.
+    the first. An optimised fit keeps its own frame. `orient` turns either to a canonical one. If no
+    site holds the kernel's lengthscale, the latents are unscaled.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+
+    Returns:
+        An array of shape (rows, latent dimensions).
     """
     return frames(fit).points.mean((0, 1))
 

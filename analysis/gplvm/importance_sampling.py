@@ -1,7 +1,7 @@
 """Draws the latents of new rows under one decoder, whose posterior may have several modes.
 
 Each row climbs from the fitted rows that suit it best, kept apart so that they lie in different
-modes. A Student-t distribution around each peak, and a broad one, then propose places, and one is kept by
+modes. A Student-t around each peak, and a broad one, then propose places, and one is kept by
 its importance weight.
 """
 

@@ -28,12 +28,18 @@ _POOLED_DRAWS = 25  # of each chain
 
 @one_thread_at_a_time
 def orient(fit: Fit, *, progress: bool = True) -> Fit:
-    """A copy of a GPLVM's fit, whose frame is turned to make the posterior mean of c_IMA least.
+    """Turn a GPLVM's frame to make the posterior mean of c_IMA least.
 
     `embedding`, `project`, `predict` and the plots of the copy use that frame, and `save` keeps it.
-    Its axes are ordered by their spread, and each is skewed to the right. The draws of z stay as
-    they were. The posterior gains `c_ima_min`: each draw's least c_IMA over all rotations of its
-    latents in lengthscales.
+    Its axes are ordered by their spread, and each is skewed to the right. z stays as it was.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        progress: whether to show a progress bar.
+
+    Returns:
+        A copy of the fit, whose posterior gains `c_ima_min`: each draw's least c_IMA over all
+        rotations of its latents in lengthscales.
     """
     turn = np.eye(embedding(fit).shape[1])
     if ORIENTATION in fit.idata.attrs:

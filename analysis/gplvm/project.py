@@ -58,6 +58,9 @@ def project(
         model_kwargs: model options whose names are also keywords of this function.
         new_options: options of the model. One with a value for each row, such as `exposure`, must
             be given anew.
+
+    Returns:
+        A Dataset whose `z` runs over chain, draw, row and latent.
     """
     check_count("seed", seed, 0)
     require_embedding(fit)

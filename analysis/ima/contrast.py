@@ -32,10 +32,16 @@ def check_dimensions(d: int, D: int) -> None:
 
 
 def c_ima(jacobian: ArrayLike) -> Any:
-    """Σₖ log|Jₖ| - ½ log det(JᵀJ), for Jacobians J of shape (..., D, d) with columns Jₖ.
+    """Σₖ log|Jₖ| - ½ log det(JᵀJ), for Jacobians J with columns Jₖ.
 
     It is 0 when the columns are orthogonal, and grows without limit as they become dependent.
     JAX can differentiate it.
+
+    Args:
+        jacobian: of shape (..., D, d).
+
+    Returns:
+        An array with the leading shape.
     """
     traced = isinstance(jacobian, jax.core.Tracer)
     xp: Any = jnp if traced else np
@@ -66,6 +72,9 @@ def mean_c_ima(
         latents: points of shape (n, d), or a NumPyro distribution of shape (d,).
         draws: how many points to take from a distribution.
         seed: one seed gives one result.
+
+    Returns:
+        The mean.
     """
     runtime.enable_float64()
     if isinstance(latents, dist.Distribution):
@@ -86,7 +95,15 @@ def expected_c_ima(
     """The exact mean contrast of a Jacobian drawn from a Gaussian process prior.
 
     It is ½ Σᵢ [ψ(D/2) - ψ((D+1-i)/2)] over i = 1..d for any kernel that passes `audit_kernel`.
-    Given a `kernel`, its excess over `points` is added.
+
+    Args:
+        d: the number of latent dimensions.
+        D: the number of outputs.
+        kernel: one that may not pass.
+        points: where to average its excess, as for `audit_kernel`.
+
+    Returns:
+        The mean, plus any kernel's excess.
     """
     check_dimensions(d, D)
     if kernel is None and points is not None:
@@ -98,7 +115,13 @@ def expected_c_ima(
 def c_ima_bound(d: int, D: int, *, approximate: bool = False) -> float:
     """(d/2) [ψ(D/2) - ψ((D+1-d)/2)], which is at least `expected_c_ima(d, D)`.
 
-    `approximate` takes ψ(x) as log x - 1/(2x): (d/2) [log(D/(D+1-d)) + (d-1)/(D (D+1-d))].
+    Args:
+        d: the number of latent dimensions.
+        D: the number of outputs.
+        approximate: take ψ(x) as log x - 1/(2x): (d/2) [log(D/(D+1-d)) + (d-1)/(D (D+1-d))].
+
+    Returns:
+        The bound.
     """
     check_dimensions(d, D)
     if approximate:
@@ -145,8 +168,15 @@ def derivative_covariances(kernel: Kernel, points: ArrayLike) -> np.ndarray:
 def audit_kernel(kernel: Kernel, d: int, points: ArrayLike | None = None) -> Audit:
     """Whether a kernel's partial derivatives are uncorrelated. This switches JAX to float64.
 
-    That, and not stationarity, is the condition under which a prior's c_IMA vanishes as outputs
-    are added. It is checked at `points` of shape (n, d): by default, 256 standard normal ones.
+    That, and not stationarity, is what makes a prior's c_IMA vanish as outputs are added.
+
+    Args:
+        kernel: from `latentzoo.kernels`.
+        d: the number of latent dimensions.
+        points: of shape (n, d). By default, 256 standard normal ones.
+
+    Returns:
+        A verdict that prints in words, with `.orthogonal`, `.excess` and `.worst`.
     """
     check_count("d", d, 1)
     points = np.random.default_rng(0).normal(size=(_AUDIT_POINTS, d)) if points is None else points

@@ -30,10 +30,17 @@ def _root(covariances: ArrayLike) -> Array:
 def prior_jacobians(
     kernel: Kernel, points: ArrayLike, outputs: int, *, draws: int = 1, seed: int = 0
 ) -> np.ndarray:
-    """Jacobians of `outputs` functions from GP(0, kernel), with shape (draw, point, output, d).
+    """Jacobians of functions from GP(0, kernel). This switches JAX to float64.
 
-    Each point is drawn apart, which suits pointwise summaries such as `c_ima`. This switches JAX
-    to float64.
+    Args:
+        kernel: from `latentzoo.kernels`.
+        points: of shape (n, d). Each is drawn apart, which suits summaries such as `c_ima`.
+        outputs: the number of functions.
+        draws: how many to make.
+        seed: one seed gives one result.
+
+    Returns:
+        An array of shape (draw, point, output, d).
     """
     for name, count, least in (("outputs", outputs, 1), ("draws", draws, 1), ("seed", seed, 0)):
         check_count(name, count, least)
@@ -52,20 +59,23 @@ def posterior_jacobians(
     seed: int = 0,
     progress: bool = True,
 ) -> np.ndarray:
-    """Jacobians of a fit's Gaussian process, with shape (chain, draw, point, output, d).
+    """Jacobians of a fit's Gaussian process.
 
     They are taken before the latent's mean, scale and link, so for a GPLVM they map z to the
     standardised columns. Each point is drawn apart.
 
     Args:
         fit: of a model with one `latent_gp`.
-        points: of shape (n, d), in the frame of that latent's inputs. By default, its own inputs.
-            A GPLVM's are z. The other zoo models centre theirs unless the kernel is your own, so
+        points: of shape (n, d), in the frame of that latent's inputs. By default, its own inputs. A
+            GPLVM's are z. The other zoo models centre theirs unless the kernel is your own, so
             subtract the fitted columns' centre, `fit.constants["x_columns"]["centre"]`.
-        draws: how many to make for each chain. By default, one for each posterior draw, or 100
-            for a MAP fit.
+        draws: how many to make for each chain. By default, one for each posterior draw, or 100 for
+            a MAP fit.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
+
+    Returns:
+        An array of shape (chain, draw, point, output, d).
     """
     check_count("seed", seed, 0)
     if points is not None and not np.isfinite(np.asarray(points, float)).all():

@@ -19,8 +19,13 @@ def _columns(name: str, values: ArrayLike) -> np.ndarray:
 def mcc(true: ArrayLike, estimated: ArrayLike, method: str = "pearson") -> float:
     """The mean absolute correlation of true and estimated sources, under the best matching.
 
-    Both have a source in each column. `method` is "pearson", or "spearman" to forgive any monotone
-    distortion of a source. Spare estimates are left unmatched, and a constant one scores 0.
+    Args:
+        true: with a source in each column.
+        estimated: likewise. Spare columns are left unmatched, and a constant one scores 0.
+        method: "pearson", or "spearman" to forgive any monotone distortion of a source.
+
+    Returns:
+        A number from 0 to 1.
     """
     if method not in ("pearson", "spearman"):
         raise ValueError(f"method must be 'pearson' or 'spearman', not {method!r}")
@@ -47,8 +52,13 @@ def mcc(true: ArrayLike, estimated: ArrayLike, method: str = "pearson") -> float
 def to_unit_cube(latents: ArrayLike, cdf: str = "uniform") -> np.ndarray:
     """Each column through a distribution function, to plot it beside sources on the unit cube.
 
-    `cdf` is that of the "uniform" distribution on the column's range, as in Reizinger et al., of the
-    "normal" distribution with its mean and variance, or its own "empirical" one.
+    Args:
+        latents: of shape (rows, d).
+        cdf: "uniform" on the column's range, as in Reizinger et al., "normal" with its mean and
+            variance, or its own "empirical" one.
+
+    Returns:
+        An array of the same shape.
     """
     table = _columns("latents", latents)
     if not np.ptp(table, axis=0).all():

@@ -35,6 +35,12 @@ def plot_decoder(fit: Fit) -> Figure:
 
     They cover the first two axes of the embedding, with any others at their means. J is taken along
     that frame's axes, so local c_IMA depends on how it is turned: see `orient`.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+
+    Returns:
+        A Matplotlib figure.
     """
     rows = _need_two_latents(fit)
     low, high = rows.min(0) - 0.1 * np.ptp(rows, axis=0), rows.max(0) + 0.1 * np.ptp(rows, axis=0)
@@ -64,6 +70,12 @@ def plot_c_ima(fit: Fit) -> Figure:
 
     The theory is about the contrast of a drawn Jacobian, so the first panel shows that for both, at
     each row. The sites are the contrast of E[JᵀJ], which is smaller, and have a panel of their own.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+
+    Returns:
+        A Matplotlib figure.
     """
     latent_dim = _need_two_latents(fit).shape[1]
     drawn = prior_and_posterior_jacobians(fit, _DRAWS)

@@ -21,8 +21,14 @@ AXIS_NAMES = [f"latent {number} (lengthscales)" for number in (1, 2)]
 def plot_embedding(fit: Fit, labels: Any = None) -> Figure:
     """The first two latents of each row, with an ellipse at one posterior standard deviation.
 
-    `labels` has one for each row. By default they are those that `latentzoo fit --label` kept.
     Where chains disagree on the arrangement, all together give a blur: see `Fit.select_chains`.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        labels: one for each row. By default, those that `latentzoo fit --label` kept.
+
+    Returns:
+        A Matplotlib figure.
     """
     figure = NotebookFigure((6, 5), layout="constrained")
     _draw_embedding(figure.subplots(), fit, labels)
@@ -93,6 +99,12 @@ def plot_relevance(fit: Fit) -> Figure:
     """How many lengthscales one standard deviation of each latent spans, with 90% intervals.
 
     An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted.
+
+    Args:
+        fit: of a GPLVM, from `sample`, `optimize` or `load`.
+
+    Returns:
+        A Matplotlib figure.
     """
     latent_dim = frames(fit).points.shape[3]
     if (site := lengthscales(fit)) is None:

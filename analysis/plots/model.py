@@ -19,7 +19,14 @@ from .style import NotebookFigure, plain_text
 
 @one_thread_at_a_time
 def plot_fit(fit: Fit) -> Figure:
-    """What a fit found, beside its data: a curve, a map, the volatility or an embedding."""
+    """What a fit found, beside its data: a curve, a map, the volatility or an embedding.
+
+    Args:
+        fit: from `sample`, `optimize` or `load`.
+
+    Returns:
+        A Matplotlib figure of the picture that the model declares.
+    """
     if not with_role(fit, "latent"):
         raise ValueError("plot_fit draws a latent_gp, and this model has none: use ArviZ's plots")
     return plot_model(fit)[0]

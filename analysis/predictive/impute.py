@@ -26,13 +26,18 @@ _OPTIMISED_DRAWS = 200
 def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     """Draws of the fitted table with its missing cells filled in, over the fit's chains and draws.
 
-    In `y`, observed cells keep their values and missing ones are posterior predictive draws. `mean`
-    is the response's mean in every cell. An optimised GPLVM holds one place for each row, which may
-    be the wrong one for a row with gaps. So its draws place the rows anew, as `project` does.
+    An optimised GPLVM holds one place for each row, which may be the wrong one for a row with gaps.
+    So its draws place the rows anew, as `project` does. In a model of your own, the missing cells
+    are those that its response's `mask` hides.
 
-    Rows and columns have the table's own labels. A column that the fit dropped holds its constant,
-    or NaN if it was empty. In a model of your own, the missing cells are those that its response's
-    `mask` hides.
+    Args:
+        fit: from `sample`, `optimize` or `load`.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+
+    Returns:
+        A Dataset with the table's own labels. In `y`, missing cells are posterior predictive draws.
+        `mean` is the response's mean in every cell. A dropped column holds its constant, or NaN.
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()

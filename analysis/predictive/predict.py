@@ -42,27 +42,28 @@ def predict(
 ) -> xr.Dataset:
     """Posterior predictive draws at new inputs, over the fit's chains and draws.
 
-    The result holds each latent under its own name, `mean` (of the response: for two classes, the
-    probability of the later one in the `class` coordinate, and for more, that of each) and `y`.
-    With several observed sites,
-    each has its own name and `<name>_mean`. A MAP fit gives 1,000 draws at its fitted parameters.
-
-    A site with a value for each row is drawn afresh for new rows, with a warning. With no new
-    data, the rows are the fitted ones, and keep their values.
+    A sampled site with a value for each row is drawn afresh for new rows, with a warning. With no
+    new data, the rows are the fitted ones. A MAP fit gives 1,000 draws at its fitted parameters.
 
     Args:
         fit: from `sample`, `optimize` or `load`.
-        new_args: the model's arguments, without the response. Options of the fit are kept, but
-            one with a value for each row, such as `exposure`, must be given anew. For a GPLVM, one
+        new_args: the model's arguments, without the response. Options of the fit are kept, but one
+            with a value for each row, such as `exposure`, must be given anew. For a GPLVM, one
             array of points in the frame of its `embedding`, which are decoded to rows of data.
-            Latent inputs whose prior reads an argument, as for errors in x, make no GPLVM.
-            For a point pattern, one array of locations.
-        joint: whether a draw is of the whole function, at a cost cubic in the number of points,
-            or of each point apart. Pointwise summaries are the same. By default, draws are joint
-            up to 500 points, and a warning says when they are not.
+            Latent inputs whose prior reads an argument, as for errors in x, make no GPLVM. For a
+            point pattern, one array of locations.
+        joint: whether a draw is of the whole function, at a cost cubic in the number of points, or
+            of each point apart. Pointwise summaries are the same. By default, draws are joint up to
+            500 points, and a warning says when they are not.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         model_kwargs: model options whose names are also keywords of this function.
+        new_options: any of the model's arguments, by name.
+
+    Returns:
+        A Dataset with each latent under its own name, `y`, and the response's `mean`: for two
+        classes, the probability of the later one in the `class` coordinate, and for more, that of
+        each. With several observed sites, each has its own name and `<name>_mean`.
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()

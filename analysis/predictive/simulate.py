@@ -66,8 +66,16 @@ def prior_predictive(
 ) -> Any:
     """Draws of every site, and of new data, from the model's prior.
 
-    Call it as you would `sample`. The data sets the shapes and any priors that scale with it.
-    Returns ArviZ's container, with the groups `prior`, `prior_predictive` and `observed_data`.
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: the model's data, which sets the shapes and any priors that scale with it.
+        draws: how many to make.
+        seed: one seed gives one result.
+        model_kwargs: model options whose names are also keywords of this function.
+        model_options: the model's own keywords.
+
+    Returns:
+        ArviZ's container, with the groups `prior`, `prior_predictive` and `observed_data`.
     """
     check_count("draws", draws, 1)
     check_count("seed", seed, 0)
@@ -85,8 +93,15 @@ def prior_predictive(
 def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> Any:
     """For each draw, new data at the fitted rows.
 
-    Returns ArviZ's container, with the groups `posterior`, `posterior_predictive` and
-    `observed_data`. Cells that were missing stay missing. For new rows, see `predict`.
+    Cells that were missing stay missing. For new rows, see `predict`.
+
+    Args:
+        fit: from `sample`, `optimize` or `load`.
+        seed: one seed gives one result.
+        progress: whether to show a progress bar.
+
+    Returns:
+        ArviZ's container, with the groups `posterior`, `posterior_predictive` and `observed_data`.
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()

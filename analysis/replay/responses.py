@@ -70,7 +70,7 @@ def rerun(
 
 
 class Unobserved(Messenger):
-    """Draws each response anew: one draw for each value, though its distribution was only broadcast."""
+    """Draws each response anew, value by value, though its distribution was only broadcast."""
 
     def process_message(self, site: dict[str, Any]) -> None:
         if is_response(site):

@@ -39,17 +39,37 @@ def oil_flow(split: str = "train") -> pd.DataFrame:
 
     This set is not bundled. If the environment variable `LATENTZOO_DATA` is set, it is read from
     that folder. Otherwise the first call downloads it, and keeps it in your cache folder.
+
+    Args:
+        split: "train" or "test".
+
+    Returns:
+        A DataFrame.
     """
     return oil_files.read(_checked(split))
 
 
 def pima(split: str = "train") -> pd.DataFrame:
-    """Health records of Pima women, with `diabetes` as 0 or 1 (NIDDK; Smith et al. 1988)."""
+    """Health records of Pima women, with `diabetes` as 0 or 1 (NIDDK; Smith et al. 1988).
+
+    Args:
+        split: "train" or "test".
+
+    Returns:
+        A DataFrame.
+    """
     return _read(f"pima_{_checked(split)}")
 
 
 def ripley(split: str = "train") -> pd.DataFrame:
-    """Synthetic inputs `xs` and `ys`, and the class `yc` (Ripley 1994)."""
+    """Synthetic inputs `xs` and `ys`, and the class `yc` (Ripley 1994).
+
+    Args:
+        split: "train" or "test".
+
+    Returns:
+        A DataFrame.
+    """
     return _read(f"ripley_synth_{_checked(split)}")
 
 

@@ -36,8 +36,17 @@ def mobius(
     """Simulated sources under a Möbius map, which is conformal and so has c_IMA 0.
 
     y = Q (z - a) / |z - a|², for a random orthogonal Q and a random pole a outside the sources'
-    cube. With more `outputs` than sources, z is padded with zeros, and y lies on a sphere. `noise`
-    is a standard deviation, as a share of the root mean variance of y's columns.
+    cube.
+
+    Args:
+        rows: how many to simulate.
+        latent_dim: the number of sources.
+        outputs: the number of columns. With more than sources, z is padded with zeros.
+        noise: a standard deviation, as a share of the root mean variance of y's columns.
+        seed: one seed gives one result.
+
+    Returns:
+        A named tuple of `y`, the `sources`, and the noiseless `mixing` function.
     """
     return _simulate(_inversion, rows, latent_dim, outputs, noise, seed)
 
@@ -53,7 +62,7 @@ def polar(
     """Simulated sources read as radii and angles: c_IMA is 0, but the map is not conformal.
 
     Each pair of sources fills a quarter of a ring with radii ½ to 1½, an odd source out is kept as
-    it is, and the result is rotated at random. The options are those of `mobius`.
+    it is, and the result is rotated at random. The arguments and the result are as for `mobius`.
     """
     return _simulate(_rings, rows, latent_dim, outputs, noise, seed)
 
@@ -68,7 +77,7 @@ def sheared(
 ) -> Mixture:
     """Simulated sources that are sheared before a Möbius map: a control that breaks IMA.
 
-    Each source gains half of the next one. The options are those of `mobius`.
+    Each source gains half of the next one. The arguments and the result are as for `mobius`.
     """
     return _simulate(_sheared_inversion, rows, latent_dim, outputs, noise, seed)
 

@@ -55,12 +55,26 @@ def _realised(model: Model, method: Callable[[Mark], jax.Array], variant: str) -
 
 
 def centered(model: Model) -> Model:
-    """The model with each latent sampled directly, as f ~ N(mean, K)."""
+    """The model with each latent sampled directly, as f ~ N(mean, K).
+
+    Args:
+        model: a NumPyro model function.
+
+    Returns:
+        A NumPyro model with the same arguments and posterior.
+    """
     return _realised(model, sample_centered, "centered")
 
 
 def noncentered(model: Model) -> Model:
-    """The model with `<name>_white` ~ N(0, I) and f = mean + L `<name>_white`, the default."""
+    """The model with `<name>_white` ~ N(0, I) and f = mean + L `<name>_white`, the default.
+
+    Args:
+        model: a NumPyro model function.
+
+    Returns:
+        A NumPyro model with the same arguments and posterior.
+    """
     return _realised(model, sample_noncentered, "noncentered")
 
 
@@ -69,6 +83,12 @@ def riemannian(model: Model) -> Model:
 
     The metric is fitted when the model first meets a data set. `<name>_white` has meaning only
     with that data, so predict from f or with `latentzoo.predict`.
+
+    Args:
+        model: a NumPyro model function.
+
+    Returns:
+        A NumPyro model with the same arguments and posterior.
     """
     model, _ = unwrap(model)
     fitted: dict[Hashable, Callable[[], Any]] = {}

@@ -31,14 +31,21 @@ _MOST_DERIVATIVE_ENTRIES = 25_000_000  # in one stack of derivatives of a covari
 def fisher_metric(model: Model, *args: Any, **model_options: Any) -> "FisherMetric":
     """The metric of `model(*args, **model_options)`, in the coordinates of its variant.
 
-    The result maps a dict of unconstrained values, one for each sampled site, to a matrix in the
-    order of `jax.flatten_util.ravel_pytree`. For a non-centered model it is
-    AᵀRA + diag(I, -∂² log p(θ)), where A = ∂f/∂(ν, θ) and R is the likelihood's Fisher information.
-    It can be compiled and differentiated, and it needs float64.
+    For a non-centered model it is AᵀRA + diag(I, -∂² log p(θ)), where A = ∂f/∂(ν, θ) and R is the
+    likelihood's Fisher information.
 
     To use a likelihood that is not built in, give its distribution a method `fisher_information()`
-    that returns a list of (parameter, information) pairs of arrays. Each pair adds
-    Σ information ∇parameter ∇parameterᵀ to the metric.
+    that returns a list of (parameter, information) pairs of arrays. Each pair adds Σ information
+    ∇parameter ∇parameterᵀ to the metric.
+
+    Args:
+        model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: the model's data.
+        model_options: the model's own keywords.
+
+    Returns:
+        A function from a dict of unconstrained values, one for each sampled site, to a matrix in
+        `ravel_pytree` order. It can be compiled and differentiated, and it needs float64.
     """
     require_small_model(partial(unwrap(model)[0], *args, **model_options))
     return FisherMetric.of(Joint(partial(model, *args, **model_options), fields_apart=False))

@@ -84,6 +84,9 @@ def christoffel_symbols(metric: Callable[[Any], Array], values: Any) -> Array:
     Args:
         metric: from `fisher_metric`, or any function from `values` to a matrix.
         values: unconstrained values. The indices follow their `ravel_pytree` order.
+
+    Returns:
+        Γ, of shape (n, n, n) for n coordinates.
     """
     q, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, float), values))
     if q.size > _MOST_CHRISTOFFEL_COORDINATES:

@@ -43,9 +43,12 @@ class Listener(Messenger):
 def from_data(name: str, fn: Callable[[], T]) -> T:
     """A constant derived from the data, such as a centre, a scale or a list of classes.
 
-    `fn` is called once for a fit. Its result is stored with the run and replayed in prediction,
-    so priors do not move when the data does. It may return numbers, text, arrays, and lists or
-    dicts of them.
+    Args:
+        name: its key in `fit.constants`.
+        fn: called once for a fit. It may return numbers, text, arrays, and lists or dicts of them.
+
+    Returns:
+        Its result, which is stored and replayed in prediction, so priors do not move with the data.
     """
     return send("from_data", lambda _: fn(), name)
 

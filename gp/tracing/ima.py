@@ -57,8 +57,14 @@ def record_ima(weight: float = 0.0) -> Iterator[None]:
     """Add the deterministic site `c_ima` for the one `latent_gp` called inside this block.
 
     The site is the mean over rows of the contrast of E[JᵀJ], where J is the Jacobian of the
-    Gaussian process before its mean, its scale and any link. A positive `weight` adds -weight
-    times the sum over rows to the log density, after which f cannot be integrated out.
+    Gaussian process before its mean, its scale and any link.
+
+    Args:
+        weight: adds -weight times the sum over rows to the log density. If it is positive, f cannot
+            be integrated out.
+
+    Returns:
+        A context manager.
     """
     if not isinstance(weight, Real) or not 0 <= weight < float("inf"):
         raise ValueError(f"the IMA weight must be zero or positive, not {weight!r}")

@@ -54,6 +54,9 @@ def latent_gp(
         inducing: the number of inducing points (100, or 50 for latent inputs), or their locations.
         basis: the number of basis functions along each input (128, 24 or 10, for 1 to 3 inputs).
         boundary: the width of the basis functions' box, as a multiple of the data's range (2.5).
+
+    Returns:
+        f.
     """
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(

@@ -165,22 +165,23 @@ def _check_inputs(mark: Mark) -> None:
 
 
 def _check_response(site: Site, value: np.ndarray | None) -> None:
-    name, distribution, shape = site["name"], site["fn"], np.shape(site["value"])
-    sizes = zip(distribution.shape()[::-1], shape[::-1], strict=False)
-    fits = len(distribution.shape()) <= len(shape) and all(
+    name, likelihood, shape = site["name"], site["fn"], np.shape(site["value"])
+    sizes = zip(likelihood.shape()[::-1], shape[::-1], strict=False)
+    fits = len(likelihood.shape()) <= len(shape) and all(
         size in (1, wanted) for size, wanted in sizes
     )
     if np.prod(shape) > 1 and not fits:
         raise ValueError(
-            f"the data of site {name!r} has shape {shape}, but its distribution has {distribution.shape()}"
+            f"the data of site {name!r} has shape {shape}, but its distribution has "
+            f"{likelihood.shape()}"
         )
-    distribution = base_distribution(distribution, dist.Independent | dist.ExpandedDistribution)
-    if value is None or isinstance(distribution, dist.MaskedDistribution):
+    likelihood = base_distribution(likelihood, dist.Independent | dist.ExpandedDistribution)
+    if value is None or isinstance(likelihood, dist.MaskedDistribution):
         return
     if not np.isfinite(value).all():
         raise ValueError(f"the data of site {name!r} contains NaN or infinity")
-    inside = distribution.support(value)
+    inside = likelihood.support(value)
     if not isinstance(inside, jax.core.Tracer) and not np.all(inside):
         raise ValueError(
-            f"the data of site {name!r} has values that {type(distribution).__name__} cannot produce"
+            f"the data of site {name!r} has values that {type(likelihood).__name__} cannot produce"
         )

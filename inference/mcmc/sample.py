@@ -58,6 +58,7 @@ def sample(
 
     Args:
         model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: the model's data.
         sampler: "block", "nuts", "hmc", "mala", "smmala", "mmala" or "rmhmc". "auto" takes the
             fastest exact route that provably applies, and records it in `fit.reason`.
         variant: "centered", "noncentered", "riemannian", or "marginal" to integrate out a latent
@@ -74,9 +75,13 @@ def sample(
         resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
             The draws are those of an unbroken run. Other data or settings are refused.
         until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
-        time_limit: seconds after which to return the draws so far. With `until_ess`, the
-            default is an hour.
+        time_limit: seconds after which to return the draws so far. With `until_ess`, the default is
+            an hour.
         model_kwargs: model options whose names are also keywords of this function.
+        model_options: the model's own keywords.
+
+    Returns:
+        The `Fit`, whose `idata` holds the draws.
     """
     began = time.perf_counter()
     variant = (unwrap(model)[1] or variant) if variant == "auto" else variant

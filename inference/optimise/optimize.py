@@ -78,18 +78,23 @@ def optimize(
 
     Args:
         model: a NumPyro model function, called as `model(*args, **model_options)`.
+        args: the model's data.
         method: "map" finds the mode of the parameters, in the model's own units, with each
             `latent_gp` integrated out where it can be. Its fit is one draw. "variational" needs a
             Gaussian likelihood, and gives a GPLVM's latents a distribution. Its fit is 100 draws.
-        restarts: how many starts to climb from. The first is the highest peak that a search
-            finds (for a GPLVM, the principal components), and the rest are random ones.
+        restarts: how many starts to climb from. The first is the highest peak that a search finds
+            (for a GPLVM, the principal components), and the rest are random ones.
         iterations: the most for each restart.
-        tolerance: a restart has converged once 100 iterations gain less log density than this,
-            and the gradient predicts no more. By default, 1e-4 for each observed value.
+        tolerance: a restart has converged once 100 iterations gain less log density than this, and
+            the gradient predicts no more. By default, 1e-4 for each observed value.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         init: starting values for any sampled sites, in the model's units.
         model_kwargs: model options whose names are also keywords of this function.
+        model_options: the model's own keywords.
+
+    Returns:
+        The `Fit` of the best restart.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")

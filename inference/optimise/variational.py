@@ -1,7 +1,7 @@
 """The variational Bayesian GPLVM's objective, for any model whose `latent_gp` has latent inputs.
 
-Each entry of the inputs gets an independent normal distribution, in unconstrained coordinates. The distribution of
-the inducing values is optimal in closed form, and all other parameters are point estimates.
+Each entry of the inputs gets an independent normal distribution, in unconstrained coordinates. That
+of the inducing values is optimal in closed form, and all other parameters are point estimates.
 """
 
 from typing import Any, cast

@@ -62,6 +62,12 @@ class Fit:
 
         It says nothing of the chains left out, so diagnose the whole fit. It cannot be resumed.
         A GPLVM's frame is found anew from these chains, so call `orient` afterwards.
+
+        Args:
+            chains: their numbers.
+
+        Returns:
+            A new fit.
         """
         known = group(self, "posterior")["chain"].values.tolist()
         if not chains or any(chain not in known or chains.count(chain) > 1 for chain in chains):

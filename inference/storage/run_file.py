@@ -40,6 +40,10 @@ def save(fit: Fit, path: PathLike) -> None:
     """Write a run file, replacing any file at `path` only once the new one is complete.
 
     Functions and distributions among the model's arguments are not stored: give them to `load`.
+
+    Args:
+        fit: from `sample`, `optimize` or `load`.
+        path: of the netCDF file.
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"save takes a Fit and then a path, not a {type(fit).__name__}")

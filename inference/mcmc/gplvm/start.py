@@ -45,7 +45,7 @@ class AnnealedStart:
         return laplace.near(np.asarray(self._theta(flat)), guess) if laplace else None
 
     def __call__(self, theta: np.ndarray) -> tuple[ScaledLatents, Any, Expansion | None, Any]:
-        """The point reached, its θ and sites, and a log density and gradient that should be finite."""
+        """The point reached, its θ and sites, and a log density and gradient to check."""
         flat = np.append(*self.target.point(theta)[:2])
         expansion = self._refit(flat, None)
         for blur in self.blurs:
