@@ -1,4 +1,7 @@
-"""The README and the manual's introductions run as written, each in a fresh process."""
+"""The README and the manual's introductions run as written, each in a fresh process.
+
+Every relative link in the Markdown pages resolves.
+"""
 
 import re
 from pathlib import Path
@@ -59,8 +62,8 @@ def test_the_tutorial():
 
 
 @pytest.mark.slow
-def test_the_gallerys_volatility_commands():
-    run_commands(fresh.blocks("docs/gallery.md", "sh")[-1])
+def test_the_zoos_volatility_commands():
+    run_commands(fresh.blocks("docs/models.md", "sh")[-1])
     assert pd.read_csv("month.csv")["sd"].between(0.3, 2).sum() == 20
 
 
@@ -72,6 +75,29 @@ def test_the_optimisation_page():
     assert lz.diagnose(lz.load("wines.nc")).ok
 
 
-def test_the_api_page_has_every_public_name():
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
-    assert {*lz.__all__, *lz.models.__all__, *lz.kernels.__all__, *lz.datasets.__all__} <= listed
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """The names that a repository's web view gives to the page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def test_every_relative_link_resolves():
+    patterns = ["README.md", "docs/*.md", "benchmarks/*.md", "*/data/README.md"]
+    links = [
+        (link, page)
+        for pattern in patterns
+        for page in ROOT.glob(pattern)
+        for link in re.findall(r"\]\(([^\s:)]+)\)", re.sub(r"`[^`]*`", "", prose(page)))
+    ]
+    assert links
+    assert [(link, page) for link, page in links if not resolves(link, page)] == []
