@@ -7,11 +7,11 @@ VENV := .venv-$(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python
 endif
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-reference test-readme test-arviz test-lowest lint benchmark
+.PHONY: demo test test-slow test-reference test-readme test-arviz test-lowest lint docs benchmark
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[test,lint]"
+	$(BIN)/pip install --quiet --editable ".[test,lint,docs]"
 	touch $@
 
 demo: $(VENV)/installed
@@ -38,6 +38,9 @@ test-lowest: $(VENV)/installed
 	$(BIN)/uv venv --quiet --clear --python "$$(.ci/python 3.11)" .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable ".[test]"
 	.venv-lowest/bin/pytest -n 2 --dist worksteal
+
+docs: $(VENV)/installed
+	$(BIN)/mkdocs build --strict
 
 benchmark: $(VENV)/installed
 	$(BIN)/pip install --quiet --editable ".[benchmark]"
