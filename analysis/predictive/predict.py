@@ -70,9 +70,9 @@ def predict(
     options, embedding = {**new_options, **(model_kwargs or {})}, embedding_of(fit)
     points, named = points_to_decode(fit, new_args, options), {}
     if points is not None:
-        new_args, named = (), stand_ins(fit, len(points))
+        named, new_args = stand_ins(fit, len(points)), new_args[1:]
     elif len(new_args) == 1 and (inputs := _locations(fit)):
-        new_args, named = (), {inputs: new_args[0]}
+        named, new_args = {inputs: new_args[0]}, new_args[1:]
     arguments = NewArguments(fit, new_args, options, named)
     layout, shared = arguments.layout(), shared_parameters(arguments)
     require_fitted_levels(arguments, shared)

@@ -144,21 +144,25 @@ def _input_slopes(model: Callable[[], Any], mark: Mark, trace: Trace, values: Va
     The site must not also shape the kernel or the jitter.
     """
     name = next((name for name in values if trace[name]["value"] is mark.inputs), None)
-    dense = isinstance(mark.prior, DensePrior)
-    if not dense or name is None or base_distribution(trace[name]["fn"]).event_dim:
+    dense = mark.prior
+    if (
+        not isinstance(dense, DensePrior)
+        or name is None
+        or base_distribution(trace[name]["fn"]).event_dim
+    ):
         return {}
 
     def besides_inputs(rest: Values, own: Values) -> Array:
-        prior = next(m.prior for m in _run(model, rest | own)[1] if m.name == mark.name)
+        prior: Any = next(m.prior for m in _run(model, rest | own)[1] if m.name == mark.name)
         origin, jitter = jnp.zeros(prior.x.shape[1]), 0 if prior.jitter is None else prior.jitter
         return prior.kernel.evaluate(origin, origin + 1) + jitter
 
     if dependence(besides_inputs, values, {name: values[name]}).degree:
         return {}
-    x, constrain = mark.prior.x, biject_to(trace[name]["fn"].support)
+    x, constrain = dense.x, biject_to(trace[name]["fn"].support)
 
     def against_fixed_inputs(free: Array) -> Array:
-        return mark.prior.kernel.matrix(constrain(free), x)
+        return dense.kernel.matrix(constrain(free), x)
 
     def slope(axis: Array) -> Array:
         along = jnp.broadcast_to(axis, values[name].shape)

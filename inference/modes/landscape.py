@@ -128,7 +128,7 @@ class Landscape:
 
         def precision(theta: np.ndarray) -> float:
             sites = jax.device_get(self.exact_sites(theta)).values()
-            return np.nan_to_num(sum(site.precision.sum() for site in sites))
+            return float(np.nan_to_num(sum(site.precision.sum() for site in sites)))
 
         top, sds = peak.place, np.sqrt(np.diag(peak.covariance))
         steps = np.diag(np.maximum(self.spread, _OFF_THE_PEAK * sds))

@@ -53,7 +53,7 @@ def _declaration(fit: Fit) -> Declaration:
     known = declaration_of(fit.model)
     if pattern := fit.constants.get("pattern"):
         cells = zip(pattern["names"] or "xyz", pattern["limits"], pattern["sides"], strict=False)
-        edges = {name: np.linspace(*ends, side + 1) for name, ends, side in cells}
+        edges = {name: np.linspace(a, b, side + 1) for name, (a, b), side in cells}
         return replace(
             known, inputs="locations", response="points", picture="intensity", edges=edges
         )

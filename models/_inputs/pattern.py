@@ -45,7 +45,7 @@ def read_pattern(
     fitted = from_data("pattern", describe)
     names = fitted["names"] or [*"xyz"[: len(sides)]]
     edges = zip(names, limits, sides, strict=True)
-    declare(edges={name: np.linspace(*ends, side + 1) for name, ends, side in edges})
+    declare(edges={name: np.linspace(a, b, side + 1) for name, (a, b), side in edges})
     if named_kernel:
         declare(sites={"lengthscale": ["input"]}, coords={"input": names})
     if locations is not None:

@@ -76,7 +76,7 @@ class CrossingSampler(KernelSampler):
     def _scaled(self, state: Tree, factor: Array) -> Tree:
         """With the basin's own diagonal mass. One learnt from all basins would suit none."""
         tuning, sd = state.adapt_state, jnp.linalg.norm(factor, axis=1)
-        if np.ndim(getattr(tuning, "inverse_mass_matrix", None)) != 1:
+        if np.ndim(getattr(tuning, "inverse_mass_matrix", 0)) != 1:
             return state
         powers = {"inverse_mass_matrix": 2, "mass_matrix_sqrt": -1, "mass_matrix_sqrt_inv": 1}
         own = {n: getattr(tuning, n).at[self.entries].set(sd**p) for n, p in powers.items()}
