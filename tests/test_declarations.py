@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_mean
+from helpers import ROOT
 from jax import numpy as jnp
 
 import latentzoo as lz
@@ -104,7 +104,7 @@ def test_an_embedding_may_be_a_mark():
     assert "arrangement" in lz.diagnose(fit).conclusions.index
     assert_decodes_to_its_rows(fit)
     later = lz.predict(fit, t=T[3:6], **QUIET)["mean"]
-    assert_mean(later, fit.idata.posterior["f"][:, :, 3:6].mean(["chain", "draw"]).values, 0.02)
+    np.testing.assert_allclose(later, fit.idata.posterior["f"][:, :, 3:6], atol=0.03)
     assert lz.posterior_jacobians(fit, draws=2, **QUIET).shape == (2, 2, 12, 3, 1)
     assert "latent space" in plot_model(fit)[1]
     with pytest.raises(ValueError, match="needs 'z' to be sampled"):

@@ -128,9 +128,9 @@ def test_counts_in_a_constant_column_are_decoded_as_whole_numbers():
 def test_many_rows_get_inducing_points_and_are_told():
     y = RNG.normal(size=(501, 2))
     with pytest.warns(lz.LatentzooWarning, match="501 rows.*50 inducing points"):
-        assert Problem(gplvm, (y,), {}, None).approximation == "f through 50 inducing points"
-    assert Problem(gplvm, (y,), {"approximation": "none"}, None).approximation == "none"
-    assert Problem(gplvm, (y[:500],), {}, None).approximation == "none"
+        assert len(Problem(gplvm, (y,), {}, None).constants["f_inducing"]) == 50
+    assert Problem(gplvm, (y,), {"approximation": "none"}, None).constants["f_inducing"] is None
+    assert Problem(gplvm, (y[:500],), {}, None).constants["f_inducing"] is None
 
 
 def test_a_mask_of_the_user_s_own_leaves_the_observed_data_whole():

@@ -96,13 +96,13 @@ def test_residuals_show_a_cycle_of_any_period_and_nothing_else(period):
 @pytest.mark.parametrize(
     ("counts", "found", "rows", "advice"),
     [
-        ([128], Shortfall.TOO_LONG, 1200, 'approximation="none"'),
-        ([128], Shortfall.TOO_LONG, 5000, 'approximation="inducing"'),
-        ([128], Shortfall.RESIDUALS, 5000, "basis=[1024]"),
-        ([24, 24], Shortfall.TOO_SHORT, 5000, "basis=[64, 64]"),
-        ([64, 64], Shortfall.TOO_SHORT, 5000, 'again with approximation="none"'),
-        ([64, 64], Shortfall.TOO_SHORT, 50_000, "fit 7,000 rows"),
+        ([128], Shortfall.TOO_LONG, 1200, {"approximation": "none"}),
+        ([128], Shortfall.TOO_LONG, 5000, {"approximation": "inducing"}),
+        ([128], Shortfall.RESIDUALS, 5000, {"basis": [1024]}),
+        ([24, 24], Shortfall.TOO_SHORT, 5000, {"basis": [64, 64]}),
+        ([64, 64], Shortfall.TOO_SHORT, 5000, {"approximation": "none"}),
+        ([64, 64], Shortfall.TOO_SHORT, 50_000, "the exact prior on 7,000 of the rows"),
     ],
 )
 def test_an_outrun_basis_gets_one_piece_of_advice(counts, found, rows, advice):
-    assert advice in cure("f", {"f_basis": {"counts": counts}}, [found], rows, 7000)
+    assert advice == cure("f", {"f_basis": {"counts": counts}}, [found], rows, 7000)

@@ -34,7 +34,7 @@ def optimize(*args, **kwargs):
 
 def objective_of(kind, **options):
     joint, weights = deferring_ima(lambda: lz.models.gplvm(Y, priors=FIXED, **options))
-    return Variational(joint, weights, "z") if kind == "variational" else Marginal(joint, weights)
+    return Variational(joint, weights) if kind == "variational" else Marginal(joint, weights)
 
 
 @pytest.mark.parametrize("kind", ["exact", "sparse", "variational"])

@@ -26,6 +26,7 @@ from latentzoo.gp.support.data import as_table
 from latentzoo.inference.core.arviz_compat import groups_of
 from latentzoo.inference.core.draws import Draws
 from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.results.build import build_fit
 from latentzoo.inference.storage.encoding import (
     FORMAT_VERSION,
     as_json,
@@ -135,7 +136,7 @@ def test_format_1_gives_the_digests_that_the_release_gave():
 def test_any_classes_are_saved_and_data_may_be_given_again(labels, tmp_path):
     x = pl.Series([0.0, 1, 2, 3])
     problem = Problem(lz.models.gp_classification, (x, labels), {}, None)
-    fit = problem.fit(Draws({"f": np.zeros((1, 2, 4))}, {}, {}), {})
+    fit = build_fit(problem, Draws({"f": np.zeros((1, 2, 4))}, {}, {}), {})
     lz.save(fit, tmp_path / "run.nc")
     assert lz.load(tmp_path / "run.nc", x=x).constants["classes"] == fit.constants["classes"]
     with pytest.raises(TypeError, match="does not need 'x'"):

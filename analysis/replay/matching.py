@@ -151,7 +151,7 @@ def _cast(where: str, new: pd.Series, fitted: pd.Series) -> pd.Series:
     dtype = fitted.dtype
     if _is_coded(dtype):  # each fitted level keeps its code
         unseen = [level for level in new.dropna().unique() if level not in dtype.categories]
-        levels = dtype.categories.append(pd.Index(unseen)) if unseen else dtype.categories
+        levels = dtype.categories.append(pd.Index(unseen)).unique() if unseen else dtype.categories
         return new.astype(object).astype(pd.CategoricalDtype(levels, dtype.ordered))
     if isinstance(dtype, pd.PeriodDtype):
         return new.astype(dtype)

@@ -37,7 +37,7 @@ def upgrade(fit: Fit, version: int) -> None:
     if version == 1:
         fit.constants[FORMAT_1] = True
     if ROUTE not in attrs and not is_optimised(fit):
-        found = (grounds for words, grounds in _GROUNDS.items() if words in fit.reason)
+        found = (grounds for words, grounds in _GROUNDS.items() if words in attrs.get("reason", ""))
         attrs[ROUTE] = str(next(found, Grounds.BLOCK))
     if ADVICE not in attrs and (kinds := FLAWS.keys() & attrs.keys()):
         attrs[ADVICE] = json.dumps({k: [*map(Advice, attrs[k].splitlines())] for k in kinds})
