@@ -175,9 +175,12 @@ class Landscape:
         theta = rough.theta.copy()
         theta[shaping] = first.theta[shaping]
         base = rough._replace(theta=theta) if np.isfinite(rough.log_density) else first
-        return [self._walk(ladder, base) for ladder in ladders]
+        # Where the likelihood has no parameters, no noise need follow the later ladders.
+        bare = base.expansion and not any(each.any() for each in base.expansion.drift.values())
+        steps = [_STEPS_ON_A_RUNG, *[0 if bare else _STEPS_ON_A_RUNG] * (len(ladders) - 1)]
+        return [self._walk(each, base, count) for each, count in zip(ladders, steps, strict=True)]
 
-    def _walk(self, ladder: Ladder, base: Place) -> Walk:
+    def _walk(self, ladder: Ladder, base: Place, steps: int) -> Walk:
         """Other parameters follow from the roughest rung, where the noise is least.
 
         From the other end, a large noise would hide whatever fine structure the data have.
@@ -188,7 +191,7 @@ class Landscape:
         for rung in ladder.rungs:
             theta = place.theta.copy()
             theta[ladder.entries] = rung
-            here, grad = self._on_rung(theta, free, place.expansion, _STEPS_ON_A_RUNG)
+            here, grad = self._on_rung(theta, free, place.expansion, steps)
             if np.isfinite(here.log_density):
                 places.append(place := here)
                 grads.append(grad[ladder.entries] @ (ladder.rungs[-1] - ladder.rungs[0]))
@@ -205,7 +208,7 @@ class Landscape:
                 found[key] = jax.device_get(self.surrogate(theta, guess))
             return found[key]
 
-        moved = climb(surrogate, theta, free, steps)
+        moved = climb(surrogate, theta, free, steps) if steps else theta
         value, grad = surrogate(moved)
         return self.at(moved, guess) if self.laplace else Place(moved, float(value), None), grad
 
