@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 from jax import numpy as jnp
+from numpyro import handlers
 
 import latentzoo as lz
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.commands.output import as_flag
 from latentzoo.gp.support.advice import Advice
+from latentzoo.inference.core.problem import Problem
 from latentzoo.inference.storage import run_file
 
 QUIET = {"progress": False}
@@ -45,14 +47,15 @@ def test_inputs_with_errors_make_no_embedding():
 
 
 @strict
-def test_what_is_as_long_as_the_rows_by_chance_is_kept():
+@pytest.mark.parametrize("wrap", [lambda m: m, partial, lambda m: handlers.substitute(m, {})])
+def test_what_is_as_long_as_the_rows_by_chance_is_kept(wrap):
     @lz.declare(arguments={"group": "row", "y": "row", "offsets": "group"}, sites={"u": ["group"]})
     def model(group, offsets, y=None):
         lz.declare(coords={"group": [*"abcd"]})
         u = numpyro.sample("u", dist.Normal(0, 5).expand([4]))
         numpyro.sample("y", dist.Normal((u + offsets)[group], 0.01), obs=y)
 
-    fit = lz.optimize(model, np.arange(4), np.ones(4), np.arange(4.0), **QUIET)
+    fit = lz.optimize(wrap(model), np.arange(4), np.ones(4), np.arange(4.0), **QUIET)
     assert fit.idata.posterior["u"].sel(group="d").item() == pytest.approx(2, abs=1e-3)
     mean = lz.predict(fit, np.array([3, 3, 0, 1]), **QUIET)["mean"]
     np.testing.assert_allclose(mean[0, 0], [3, 3, 0, 1], atol=1e-3)
@@ -117,6 +120,8 @@ def test_an_embedding_may_be_a_mark():
         (lambda: lz.sample(scaled, TABLE, 2.0), "'z' is not the inputs of any latent_gp"),
         (lambda: lz.sample(scaled, TABLE, embedding="w"), "'w' is not a site"),
         (lambda: lz.declare(inputs="t")(scaled), "names 't', but the model takes y"),
+        (lambda: lz.declare(arguments={"x": "rows"}), 'no argument runs over "row"'),
+        (lambda: lz.sample(lz.declare(coords={"row": [1, 2]})(scaled), TABLE), "12 labels"),
         (lambda: lz.declare(picture="map"), "picture must be one of"),
         (lambda: lz.sample(lz.declare(sites={"z": ["row"]})(scaled), TABLE), "has shape"),
         (lambda: lz.sample(lz.declare(picture="intensity")(scaled), TABLE), "edges"),
@@ -180,3 +185,33 @@ def test_a_released_run_gets_a_route_and_a_declaration(name, route, tmp_path):
     bare = run_file.read(tmp_path / "run.nc")  # with no model function
     assert bare.idata.attrs["route"] == route
     assert ("latent space" in plot_model(bare)[1]) == (route == "tuned")
+
+
+def test_a_scoped_zoo_model_does_not_take_the_outer_sites_for_its_own():
+    def outer(y):
+        numpyro.sample("z", dist.Normal())
+        numpyro.sample("w", dist.Normal(lz.latent_gp("f", lz.kernels.RBF(), T, outputs=3)), obs=y)
+        with handlers.scope(prefix="inner", divider="_"):
+            lz.models.gplvm(y)
+
+    problem = Problem(outer, (TABLE,), {}, None)
+    assert problem.joint.embedding.site == "inner_z" and problem.structure.altered
+
+
+@slow
+def test_the_response_is_drawn_with_other_arguments_held():
+    @lz.declare(arguments=dict.fromkeys(["x", "group", "w", "y"], "row"), response="y")
+    def model(x, group, w=None, y=None):
+        f = lz.latent_gp("f", lz.kernels.RBF(1.5), x)
+        level = numpyro.sample("level", dist.Normal(0, 9).expand([2]))[group]
+        numpyro.sample("w", dist.Normal(level, 1), obs=w)
+        numpyro.sample("y", dist.Normal(f + level, 0.05), obs=y)
+
+    group = (np.arange(12) + 1) % 2
+    figure, caption = plot_model(
+        lz.optimize(model, T, group, 5.0 * group, np.sin(T) + 5 * group, **QUIET)
+    )
+    data, curve = figure.axes[0].lines
+    np.testing.assert_allclose(data.get_ydata(), np.sin(T) + 5 * group)
+    np.testing.assert_allclose(curve.get_ydata(), np.sin(curve.get_xdata()) + 5, atol=0.15)
+    assert "group: as in the first row" in caption

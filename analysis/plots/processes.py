@@ -22,7 +22,7 @@ def plot_intensity(fit: Fit) -> Figure:
     declared, figure = declaration(fit), NotebookFigure((6.4, 5), layout="constrained")
     names, edges = list(declared.edges or ()), [*map(np.asarray, (declared.edges or {}).values())]
     limits, sides = np.array([each[[0, -1]] for each in edges]), [len(each) - 1 for each in edges]
-    given = named_arguments(fit).get(str(declared.response))
+    given = named_arguments(fit).get(str(declared.response)) if declared.is_pattern else None
     points = as_array([] if given is None else given).astype(float).reshape(-1, len(sides))
     intensity, axes = xr.ufuncs.exp(_first_latent(fit)), figure.subplots()
     mean = intensity.mean(DRAW_DIMS).values.reshape(sides)

@@ -9,7 +9,15 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from latentzoo.gp.support.data import DURATION, as_floats, as_instants, as_table, kind_of, shape_of
+from latentzoo.gp.support.data import (
+    DURATION,
+    as_floats,
+    as_instants,
+    as_table,
+    kind_of,
+    shape_of,
+    take_rows,
+)
 from latentzoo.inference.core.arviz_compat import assemble
 from latentzoo.inference.results.declared import declaration
 from latentzoo.inference.results.fit import Fit
@@ -18,6 +26,7 @@ from latentzoo.inference.storage.run_file import named_arguments
 
 from ..predictive.predict import MOST_JOINT_POINTS, predict
 from ..replay.matching import held_like, takes_any_unit
+from ..replay.responses import output_names
 from .style import NotebookFigure
 
 _DRAWS_PER_CHAIN = 200
@@ -27,10 +36,11 @@ _LINE_POINTS, _MAP_SIDE, _MOST_PANELS = 80, 30, 6
 def plot_response(fit: Fit) -> tuple[Figure, str]:
     """A figure and its caption."""
     response = _Response(fit)
+    held = f" {', '.join(sorted(response.held))}: as in the first row." if response.held else ""
     if len(response.varying) == 2:
         figure = response.over_two_inputs()
         shown = "most probable class" if response.classes else "posterior mean response"
-        return figure, f"The {shown}, under the data."
+        return figure, f"The {shown}, under the data.{held}"
     figure = response.along_each_input()
     caption = "The mean response with its 90% interval, and the data."
     if response.classes:
@@ -41,7 +51,7 @@ def plot_response(fit: Fit) -> tuple[Figure, str]:
         caption += " Each panel varies one input, with the others at their medians."
     if len(response.varying) > _MOST_PANELS:
         caption += f" The {_MOST_PANELS} that move it most are shown."
-    return figure, caption
+    return figure, caption + held
 
 
 def _plottable(column: pd.Series) -> pd.Series:
@@ -68,7 +78,14 @@ class _Response:
         self.x.columns = self.given.columns
         self.fitted, self.any_unit = x, takes_any_unit(self.inputs, self.given, fit.constants)
         self.varying = [name for name in self.x if self.x[name].nunique() > 1]
-        self.y = np.ravel(next(iter(group(fit, "observed_data").values()))).astype(float)
+        sites = tuple(map(str, group(fit, "observed_data")))
+        site = str(declared.response) if declared.response in sites else sites[0]
+        self.y = np.ravel(group(fit, "observed_data")[site]).astype(float)
+        self.outputs = dict(zip(output_names(site, sites), ("y", "mean"), strict=True))
+        others = arguments.keys() - {self.inputs, declared.response, "exposure", *sites}
+        self.held = {
+            n: arguments[n] for n in others if declared.by_row(n) and shape_of(arguments[n])
+        }
         self.name, self.options = str(getattr(y, "name", None) or "y"), dict[str, Any]()
         if arguments.get("exposure") is not None:
             exposure = arguments["exposure"]
@@ -114,9 +131,12 @@ class _Response:
         new = pd.DataFrame({name: self._as_given(name, column) for name, column in points.items()})
         new.columns = self.given.columns
         new = new if self.any_unit else held_like(self.inputs, new, self.fitted)
-        drawn = predict(
-            self.fit, joint=smooth, progress=False, model_kwargs={self.inputs: new} | self.options
-        )
+        held = {
+            name: take_rows(data, np.zeros(len(points), int)) for name, data in self.held.items()
+        }
+        given = {self.inputs: new} | held | self.options
+        drawn = predict(self.fit, joint=smooth, progress=False, model_kwargs=given)
+        drawn = xr.Dataset({name: drawn[own] for own, name in self.outputs.items() if own in drawn})
         if "class" in drawn["mean"].dims:
             self.classes, self.shows_new_data = list(map(str, drawn["class"].values)), False
         return drawn

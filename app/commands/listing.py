@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from latentzoo.gp.support.declaration import Picture, declaration_of
+from latentzoo.gp.support.declaration import declaration_of
 from latentzoo.inference.mcmc.route import COORDINATES, SAMPLERS
 
 from .. import datasets
@@ -26,7 +26,7 @@ def run() -> None:
             for p in options
             if p.name not in ("horizon", "locations")  # these are for prediction
         ]
-        if declaration_of(model).picture == Picture.INTENSITY:
+        if declaration_of(model).is_pattern:
             flags.insert(0, "--window XMIN,XMAX,YMIN,YMAX")
         say(f"  {name:<24}{_summary(model)}\n  {'':<24}{'  '.join(flags)}")
     say(f"\nSamplers  {', '.join(SAMPLERS)}\nVariants  {', '.join(COORDINATES)}")

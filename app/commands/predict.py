@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from latentzoo.analysis.predictive.predict import predict
-from latentzoo.gp.support.declaration import Picture, declaration_of
+from latentzoo.gp.support.declaration import declaration_of
 from latentzoo.inference.core.files import atomically
 from latentzoo.inference.results.declared import declaration, embedding_of
 from latentzoo.inference.results.fit import Fit
@@ -41,7 +41,7 @@ def run(
     if fit.model is None:
         name = fit.idata.attrs["model"]
         raise ValueError(f"{run_file} is a run of your own model: pass --model FILE.py:{name}")
-    forecasts = declaration_of(fit.model).picture == Picture.VOLATILITY
+    forecasts = declaration_of(fit.model).is_series
     if horizon is not None and not forecasts:
         raise ValueError(f"--horizon is for stochastic_volatility, and {run_file} is another model")
     if (path is None) == (horizon is None):
@@ -82,7 +82,7 @@ def _predicted(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any
     if classes is None and "class" in prediction.dims:
         classes = prediction["class"].values.tolist()
     summary = _summarise(prediction, classes)
-    if declaration(fit).picture == Picture.INTENSITY:
+    if declaration(fit).is_pattern:
         say("The mean is the intensity: the expected number of points per unit area.")
         summary = summary.drop(columns=["y_lower", "y_upper"])
     if truth is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from latentzoo.gp.support.declaration import Picture, declaration_of
+from latentzoo.gp.support.declaration import declaration_of
 from latentzoo.gp.support.messages import Model
 
 from ..zoo import ZOO
@@ -23,7 +23,7 @@ def model_call(
     """The model, its table and columns, and its arguments and keywords."""
     model = find_model(model_name)
     declared = declaration_of(model)
-    series, pattern = declared.picture == Picture.VOLATILITY, declared.picture == Picture.INTENSITY
+    series, pattern = declared.is_series, declared.is_pattern
     if series and columns.target is not None:  # the series is its only column
         if columns.inputs:
             raise ValueError(f"{model_name} takes rows as equal steps in time: leave out --inputs")

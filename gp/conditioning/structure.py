@@ -182,6 +182,7 @@ def _altered(joint: Joint) -> bool:
             site = trace.get(mark.white_name)
             plain.append(
                 site is not None
+                and sum(other.name == mark.name for other in marks) == 1  # as under `scope`
                 and is_latent(site)
                 and site["scale"] is None
                 and type(site["fn"]) is dist.Independent

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from .messages import Listener, Model, send
@@ -49,7 +50,8 @@ class Declaration:
             inner.announce()
             return model(*args, **kwargs)
 
-        declared.declaration = replace(self, decorates=False)  # type: ignore[attr-defined]
+        # With its owner, since `functools.wraps` copies attributes to other functions.
+        vars(declared)["_declared"] = declared, replace(self, decorates=False)
         return cast(M, declared)
 
     def announce(self) -> None:
@@ -63,6 +65,16 @@ class Declaration:
 
     def by_row(self, argument: str | None) -> bool:
         return (self.arguments or {}).get(argument or "") == ROW
+
+    @property
+    def is_series(self) -> bool:
+        """Of returns in equal steps, which its keyword `horizon` forecasts."""
+        return self.picture == Picture.VOLATILITY and self.inputs is None
+
+    @property
+    def is_pattern(self) -> bool:
+        """Its response is the coordinates of points, and its second argument is their window."""
+        return self.picture == Picture.INTENSITY and not self.by_row(self.response)
 
 
 def declare(
@@ -88,7 +100,9 @@ def declare(
         embedding: the site whose value is a `latent_gp`'s inputs, which makes the model a GPLVM.
             It may be sampled, deterministic or a `latent_gp`. False says that there is none.
         picture: what `plot_fit` draws: "response", "classes", "latent", or for a first latent
-            that is a log intensity or a log variance, "intensity" or "volatility".
+            that is a log intensity or a log variance, "intensity" or "volatility". The commands
+            pass a window second to an intensity whose response is points and not rows, and
+            forecast a volatility that has no inputs through its keyword `horizon`.
         edges: for "intensity", the edges of the cells along each named coordinate.
         takes_tables: whether the commands pass named pandas columns, and not float arrays.
 
@@ -97,6 +111,8 @@ def declare(
     """
     for name, value in {"arguments": arguments, "sites": sites, "coords": coords}.items():
         check_mapping(name, value)
+    if arguments and ROW not in arguments.values():
+        raise ValueError(f'no argument runs over "row", which prediction replaces: {arguments}')
     if any(isinstance(dims, str) for dims in (sites or {}).values()):
         raise TypeError(f'sites must give a list for each site, as in {{"u": ["group"]}}: {sites}')
     if not (embedding is None or embedding is False or isinstance(embedding, str)):
@@ -110,8 +126,15 @@ def declare(
 
 def declaration_of(model: Model | None) -> Declaration:
     """What its decorator says, without running it."""
-    found = getattr(model, "declaration", None)
-    return found if isinstance(found, Declaration) else Declaration()
+    owner, found = getattr(model, "_declared", (None, Declaration()))
+    if owner is model:
+        return found
+    # A wrapper keeps the arguments' names, though it may change or rename the sites.
+    inner = model.func if isinstance(model, partial) else getattr(model, "__wrapped__", None)
+    if model is None or inner is None or (axes := declaration_of(inner).arguments) is None:
+        return Declaration()
+    takes = inspect.signature(model).parameters
+    return Declaration({name: axis for name, axis in axes.items() if name in takes})
 
 
 def hearing_declarations() -> Listener:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from ..kernels.base import lengthscale_of
@@ -28,17 +29,19 @@ def find_embedding(
     site, own = merged(heard).embedding, merged([d for d in heard if not d.inner]).embedding
     if site is False:
         return None
-    if site not in trace and not own:  # a handler may have renamed an inner model's sites
-        for name in sampled:
-            if readers := [mark.name for mark in marks if mark.inputs is trace[name]["value"]]:
-                return Embedding(name, readers, "lengthscale", False)
-        return None
+
+    def readers(name: Any) -> list[Mark]:
+        return [mark for mark in marks if name in trace and mark.inputs is trace[name]["value"]]
+
+    size = np.size(trace[site]["value"]) if isinstance(site, str) and site in trace else None
+    computed = [m for m in marks if isinstance(m.inputs, Array) and m.inputs.size == size]
+    decoders, guess = readers(site) or computed, next(filter(readers, sampled), None)
+    # A handler may have renamed the sites of an inner model, and its name be another's.
+    if not (own or readers(site)) and (guess or not decoders):
+        names = [mark.name for mark in readers(guess)]
+        return Embedding(guess, names, "lengthscale", False) if guess else None
     if not isinstance(site, str) or site not in trace:
         raise ValueError(f"the declared embedding {site!r} is not a site of the model")
-    value = trace[site]["value"]
-    decoders = [mark for mark in marks if mark.inputs is value] or [
-        mark for mark in marks if isinstance(mark.inputs, Array) and mark.inputs.size == value.size
-    ]
     if not decoders:
         raise not_the_inputs(site)
     kernel = decoders[0].prior_as(KernelPrior, "an embedding").kernel

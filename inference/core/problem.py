@@ -104,6 +104,11 @@ def _check_declaration(model: Model, layout: Layout) -> None:
         if site not in layout.shapes or len(dims) != len(layout.shapes[site]):
             has = f"has shape {layout.shapes[site]}" if site in layout.shapes else "does not exist"
             raise ValueError(f"site {site!r} is declared over {list(dims)}, but {has}")
+    for site, shape in layout.shapes.items():
+        named = layout.dims[site] if len(layout.dims[site]) == len(shape) else []
+        for dim, size in zip(named, shape, strict=False):
+            if dim in layout.coords and len(layout.coords[dim]) != size:
+                raise ValueError(f"site {site!r} needs {size} labels in the coords of {dim!r}")
     if layout.declared.picture == Picture.INTENSITY and not layout.declared.edges:
         raise ValueError('the picture "intensity" needs the cells\' edges: declare edges= too')
 

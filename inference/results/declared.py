@@ -21,10 +21,10 @@ def declaration(fit: Run) -> Declaration:
     """Where the model is silent, its inputs are x, its response is y, and any classes its own."""
     stored = fit.constants.get(DECLARATION, {})
     found = Declaration(**{name: stored[name] for name in _KEPT if name in stored})
-    if found.arguments is None:
+    if found.arguments is None or found.by_row("x"):
         found.inputs, found.response = found.inputs or "x", found.response or "y"
-        if "classes" in fit.constants:
-            found.coords = {"class": fit.constants["classes"], **found.coords}
+    if "classes" in fit.constants:
+        found.coords = {"class": fit.constants["classes"], **found.coords}
     return found
 
 
