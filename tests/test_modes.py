@@ -13,6 +13,9 @@ from scipy.stats import norm
 
 import latentzoo as lz
 from latentzoo.gp.tracing.joint import Joint
+from latentzoo.inference.core.problem import Problem
+from latentzoo.inference.mcmc.route import landscape_for
+from latentzoo.inference.mcmc.runner import random_key
 from latentzoo.inference.modes.basins import Basins
 from latentzoo.inference.modes.ladders import Kernels
 from latentzoo.inference.modes.peaks import Peak, Place
@@ -198,3 +201,14 @@ def test_a_crossing_is_undone_by_its_reverse(seed):
 def test_the_optimiser_finds_the_weekly_cycle_too():
     fit = lz.optimize(lz.models.gp_regression, DAYS, WEEKLY, progress=False)
     assert fit.idata.posterior["noise"].item() == pytest.approx(0.085, abs=0.01)
+
+
+@slow
+def test_a_latent_noise_that_runs_to_zero_makes_no_peak():
+    crash = lz.datasets.motorcycle()
+    options = {"likelihood": "heteroscedastic"}
+    problem = Problem(lz.models.gp_regression, (crash["times"], crash["accel"]), options, None)
+    landscape = landscape_for("block", problem.joint, problem.structure)
+    for seed in range(4):
+        best = problem.joint.unflatten(landscape.search(random_key(seed))[0].place.theta)
+        assert 3 < np.exp(best["lengthscale"]) < 7 and np.exp(best["noise_amplitude"]) < 2

@@ -15,6 +15,7 @@ from ..tracing.joint import Fields, Joint
 from .marginal import grad_and_curvature
 
 _PRECISION_FLOOR = 1e-4  # relative to the prior's, for likelihoods that are flat or convex
+_PRECISION_CEILING = 1e14  # likewise relative, and near the limit of float64
 _NEWTON_STEPS = 30
 _NEWTON_TOLERANCE = 1e-2
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
@@ -139,6 +140,7 @@ class Laplace:
             scatter=jax.device_get(self._scatter(mode.theta, mode.sites, mode.anchor))
         )
 
+    @np.errstate(all="ignore")  # sites that overflow are refused by `log_marginal`
     def around(self, points: Sequence[tuple[Any, Any]]) -> Expansion:
         """Sites that match the likelihood's mean slope and curvature over (θ, fields) points."""
         total = None
@@ -208,6 +210,10 @@ class Laplace:
     def log_marginal(self, expansion: Expansion) -> float:
         """log p(y, θ) at the expansion's own θ, judged by the likelihood where the sites lead."""
         theta, sites, scatter = expansion.theta, expansion.sites, expansion.scatter
+        floors = jax.device_get(self._local(theta, expansion.anchor).floor)
+        ceilings = {n: floor / _PRECISION_FLOOR * _PRECISION_CEILING for n, floor in floors.items()}
+        if not all((site.precision <= ceilings[name]).all() for name, site in sites.items()):
+            return -np.inf  # as where a latent noise runs to zero: rounding would give any value
         mean, weights = jax.device_get(self._mean(theta, sites, expansion.anchor))
         # Targets lie far off where the likelihood is convex, and their terms would not cancel.
         centred = expansion._replace(anchor=mean, sites=_centred(sites))

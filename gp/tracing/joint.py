@@ -60,8 +60,14 @@ def site_log_density(site: Site) -> Array:
 def numbers_in(tree: Any) -> list[Array]:
     """The numerical leaves of distributions and the like, each made flat and real."""
     numerical = Array | np.ndarray | np.number | float | int
-    leaves = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, numerical))
-    return [jnp.ravel(jnp.asarray(leaf, float)) for leaf in leaves]
+    found = []
+    for leaf in jax.tree.leaves(tree, lambda node: isinstance(node, dist.Distribution)):
+        if isinstance(leaf, dist.Distribution):
+            # By name: NumPyro's own order changes with each process, which defeats JAX's cache.
+            found += numbers_in({n: vars(leaf).get(n) for n in leaf.gather_pytree_data_fields()})
+        elif isinstance(leaf, numerical):
+            found.append(jnp.ravel(jnp.asarray(leaf, float)))
+    return found
 
 
 def unconstrain(site: Site) -> Array:
