@@ -118,8 +118,18 @@ class Landscape:
         peaks += self._other_field_modes(max(peaks, key=lambda peak: peak.log_mass), rng)
         peaks.sort(key=lambda peak: -peak.log_mass)
         peaks = [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - _NEGLIGIBLE]
+        if self.laplace and len(self.joint.field_shapes) > 1:
+            # Sites of two latents can stall a climb on a flank, and make its peak look too narrow.
+            return [peak for peak in peaks if not self._on_flank(peak, peaks[0])], []
         rungs = walks[0].places if walks else []
         return peaks, self._shelves([*rungs, *self._with_less_noise(peaks[0])], peaks)
+
+    def _on_flank(self, peak: Peak, best: Peak) -> bool:
+        """Whether no valley parts it from the best peak."""
+        if peak.overlaps(best):
+            return False
+        halfway = self.at((peak.place.theta + best.place.theta) / 2, best.place.expansion)
+        return halfway.log_density > min(peak.place.log_density, best.place.log_density) - _SETTLED
 
     def _with_less_noise(self, peak: Peak) -> list[Place]:
         """One step of whichever parameter most raises a Gaussian likelihood's precision."""
