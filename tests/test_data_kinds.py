@@ -163,7 +163,10 @@ def test_a_users_model_gets_new_data_as_it_got_the_fitted_data():
             for new in kind:
                 matched = like_fitted("t", new, fitted, {})
                 assert isinstance(matched, type(fitted))
-                assert np.asarray(matched).tolist() == np.asarray(fitted).tolist()
+                assert (
+                    pd.Series(np.asarray(matched)).tolist()
+                    == pd.Series(np.asarray(fitted)).tolist()
+                )
     for fitted in TABLES[:3]:
         matched = like_fitted("x", POLARS[["b", "a"]], fitted, {})
         assert isinstance(matched, type(fitted))
