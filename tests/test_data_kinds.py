@@ -5,6 +5,7 @@ import datetime as dt
 import decimal
 import pickle
 import time
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import numpyro
@@ -32,7 +33,7 @@ DAYS = np.arange(20)
 WAVE = np.sin(DAYS / 3) + 0.05 * np.random.default_rng(0).normal(size=20)
 DATES = pd.date_range("2024-03-20", periods=20)
 EPOCH = (DATES[0] - pd.Timestamp(0)).days
-ZONED = DATES.tz_localize("UTC").tz_convert("Europe/Paris")  # the clocks change among these
+ZONED = DATES.tz_localize("UTC").tz_convert(ZoneInfo("Europe/Paris"))  # the clocks change here
 TABLE = pd.DataFrame(np.random.default_rng(1).uniform(size=(20, 2)), columns=["a", "b"])
 POLARS = pl.DataFrame(TABLE.to_dict("list"))
 LABELLED = xr.DataArray(TABLE, dims=("case", "input"))
@@ -163,10 +164,7 @@ def test_a_users_model_gets_new_data_as_it_got_the_fitted_data():
             for new in kind:
                 matched = like_fitted("t", new, fitted, {})
                 assert isinstance(matched, type(fitted))
-                assert (
-                    pd.Series(np.asarray(matched)).tolist()
-                    == pd.Series(np.asarray(fitted)).tolist()
-                )
+                assert np.asarray(matched, object).tolist() == np.asarray(fitted, object).tolist()
     for fitted in TABLES[:3]:
         matched = like_fitted("x", POLARS[["b", "a"]], fitted, {})
         assert isinstance(matched, type(fitted))
