@@ -82,7 +82,7 @@ TIMES = [
 ]
 ZONED_TIMES = [
     ZONED,
-    pd.Series(ZONED.tz_convert("Asia/Tokyo")),
+    pd.Series(ZONED.tz_convert(ZoneInfo("Asia/Tokyo"))),
     list(ZONED),
     [each.astimezone(dt.timezone(dt.timedelta(hours=h))) for h, each in enumerate(ZONED)],
     polars_times(DATES, "America/New_York"),

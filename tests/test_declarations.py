@@ -88,6 +88,7 @@ def test_computed_inputs_can_be_declared_an_embedding(method, tmp_path):
 
 
 @slow
+@strict
 def test_an_embedding_may_be_deterministic():
     assert_decodes_to_its_rows(
         lz.optimize(scaled, TABLE, 2.0, "inputs", init={"z": (T[:, None] - 2.5) / 3}, **QUIET)
