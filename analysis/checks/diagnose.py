@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from latentzoo.gp.support.advice import Advice, Spelling, as_keyword
@@ -20,12 +19,13 @@ from latentzoo.inference.results.groups import (
     with_role,
 )
 
-from ..gplvm.conclusions import conclusions, describe
+from ..gplvm.conclusions import conclusions, describe, notes_on_embedding
 from .optimum import judge_optimum
 
 _HOPELESS = 100  # a run that needs this many times its draws needs another route
 _OTHER_ROUTES: dict[str, Any] = {
     Grounds.LOCATION_SCALE: "the marginal variant, if the response is Normal",
+    Grounds.TUNED: "another latent_dim, or a tighter prior on the lengthscale or noise",
     Grounds.REQUESTED: "the default route (leave out sampler and variant)",
 }
 _FAILURES = {
@@ -134,8 +134,6 @@ def _listed(values: pd.Series, style: str) -> str:
 
 
 def _other_route(fit: Fit) -> dict[str, str] | str:
-    if fit.variant == "tuned":
-        return "another latent_dim, or a tighter prior on the lengthscale or noise"
     if not with_role(fit, "latent"):
         return "a non-centered form of any hierarchical prior"
     return _OTHER_ROUTES.get(
@@ -179,20 +177,6 @@ def _problems(fit: Fit, found: Convergence) -> list[Advice]:
     return problems
 
 
-def _uneven_chains(fit: Fit) -> list[str]:
-    if fit.variant != "tuned" or (density := group(fit, "sample_stats").get("lp")) is None:
-        return []
-    means = density.mean("draw").to_series()
-    if not np.ptp(means) > density.std("draw").max():
-        return []
-    listed = ", ".join(f"{each:.0f}" for each in means)
-    return [
-        f"the chains lie in modes of unequal log density ({listed}), and their "
-        f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
-        f"fit.select_chains({means.idxmax()}) shows it alone."
-    ]
-
-
 def _notes(fit: Fit, found: Convergence) -> list[str]:
     notes = [
         f"{count} proposal(s) {_FAILURES.get(kind, 'were rejected')} (see {kind} in sample_stats)."
@@ -201,10 +185,4 @@ def _notes(fit: Fit, found: Convergence) -> list[str]:
     ]
     if group(fit, "posterior").sizes["chain"] == 1:
         notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
-    if embedding_of(fit):
-        notes.append(
-            "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
-            "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
-        )
-        notes += _uneven_chains(fit)
-    return notes
+    return notes + (notes_on_embedding(fit) if embedding_of(fit) else [])

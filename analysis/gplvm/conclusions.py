@@ -5,7 +5,7 @@ import pandas as pd
 
 from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT, Convergence
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import with_role
+from latentzoo.inference.results.groups import group, with_role
 
 ROUGH_RHAT, ROUGH_ESS = 1.05, 100
 _MEANINGS = {
@@ -46,4 +46,26 @@ def describe(table: pd.DataFrame) -> list[str]:
     return [
         f"{subject} ({_MEANINGS[str(subject)]}): {verdict}, R-hat {r_hat:.3f}, ESS {ess:.0f}"
         for subject, r_hat, ess, verdict in table.itertuples()
+    ]
+
+
+def notes_on_embedding(fit: Fit) -> list[str]:
+    judged = (
+        "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
+        "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
+    )
+    return [judged, *_uneven_chains(fit)]
+
+
+def _uneven_chains(fit: Fit) -> list[str]:
+    if fit.variant != "tuned" or (density := group(fit, "sample_stats").get("lp")) is None:
+        return []
+    means = density.mean("draw").to_series()
+    if not np.ptp(means) > density.std("draw").max():
+        return []
+    listed = ", ".join(f"{each:.0f}" for each in means)
+    return [
+        f"the chains lie in modes of unequal log density ({listed}), and their "
+        f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
+        f"fit.select_chains({means.idxmax()}) shows it alone."
     ]

@@ -1,21 +1,26 @@
 """A GPLVM's embedding, and points given in its frame."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from jax import Array
 from numpy.typing import ArrayLike
 
 from latentzoo.gp.support.data import as_array, shape_of, take_rows
+from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.results.declared import declaration, embedding_of, require_embedding
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group
 
 from ..replay.arguments import require_model
+from ..replay.fitted_draws import Draw
 from .undeclared import takes_points
+
+_ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 
 
 def embedding(fit: Fit) -> np.ndarray:
@@ -32,6 +37,16 @@ def embedding(fit: Fit) -> np.ndarray:
         An array of shape (rows, latent dimensions).
     """
     return frames(fit).points.mean((0, 1))
+
+
+def frame_by_draw(fit: Fit) -> dict[str, np.ndarray]:
+    """What a `Replay` must carry for `frame_of`."""
+    return dict(zip((_ORIGIN, _AXES), frames(fit)[1:], strict=True))
+
+
+def frame_of(draw: Draw) -> tuple[Array, Array]:
+    """For a GPLVM's draw, z = origin + point @ axes, for a point in the embedding's frame."""
+    return draw[_ORIGIN], draw[_AXES]
 
 
 def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
@@ -80,3 +95,14 @@ def points_to_decode(
     if new_args or not (found.declared and declaration(fit).inputs):
         raise TypeError("for a GPLVM, predict takes one array of points in the latent space")
     return None  # the embedding follows the model's inputs, which may be given by name
+
+
+def latents_at(fit: Fit, points: np.ndarray, layout: Layout) -> dict[str, Callable[[Draw], Array]]:
+    """For the embedding's site, each draw's value that puts the rows at points of the frame."""
+    site = require_embedding(fit).site
+
+    def value_at(draw: Draw) -> Array:
+        origin, axes = frame_of(draw)
+        return (origin + points @ axes).reshape(layout.shapes[site])
+
+    return {site: value_at}

@@ -17,8 +17,8 @@ from latentzoo.inference.results.declared import only_decoder, require_embedding
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import ORIENTATION, draw_count, group, is_optimised
 
-from ..replay.fitted_draws import Draw, Replay, frame_of
-from .embedding import embedding
+from ..replay.fitted_draws import Draw, Replay
+from .embedding import embedding, frame_by_draw, frame_of
 
 _SWEEPS = 5
 _ANGLES = np.linspace(-1, 1, 17)
@@ -80,7 +80,7 @@ def over_grams(
         mean = group(fit, "posterior").mean("draw", keep_attrs=True, keepdims=True)
         mean = mean.assign_coords(draw=[0])
         fit = replace(fit, idata=assemble({"posterior": mean}, fit.idata.attrs))
-    replay = Replay(fit, min(draw_count(fit), most_draws or draw_count(fit)), 1)
+    replay = Replay(fit, min(draw_count(fit), most_draws or draw_count(fit)), 1, frame_by_draw(fit))
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         (mark, field), (origin, axes) = replay.fields(key, draw)[decoder], frame_of(draw)

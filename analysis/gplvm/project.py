@@ -13,7 +13,7 @@ from numpyro import handlers
 from latentzoo.gp.conditioning.log_likelihood import entry_terms
 from latentzoo.gp.conditioning.structure import analyse
 from latentzoo.gp.priors.base import Differentiable
-from latentzoo.gp.support.data import Data, as_array, as_table, note_unaligned, row_labels, shape_of
+from latentzoo.gp.support.data import Data, as_array, as_table, row_labels, shape_of
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.gp.tracing.ima import defer_ima, deferring_ima
@@ -24,9 +24,9 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import draw_count, group, is_optimised, with_role
 
 from ..replay.arguments import NewArguments
-from ..replay.fitted_draws import Draw, Fitted, Replay, frame_of
+from ..replay.fitted_draws import Draw, Fitted, Replay
 from ..replay.row_effects import shared_parameters
-from .embedding import stand_ins, table_argument
+from .embedding import frame_by_draw, frame_of, stand_ins, table_argument
 from .importance_sampling import NewRows, draw_places
 
 _DRAWS = 200  # of all chains together
@@ -70,11 +70,10 @@ def project(
     options = {**new_options, **(model_kwargs or {})}
     arguments = NewArguments(fit, (), options, {table_argument(fit): y_new})
     placer = Placer(arguments)
-    note_unaligned(arguments.new, placer.layout.row_counts)
     if draws is None:
         draws = -(-_DRAWS // group(fit, "posterior").sizes["chain"])
         draws = draws if is_optimised(fit) else min(draws, draw_count(fit))
-    replay = Replay(fit, draws, draws)
+    replay = Replay(fit, draws, draws, frame_by_draw(fit))
 
     def one_draw(key: Array, draw: Draw) -> Draw:
         (field_key, key), (origin, axes) = jax.random.split(key), frame_of(draw)
@@ -106,10 +105,8 @@ class Placer:
     """Reads the rows' likelihood and prior from the model, and draws their z under one draw."""
 
     def __init__(self, arguments: NewArguments) -> None:
-        self.site, latents = (
-            require_embedding(arguments.fit).site,
-            with_role(arguments.fit, "latent"),
-        )
+        self.site = require_embedding(arguments.fit).site
+        latents = with_role(arguments.fit, "latent")
         if not with_role(arguments.fit, "embedding"):
             raise ValueError(f"placing rows needs {self.site!r} to be sampled, with a prior by row")
         if len(latents) != 1:

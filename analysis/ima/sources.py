@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
+from latentzoo.gp.support.validation import check_choice
+
 
 def _columns(name: str, values: ArrayLike) -> np.ndarray:
     table = np.asarray(values, float)
@@ -27,8 +29,7 @@ def mcc(true: ArrayLike, estimated: ArrayLike, method: str = "pearson") -> float
     Returns:
         A number from 0 to 1.
     """
-    if method not in ("pearson", "spearman"):
-        raise ValueError(f"method must be 'pearson' or 'spearman', not {method!r}")
+    check_choice("method", method, ["pearson", "spearman"])
     first, second = _columns("true", true), _columns("estimated", estimated)
     if len(first) != len(second) or first.shape[1] > second.shape[1]:
         raise ValueError(
@@ -60,6 +61,7 @@ def to_unit_cube(latents: ArrayLike, cdf: str = "uniform") -> np.ndarray:
     Returns:
         An array of the same shape.
     """
+    check_choice("cdf", cdf, ["uniform", "normal", "empirical"])
     table = _columns("latents", latents)
     if not np.ptp(table, axis=0).all():
         raise ValueError("a column of latents is constant, so it cannot fill the unit interval")
@@ -67,6 +69,4 @@ def to_unit_cube(latents: ArrayLike, cdf: str = "uniform") -> np.ndarray:
         return (table - table.min(0)) / np.ptp(table, axis=0)
     if cdf == "normal":
         return stats.norm.cdf(stats.zscore(table))
-    if cdf == "empirical":
-        return (stats.rankdata(table, axis=0) - 0.5) / len(table)
-    raise ValueError(f"cdf must be 'uniform', 'normal' or 'empirical', not {cdf!r}")
+    return (stats.rankdata(table, axis=0) - 0.5) / len(table)

@@ -14,6 +14,7 @@ from latentzoo.inference.core import runtime
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, is_optimised, with_role
 
+from ..gplvm.embedding import frame_by_draw
 from ..gplvm.project import Placer
 from ..replay.arguments import NewArguments
 from ..replay.fitted_draws import Draw, Fitted, Replay
@@ -51,8 +52,8 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
             values[placer.site] = placer(key, draw, fitted).reshape(layout.shapes[placer.site])
         return values
 
-    replay, activity = Replay(fit, None, _OPTIMISED_DRAWS), "imputing" if progress else None
-    joint = None if placer is None else False
+    replay = Replay(fit, None, _OPTIMISED_DRAWS, frame_by_draw(fit) if placer else None)
+    joint, activity = None if placer is None else False, "imputing" if progress else None
     drawn = rerun(replay, layout, given, joint, seed, activity, large=True)
     for name in layout.responses:
         observed = group(fit, "observed_data")[name].values

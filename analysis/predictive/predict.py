@@ -12,17 +12,18 @@ from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.declared import declaration, embedding_of
+from latentzoo.inference.results.declared import declaration
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import with_role
 
-from ..gplvm.embedding import points_to_decode, stand_ins
+from ..gplvm.embedding import frame_by_draw, latents_at, points_to_decode, stand_ins
 from ..replay.arguments import NewArguments, require_model
-from ..replay.fitted_draws import Draw, Fitted, Replay, frame_of
+from ..replay.fitted_draws import Draw, Fitted, Replay
 from ..replay.responses import rerun
 from ..replay.row_effects import (
     has_new_rows,
     note_effects,
+    read_beside,
     require_fitted_levels,
     shared_parameters,
 )
@@ -67,19 +68,22 @@ def predict(
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    options, embedding = {**new_options, **(model_kwargs or {})}, embedding_of(fit)
+    options = {**new_options, **(model_kwargs or {})}
     points, named = points_to_decode(fit, new_args, options), {}
     if points is not None:
         named, new_args = stand_ins(fit, len(points)), new_args[1:]
     elif len(new_args) == 1 and (inputs := _locations(fit)):
         named, new_args = {inputs: new_args[0]}, new_args[1:]
     arguments = NewArguments(fit, new_args, options, named)
-    layout, shared = arguments.layout(), shared_parameters(arguments)
+    layout = arguments.layout(stand_ins=() if points is None else named)
+    placed = {} if points is None else latents_at(fit, points, layout)
+    shared = shared_parameters(arguments)
     require_fitted_levels(arguments, shared)
-    sampled = with_role(fit, "parameter") + (with_role(fit, "embedding") if points is None else [])
-    if not has_new_rows(arguments):
-        shared = sampled
-    note_effects(arguments, layout, shared, [name for name in sampled if name not in shared])
+    roles = with_role(fit, "parameter") + with_role(fit, "embedding")
+    sampled = [name for name in roles if name not in placed]
+    shared = shared if has_new_rows(arguments) else sampled
+    redrawn = [name for name in sampled if name not in shared]
+    note_effects(arguments, layout, shared, read_beside(arguments, layout, redrawn, placed))
     count = max((layout.shapes[name][0] for name in layout.costly_to_join), default=0)
     whole = count <= MOST_JOINT_POINTS if joint is None else joint
     if joint is None and not whole:
@@ -90,15 +94,10 @@ def predict(
 
     def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
         values = {name: draw[name] for name in shared}
-        if embedding and points is not None:
-            (origin, axes), site = frame_of(draw), embedding.site
-            values[site] = (origin + points @ axes).reshape(layout.shapes[site])
-        return values
+        return values | {name: value_at(draw) for name, value_at in placed.items()}
 
-    activity = "predicting" if progress else None
-    drawn = rerun(
-        Replay(fit, None, draws_from_mode=1000), layout, given, bool(whole), seed, activity
-    )
+    replay = Replay(fit, None, 1000, frame_by_draw(fit) if placed else None)
+    drawn = rerun(replay, layout, given, bool(whole), seed, "predicting" if progress else None)
     return drawn.assign_attrs(joint=int(whole))
 
 

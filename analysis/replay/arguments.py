@@ -1,14 +1,13 @@
 """Works out the arguments of a model for prediction: which are new, kept, or left out."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from latentzoo.gp.support.data import note_unaligned, shape_of
 from latentzoo.gp.support.messages import Model
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.core.problem import bind, name_of
-from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group
 from latentzoo.inference.storage.run_file import missing_arguments
@@ -80,11 +79,13 @@ class NewArguments:
         call = inspect.BoundArguments(self.signature, dict(values))  # type: ignore[arg-type]
         return bind(self.model, call.args, call.kwargs, dict(self.constants))
 
-    def layout(self, whole: bool = True) -> Layout:
-        """Of the model with the new arguments. With `whole`, it restores any dropped columns."""
+    def layout(self, whole: bool = True, stand_ins: Collection[str] = ()) -> Layout:
+        """Of the model with the new arguments, of which `stand_ins` only set its number of rows.
+
+        With `whole`, it restores any dropped columns.
+        """
         layout = Layout(self.bound(self.values), tuple(self.training.observed), whole)
-        if not embedding_of(self.fit):  # whose table may be a stand-in
-            note_unaligned(self.new, layout.row_counts)
+        note_unaligned({n: self.new[n] for n in self.new if n not in stand_ins}, layout.row_counts)
         return layout
 
     def _is_response(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Reruns a fitted model at each of its draws, to recover its Gaussian processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,32 +18,31 @@ from latentzoo.gp.tracing.mark import Mark, collecting_marks, realise
 from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.problem import bind
-from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group, is_optimised, with_role
 
 from .arguments import require_model
 
 _BATCH = 20
 _HIDDEN_STREAM = 2**30  # apart from the streams that are numbered by latent
-_ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 Draw = dict[str, Array]
 Fitted = dict[str, tuple[Mark, Array]]  # each mark of the fitted model, and its field
-
-
-def frame_of(draw: Draw) -> tuple[Array, Array]:
-    """For a GPLVM's draw, z = origin + point @ axes, for a point in the embedding's frame."""
-    return draw[_ORIGIN], draw[_AXES]
 
 
 class Replay:
     """A MAP fit holds only the mean of each latent, so it is replayed as many draws given y.
 
-    `draws` is the number for each chain. They are spread evenly over the fit's own.
+    `draws` is the number for each chain. They are spread evenly over the fit's own. Each also
+    holds its part of the `extra` arrays, which run over the fit's chains and draws.
     """
 
-    def __init__(self, fit: Fit, draws: int | None, draws_from_mode: int) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        draws: int | None,
+        draws_from_mode: int,
+        extra: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         self.model = bind(require_model(fit), fit.args, fit.kwargs, dict(fit.constants))
         posterior = group(fit, "posterior")
         stored = posterior.sizes["draw"]
@@ -58,9 +57,7 @@ class Replay:
         self._picks = np.arange(draws) * stored // draws
         roles = ("parameter", "embedding", "latent")
         self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
-        if embedding_of(fit):
-            _, origin, axes = frames(fit)
-            self._values |= {_ORIGIN: origin, _AXES: axes}
+        self._values |= extra or {}
         self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}
         if self.at_mode and fit.variant in ("marginal", "laplace"):

@@ -1,6 +1,6 @@
 """Which of a fit's sampled sites carry over to new rows, and whether they cover those rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro import handlers
 
+from latentzoo.gp.jaxpr.dependence import dependence
 from latentzoo.gp.jaxpr.indexing import index_past_the_end
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.data import Data, shape_of, take_rows
@@ -58,6 +59,23 @@ def has_new_rows(arguments: NewArguments) -> bool:
 
 def _as_long_as_rows(arguments: NewArguments, site: str) -> bool:
     return bool(arguments.row_counts & set(arguments.training.shapes[site]))
+
+
+def read_beside(
+    arguments: NewArguments, layout: Layout, names: list[str], held: Collection[str]
+) -> list[str]:
+    """Those of the named sites that still matter once the `held` ones have been given values."""
+    if not (names and held):
+        return names
+
+    def matters(name: str) -> bool:
+        def numbers(rest: Draw, own: Draw) -> Array:
+            return _distributions(arguments, arguments.values, rest | own)
+
+        rest, own = ({n: np.ones(layout.shapes[n]) for n in each} for each in (held, [name]))
+        return bool(dependence(numbers, rest, own).degree)
+
+    return list(filter(matters, names))
 
 
 def note_effects(

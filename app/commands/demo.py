@@ -19,7 +19,7 @@ from .fit import quietly
 from .output import check_writable, say
 
 _ROUTES: dict[str, dict[str, Any]] = {
-    "block": {},
+    "block": {"chains": 4},
     "nuts-noncentered": {"sampler": "nuts", "variant": "noncentered", "warmup": 300},
     "hmc-riemannian": {"sampler": "hmc", "variant": "riemannian", "warmup": 300},
     "mala-centered": {"sampler": "mala", "variant": "centered"},
@@ -37,7 +37,7 @@ def run(folder: Path, overwrite: bool) -> None:
     say(f"A GP classifier of {len(y)} rows of Ripley's data, sampled in {len(_ROUTES)} ways\n")
     fits = {}
     for name, route in _ROUTES.items():
-        fits[name] = quietly(sample, models.gp_classification, x, y, chains=2, **route)
+        fits[name] = quietly(sample, models.gp_classification, x, y, **{"chains": 2} | route)
         save(fits[name], folder / f"{name}.nc")
     table = compare(fits)
     show(table)

@@ -22,9 +22,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", ".", "-"
 _INDEX_NAMES = re.compile(r"(?i:(.*[ _.])?id|index|row(names?)?|no\.?|#|unnamed: \d+)|.*[a-z]I[Dd]")
 _LIKE_A_NUMBER = re.compile("[-+\u2212]?[0-9.,' \u00a0\u202f]+([eE][-+]?[0-9]+)?")
 # A comma, or a point that may mark thousands.
-_IN_DOUBT = re.compile(
-    r",|[. \u00a0\u202f']\d{3}\.|\.\d{3}[ \u00a0\u202f']"
-)  # a comma, or points that mark thousands
+_IN_DOUBT = re.compile(r",|[. \u00a0\u202f']\d{3}\.|\.\d{3}[ \u00a0\u202f']")
 _CELLS_CONSULTED = 2000  # of each column, for the decimal mark
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ].*)?"
 _MARKS = {".": ",", ",": "."}  # the decimal mark, and the thousands mark that goes with it

@@ -38,6 +38,11 @@ class Expansion(NamedTuple):
     followed: Any = None  # the entries of θ that the drift covers, unless it covers all
     stretch: Any = None  # (fields in sorted order, θ): the slope of the log of the sites' scale
 
+    @property
+    def drifts(self) -> bool:
+        """False where the likelihood has no parameters. It needs concrete values."""
+        return any(drift.any() for drift in self.drift.values())
+
     def at(self, theta: Array) -> tuple[dict[str, Sites], Fields]:
         """The sites and the anchor, moved to `theta`."""
         change, sites = theta - self.theta, dict(self.sites)
@@ -134,8 +139,8 @@ class Laplace:
         return jnp.stack([jnp.log(jnp.mean(mark.prior.variances())) / 2 for _, mark in marks])
 
     def _with_scatter(self, mode: Expansion) -> Expansion:
-        if not any(drift.any() for drift in mode.drift.values()):
-            return mode  # the likelihood has no parameters, so this need not be compiled
+        if not mode.drifts:
+            return mode  # no parameter reads the scatter, so it need not be compiled
         return mode._replace(
             scatter=jax.device_get(self._scatter(mode.theta, mode.sites, mode.anchor))
         )

@@ -30,7 +30,7 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
         sites_at, follows = (lambda theta: exact_sites(joint, theta)), True
     else:
         expansion = Laplace(joint).fit(start)
-        start, follows = expansion.theta, any(drift.any() for drift in expansion.drift.values())
+        start, follows = expansion.theta, expansion.drifts
         sites_at = lambda theta: expansion.at(theta)[0]  # noqa: E731
     fixed = jax.device_get(jax.jit(sites_at)(start))
     shared = {n: s.shared() for n, s in fixed.items()}

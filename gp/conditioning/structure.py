@@ -75,19 +75,10 @@ def prove(joint: Joint) -> Structure:
     def terms(theta: Array, fields: Fields) -> tuple[Any, ...]:
         _, trace, marks = joint.run(theta, fields)
         sites = {name: site for name, site in trace.items() if site["type"] == "sample"}
-        distributions = {name: base_distribution(site["fn"]) for name, site in sites.items()}
-        normal.update(
-            {
-                name: type(distribution) is dist.Normal
-                for name, distribution in distributions.items()
-            }
-        )
+        families = {name: base_distribution(site["fn"]) for name, site in sites.items()}
+        normal.update({name: type(fn) is dist.Normal for name, fn in families.items()})
         sizes.update({name: np.size(site["value"]) for name, site in sites.items()})
-        parts = {
-            n: (distribution.loc, distribution.scale)
-            for n, distribution in distributions.items()
-            if type(distribution) in LOCATED
-        }
+        parts = {name: (fn.loc, fn.scale) for name, fn in families.items() if type(fn) in LOCATED}
         priors = [mark.prior.draw(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 

@@ -57,9 +57,8 @@ class Gaussian(NamedTuple):
             between = jax.vmap(whitened, (0, None))(others, half.T)
             cross = jnp.einsum("aij,kij->iak", slopes, between)
             size = own.shape[0] * own.shape[1]
-            return 2 * weight * own.reshape(size, size), 2 * weight * cross.reshape(
-                size, len(others)
-            )
+            own, cross = own.reshape(size, size), cross.reshape(size, len(others))
+            return 2 * weight * own, 2 * weight * cross
 
         factors, weight = self.inverse_factor, self.covariance_weight
         own, cross = jax.vmap(blocks, (0, 0, 1, 0))(factors, self.slopes[site], relatives, weight)

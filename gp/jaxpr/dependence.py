@@ -100,9 +100,8 @@ def _with_own_derivative(
     if not is_library_rule(path[-1]):
         custom = custom or describe(name, *path[::-1])
     if not result.degree:  # a constant, yet with a slope
-        return Dependence(
-            math.inf, False, None, Obstacle(describe(name, *path[::-1]), False), custom
-        )
+        obstacle = Obstacle(describe(name, *path[::-1]), False)
+        return Dependence(math.inf, False, None, obstacle, custom)
     return result._replace(degree=math.inf, custom_derivative=custom)
 
 

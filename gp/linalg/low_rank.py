@@ -1,6 +1,6 @@
 """Covariances of the form K = diag(λ) + Φ Φᵀ, for n by m features Φ, in O(n m²) time.
 
-The functions mirror those of `sites`: with s = √R, B = I + s K s has the same form as K.
+The functions mirror those of `gaussian_sites`: with s = √R, B = I + s K s has the same form as K.
 """
 
 from typing import NamedTuple

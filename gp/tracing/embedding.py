@@ -26,20 +26,22 @@ def find_embedding(
     sampled: list[str],
 ) -> Embedding | None:
     """Undeclared, it is a `sampled` site that the model passed straight to `latent_gp`."""
-    site, own = merged(heard).embedding, merged([d for d in heard if not d.inner]).embedding
-    if site is False:
+    if (site := merged(heard).embedding) is False:
         return None
 
     def readers(name: Any) -> list[Mark]:
         return [mark for mark in marks if name in trace and mark.inputs is trace[name]["value"]]
 
+    # Inputs of its size may be computed from it. `require_embedding_is_inputs` checks their values.
     size = np.size(trace[site]["value"]) if isinstance(site, str) and site in trace else None
-    computed = [m for m in marks if isinstance(m.inputs, Array) and m.inputs.size == size]
-    decoders, guess = readers(site) or computed, next(filter(readers, sampled), None)
-    # A handler may have renamed the sites of an inner model, and its name be another's.
-    if not (own or readers(site)) and (guess or not decoders):
-        names = [mark.name for mark in readers(guess)]
-        return Embedding(guess, names, "lengthscale", False) if guess else None
+    sized = [m for m in marks if isinstance(m.inputs, Array) and m.inputs.size == size]
+    decoders = readers(site) or sized
+    # An inner model's word does not bind, since a handler may have renamed its sites.
+    if not (readers(site) or merged([each for each in heard if not each.inner]).embedding):
+        if guess := next(filter(readers, sampled), None):
+            return Embedding(guess, [mark.name for mark in readers(guess)], "lengthscale", False)
+        if not decoders:
+            return None
     if not isinstance(site, str) or site not in trace:
         raise ValueError(f"the declared embedding {site!r} is not a site of the model")
     if not decoders:

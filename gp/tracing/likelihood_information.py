@@ -60,9 +60,8 @@ def _by_logits(distribution: Any) -> Pairs:
 
 
 def _by_probs(distribution: Any) -> Pairs:
-    return _in_logs(distribution.probs, _trials(distribution)) + _in_logs(
-        1 - distribution.probs, _trials(distribution)
-    )
+    probs, trials = distribution.probs, _trials(distribution)
+    return _in_logs(probs, trials) + _in_logs(1 - probs, trials)
 
 
 def _by_class(distribution: Any) -> Pairs:

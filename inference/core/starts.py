@@ -31,10 +31,7 @@ class Starts:
             if np.size(value) > 1 and not joint.shapes[name]:
                 raise ValueError(f"init gives {np.size(value)} values for the scalar {name!r}")
         self.size = joint.size
-        self.held = np.repeat(
-            [name in (init or {}) for name in joint.shapes],
-            [int(np.prod(shape)) for shape in joint.shapes.values()],
-        ).astype(bool)
+        self.held = np.isin(np.arange(joint.size), joint.entries(*init or {}))
 
         def draw(key: Array, number: Array) -> tuple[Array, Array]:
             key = jax.random.fold_in(key, number)

@@ -11,6 +11,7 @@ from latentzoo.gp.conditioning.variants import VARIANTS
 from latentzoo.gp.conditioning.verification import without_ima
 from latentzoo.gp.geometry.fisher import FisherMetric, require_small_model
 from latentzoo.gp.geometry.metric import as_metric
+from latentzoo.gp.support.validation import check_choice
 from latentzoo.gp.tracing.joint import Joint
 
 from ..core.starts import Starts
@@ -50,9 +51,8 @@ class Route(NamedTuple):
 
 
 def check_names(sampler: str, variant: str) -> None:
-    for option, value, known in (("sampler", sampler, SAMPLERS), ("variant", variant, COORDINATES)):
-        if value not in known:
-            raise ValueError(f"{option} must be one of {', '.join(known)}, not {value!r}")
+    check_choice("sampler", sampler, SAMPLERS)
+    check_choice("variant", variant, COORDINATES)
     if variant == "tuned" and sampler not in ("auto", "nuts"):
         raise ValueError(f"the tuned route runs NUTS: leave out sampler {sampler!r}")
     if sampler == "block" and variant != "auto":

@@ -186,7 +186,7 @@ class Landscape:
         theta[shaping] = first.theta[shaping]
         base = rough._replace(theta=theta) if np.isfinite(rough.log_density) else first
         # Where the likelihood has no parameters, no noise need follow the later ladders.
-        bare = base.expansion and not any(each.any() for each in base.expansion.drift.values())
+        bare = base.expansion and not base.expansion.drifts
         steps = [_STEPS_ON_A_RUNG, *[0 if bare else _STEPS_ON_A_RUNG] * (len(ladders) - 1)]
         return [self._walk(each, base, count) for each, count in zip(ladders, steps, strict=True)]
 

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import jax
@@ -23,7 +22,13 @@ from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
-from latentzoo.gp.support.validation import MOST_REPEATS, check_count
+from latentzoo.gp.support.validation import (
+    MOST_REPEATS,
+    check_choice,
+    check_count,
+    check_mapping,
+    check_positive,
+)
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Joint
 
@@ -96,12 +101,10 @@ def optimize(
     Returns:
         The `Fit` of the best restart.
     """
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    check_choice("method", method, METHODS)
     check_count("restarts", restarts, 1, MOST_REPEATS)
     check_count("iterations", iterations, 1)
-    if not isinstance(init, Mapping | None):
-        raise TypeError(f"init must be a dict from names to values, not {init!r}")
+    check_mapping("init", init)
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
     climbs: list[Restart] = []
     anneal = run.problem.joint.latent_inputs and not init  # it would undo a chosen start
@@ -182,8 +185,8 @@ class Optimisation:
     ) -> None:
         self.began, self.compiling = time.perf_counter(), runtime.seconds_compiling()
         check_count("seed", seed, 0)
-        if not (tolerance is None or (isinstance(tolerance, Real) and 0 < tolerance < np.inf)):
-            raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+        if tolerance is not None:
+            check_positive("tolerance", tolerance)
         self.problem = Problem(model, args, model_options, model_kwargs)
         self.key: Any = np.random.SeedSequence(seed).generate_state(2)
         self.landscape = self._searched()

@@ -57,12 +57,8 @@ class Search:
 
         def inspect(theta: Array) -> None:
             trace = joint.run(theta).trace
-            distributions = {name: base_distribution(trace[name]["fn"]) for name in joint.shapes}
-            names.extend(
-                name
-                for name, distribution in distributions.items()
-                if type(distribution) is dist.Uniform
-            )
+            priors = {name: base_distribution(trace[name]["fn"]) for name in joint.shapes}
+            names.extend(name for name, prior in priors.items() if type(prior) is dist.Uniform)
 
         jax.eval_shape(inspect, np.zeros(joint.size))
         return [name for name in names if name != self.objective.distributed]

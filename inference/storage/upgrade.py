@@ -59,5 +59,4 @@ def _declaration(fit: Fit) -> Declaration:
         )
     if "returns" in fit.constants and "volatility" in group(fit, "posterior"):
         return replace(known, picture="volatility")
-    classes = fit.constants.get("classes")
-    return replace(known, coords={"class": classes} if classes else {})
+    return known

@@ -39,7 +39,7 @@ def propose(
 ) -> tuple[Array, Array, Array]:
     """A new θ, the log ratio of reverse to forward proposal densities, and the kind of move.
 
-    `slope` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
+    `grad` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
     `normal` has len(θ) + DEGREES_OF_FREEDOM entries, and `uniform` has two.
     """
     centre, factor, walk_share, gradient_share, walk_axes = proposal
@@ -77,7 +77,7 @@ def rotate_and_kick(
 ) -> tuple[Array, Array]:
     """HMC for N(0, I) times exp(w), with the Gaussian part integrated exactly as a rotation.
 
-    Returns the end point, and the fall in its Gaussian and kinetic energy. `slope` is ∇w.
+    Returns the end point, and the fall in its Gaussian and kinetic energy. `grad` is ∇w.
     """
     count = jnp.minimum(jnp.ceil(_QUARTER_TURN / step), _MOST_LATENT_STEPS)
     angle = jnp.minimum(step, _QUARTER_TURN / count) * (0.85 + 0.3 * jitter)

@@ -36,7 +36,7 @@ from ...modes.peaks import Peak
 from ..kernels.sampler import check_options
 from ..metropolis import acceptance, choose
 from ..runner import Position
-from . import tuning as tuning
+from . import tuning
 from .moves import DEGREES_OF_FREEDOM, INDEPENDENT, LATENT, Proposal, propose, rotate_and_kick
 
 _SITE_DRAWS = 128

@@ -130,7 +130,7 @@ def around_amplitudes(
     """Rare gradient moves on the target itself, between many cheap walks of the amplitudes.
 
     Where the sites are poor, an amplitude and the noise pin each other, and must take many turns.
-    `slopes` are those of each field's log scale in θ.
+    `grads` are those of each field's log scale in θ.
     """
     walk = _AMPLITUDE_WALKS * grads.any()
     wanted = (_AMPLITUDE_SWEEPS // (2 if tuner.adapting else 1)) if walk else 1
@@ -146,7 +146,7 @@ def around_amplitudes(
 
 
 def stretch(grads: np.ndarray, thetas: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
-    """The share of each field's `slopes` with which the size of its draws has grown."""
+    """The share of each field's `grads` with which the size of its draws has grown."""
     growth = []
     for name, grad in zip(sorted(fields), grads, strict=True):
         prior = (thetas - thetas.mean(0)) @ grad

@@ -97,10 +97,10 @@ def _solve(
         residual = solve_lower(start.factor, momentum + step / 4 * by_position - by_velocity / 2)
         surprise, last = search.inverse_slope @ residual, search.move
         scale = jnp.where(search.iterations == 0, 1, last @ (last - surprise))
-        grad = search.inverse_slope + jnp.outer(surprise, last @ search.inverse_slope / scale)
-        move, error = grad @ residual, jnp.linalg.norm(residual)
+        slope = search.inverse_slope + jnp.outer(surprise, last @ search.inverse_slope / scale)
+        move, error = slope @ residual, jnp.linalg.norm(residual)
         return _Search(
-            search.white + move, move, grad, by_position / 2, error, search.iterations + 1
+            search.white + move, move, slope, by_position / 2, error, search.iterations + 1
         )
 
     zeros, identity = jnp.zeros_like(guess), jnp.eye(len(guess), dtype=guess.dtype)

@@ -103,11 +103,8 @@ class RMHMC(ManifoldKernel):
             check_count("num_steps", num_steps, 1)
         if tolerance is not None:
             check_positive("tolerance", tolerance, 0.01)
-        self._length, self._most_steps, self._num_steps = (
-            trajectory_length,
-            max_num_steps,
-            num_steps,
-        )
+        self._length, self._most_steps = trajectory_length, max_num_steps
+        self._num_steps = num_steps
         self._tolerance, self._max_iterations = tolerance, max_iterations
 
     def begin(self, key: Array, z: Array, manifold: Manifold) -> RMHMCState:
