@@ -2,10 +2,14 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+
+WAITING_EVENT = "/latentzoo/wait_for_compiler"
 
 
 @functools.cache
@@ -30,3 +34,13 @@ def _options() -> dict[str, Any]:
 def jit_lightly(function: Callable[..., Any]) -> Any:
     """As fast as `jax.jit`, for a third of the compile time."""
     return jax.jit(function, compiler_options=_options())
+
+
+def compile_together(*calls: tuple[Any, ...]) -> None:
+    """Make (jitted function, *arguments) calls ready. Each compiles while the next is traced."""
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(function.lower(*args).compile) for function, *args in calls]
+        began = time.perf_counter()
+    for job in jobs:
+        job.result()
+    jax.monitoring.record_event_duration_secs(WAITING_EVENT, time.perf_counter() - began)

@@ -15,9 +15,10 @@ from rich import progress as bars
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
+from latentzoo.gp.support.compiling import WAITING_EVENT
 from latentzoo.gp.support.memory import memory_limit
 
-_COMPILE_EVENTS = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
+_COMPILE_EVENTS = ("backend_compile_duration", "jaxpr_to_mlir_module_duration", WAITING_EVENT)
 
 
 def cores() -> int:

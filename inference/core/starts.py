@@ -40,6 +40,9 @@ class Starts:
 
         self._draw = jit_lightly(draw)
 
+    def first_call(self, key: Array) -> tuple[Any, ...]:
+        return self._draw, key, 0
+
     def free(self, key: Array, chain: int) -> Iterator[np.ndarray]:
         """A chain's candidates, with nothing held."""
         for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):

@@ -8,7 +8,7 @@ from jax import Array
 
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace
 from latentzoo.gp.conditioning.marginal import exact_sites, log_marginal
-from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.compiling import compile_together, jit_lightly
 from latentzoo.gp.support.lbfgs import climb, finite
 from latentzoo.gp.tracing.joint import Joint
 
@@ -50,6 +50,8 @@ class Landscape:
     def search(self, key: Any) -> list[Peak]:
         """One key gives one result. Latent inputs have too many modes to list, so they get none."""
         if not np.array_equal(key, self._key):
+            fitting = self.laplace.first_calls() if self.laplace else []
+            compile_together(self.starts.first_call(key), *fitting)
             self._key, self.spread = key, self.starts.spread(key)
             first = None if self.joint.latent_inputs else self._from_prior(0)
             rng = np.random.default_rng(key)
