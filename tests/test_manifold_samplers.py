@@ -222,7 +222,7 @@ numpyro.set_host_device_count(2)
 numpyro.enable_x64()
 from helpers import assert_mean
 import latentzoo as lz
-from latentzoo.inference.kernel_sampler import MANIFOLD_KERNELS
+from latentzoo.inference.mcmc.kernels.sampler import MANIFOLD_KERNELS
 
 def model(x, y):
     amplitude = numpyro.sample("amplitude", dist.LogNormal(0, 0.5))
