@@ -17,6 +17,7 @@ from jaxtyping import Float
 from ..kernels.base import Kernel
 from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.missing_cells import Gaps
+from ..linalg.moving_rows import MovingRows
 from .approximation import Shortfall
 from .jitter import RELATIVE_JITTER
 
@@ -148,6 +149,14 @@ class Differentiable(KernelPrior):
         self, given: Field | Sites, points: Points | None = None
     ) -> JacobianMoments:
         """At `points` (by default, the rows): its mean, and its outputs' mean covariance."""
+
+    @abstractmethod
+    def moving_rows(self, x: Points, sites: Sites) -> MovingRows:
+        """How the evidence changes as single rows move from `x`, with all else as it is here."""
+
+    def anchored_rows(self) -> Array:
+        """Those whose moving would change the covariances between the others."""
+        return jnp.zeros(self.rows, bool)
 
 
 def jacobian_from_weights(

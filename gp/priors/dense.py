@@ -1,7 +1,7 @@
 """The exact Gaussian process prior, through a Cholesky factor of its covariance."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -26,6 +26,7 @@ from ..linalg.cholesky import (
 )
 from ..linalg.gaussian_sites import Conditioned, Sites, Whitening, standard_normal_log_density
 from ..linalg.missing_cells import Gaps, dense_evidence
+from ..linalg.moving_rows import MovingRows, dense_rows
 from ..support.memory import memory_limit
 from .base import Decoder, Differentiable, KernelPrior, jacobian_from_weights
 
@@ -145,3 +146,12 @@ class DensePrior(Differentiable):
         cross = solve_lower(upper, slopes.reshape(-1, self.rows).T).T.reshape(slopes.shape)
         prior = jax.vmap(self.kernel.derivative_covariance)(points)
         return (cross @ solve_lower(upper, given)).mT, prior - cross @ cross.mT
+
+    def moving_rows(self, x: Array, sites: Sites) -> MovingRows:
+        jitter = self.added_variance()
+
+        def variances(points: Array) -> Array:
+            return jax.vmap(self.kernel.evaluate)(points, points) + jitter
+
+        covariance = replace(self, x=x, jitter=jitter).covariance()
+        return dense_rows(covariance, x, sites, self.kernel.matrix, variances)

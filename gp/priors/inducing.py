@@ -1,6 +1,7 @@
 """A Gaussian process prior that passes through m inducing points, at O(n m²) cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 from jax import Array
@@ -20,6 +21,7 @@ from ..linalg.cholesky import (
 from ..linalg.gaussian_sites import Sites, Whitening
 from ..linalg.low_rank import Conditioned, LowRank, WeightPosterior
 from ..linalg.missing_cells import Gaps, low_rank_evidence
+from ..linalg.moving_rows import MovingRows, low_rank_rows
 from .approximation import Shortfall
 from .base import Approximate, Decoder, Differentiable, KernelPrior, jacobian_from_weights
 
@@ -46,9 +48,12 @@ class InducingPrior(Differentiable, Approximate):
         return solve_lower(upper, identity).T
 
     def covariance_at(self, points: Array) -> LowRank:
-        features = product(self.kernel.matrix(points, self.locations), self.projection())
+        return self._covariance(self.projection(), self.added_variance(), points)
+
+    def _covariance(self, projection: Array, jitter: ArrayLike, points: Array) -> LowRank:
+        features = product(self.kernel.matrix(points, self.locations), projection)
         left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
-        return LowRank(jnp.maximum(left, 0) + self.added_variance(), features)
+        return LowRank(jnp.maximum(left, 0) + jitter, features)
 
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
         return 2, self.rows, outputs
@@ -139,3 +144,11 @@ class InducingPrior(Differentiable, Approximate):
         learnt = jnp.eye(len(projection)) - jnp.mean(inverse(posterior.factors), 0)
         weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
         return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)
+
+    def moving_rows(self, x: Array, sites: Sites) -> MovingRows:
+        covariance_at = partial(self._covariance, self.projection(), self.added_variance())
+        posterior = replace(self, x=x, jitter=self.added_variance())._posterior(sites)
+        return low_rank_rows(posterior, sites, covariance_at)
+
+    def anchored_rows(self) -> Array:
+        return jnp.all(self.x[:, None] == self.locations, 2).any(1)
