@@ -7,6 +7,7 @@ from .analysis.checks.compare import compare as compare
 from .analysis.checks.diagnose import diagnose as diagnose
 from .analysis.checks.loo import loo as loo
 from .analysis.gplvm.embedding import embedding as embedding
+from .analysis.gplvm.modes import modes as modes
 from .analysis.gplvm.orient import orient as orient
 from .analysis.gplvm.project import project as project
 from .analysis.ima.contrast import audit_kernel as audit_kernel

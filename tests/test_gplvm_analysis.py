@@ -159,8 +159,12 @@ def test_the_least_contrast_is_below_the_site_and_the_frame_only_turns(embedded,
 
 
 @pytest.mark.slow
-def test_a_sampled_fit_projects_its_own_rows_to_their_latents(oriented):
-    z = lz.project(oriented, oriented.args[0], progress=False)["z"]
+def test_a_sampled_fit_projects_its_own_rows_to_their_latents(embedded):
+    """The noise is fixed, since so few rows may be all noise, and then say nothing of a place."""
+    settings = {"chains": 2, "warmup": 60, "draws": 40, "progress": False}
+    fit = lz.sample(lz.models.gplvm, *embedded.args, priors={"noise": 0.2}, **settings)
+    oriented = lz.orient(fit, mode="all", progress=False)
+    z = lz.project(oriented, oriented.args[0], mode="all", progress=False)["z"]
     own = frames(oriented).points
     assert z.shape == (2, 40, 12, 2)
     gaps = [np.median(np.linalg.norm(each - own, axis=-1)) for each in (z.values, own.mean((0, 1)))]
@@ -191,10 +195,8 @@ def test_turned_chains_agree_and_a_shuffled_one_does_not(embedded):
     assert "arrangement (distances between any rows, and where clusters lie): not" in str(shuffled)
 
 
-def test_a_chain_in_a_lower_mode_is_named_and_can_be_left_out(embedded):
+def test_a_chain_can_be_left_out(embedded):
     fit = edited(embedded)
-    fit.idata.sample_stats["lp"].values[0] -= 500
-    assert "fit.select_chains(1) shows it alone" in str(lz.diagnose(fit))
     assert group(fit.select_chains(1), "posterior").equals(group(fit, "posterior").sel(chain=[1]))
     with pytest.raises(ValueError, match=r"chains \[0, 1\]"):
         fit.select_chains(2)

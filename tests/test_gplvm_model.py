@@ -49,7 +49,7 @@ def test_missing_cells_are_left_out_of_the_marginal_density():
     assert value == pytest.approx(expected)
     assert np.isfinite(slope).all()
     np.testing.assert_allclose(slope[4:].reshape(9, 2)[7], -z[7])  # the empty row has its prior
-    scaled = jax.jit(target.log_density)(target.point(theta), None, 0.0)[0]
+    scaled = sum(jax.jit(target.density)(target.point(theta), None, 0.0)[:2])
     assert scaled == pytest.approx(expected + 9 * theta[1:3].sum())
     np.testing.assert_array_equal(problem.layout.observed_data()["y"].isnull(), HIDDEN)
 
@@ -97,6 +97,8 @@ def test_each_likelihood_is_the_stated_one(likelihood):
         (REAL, {"approximation": "none", "inducing": 3}, "leave out inducing"),
         (REAL, {"variant": "tuned", "sampler": "mala"}, "runs NUTS"),
         (REAL, {"sampler_options": {"jumps": -1}}, "jumps must be"),
+        (REAL, {"sampler_options": {"levels": 0}}, "levels must be"),
+        (REAL, {"sampler_options": {"levels": 3}, "warmup": 20}, "warmup of at least 50"),
         (REAL, {"sampler_options": {"jump": 0}}, "takes only.*jumps"),
     ],
 )

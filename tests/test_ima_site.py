@@ -74,7 +74,7 @@ def test_kernels_and_shapes_without_a_contrast_say_so():
 @pytest.mark.arviz
 def test_a_gplvm_fit_holds_c_ima_for_each_draw_and_nothing_square(embedded):
     posterior = embedded.idata.posterior
-    assert (embedded.sampler, embedded.variant) == ("nuts", "tuned")
+    assert (embedded.sampler, embedded.variant) == ("hmc", "tuned")
     assert posterior["c_ima"].dims == ("chain", "draw")
     assert posterior["z"].dims[2:] == ("row", "latent")
     assert list(posterior["f"]["output"].values) == ["x1", "x2", "x3", "x4"]

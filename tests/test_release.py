@@ -57,6 +57,16 @@ def test_a_released_run_continues(name):
     fit = lz.sample(old.model, *old.args, **old.kwargs, **settings, resume=old)
     np.testing.assert_array_equal(fit.idata.posterior["f"][:, :10], old.idata.posterior["f"])
     assert fit.idata.posterior.sizes["draw"] == 15
+    assert (fit.idata.posterior["f"][:, 10] != fit.idata.posterior["f"][:, 14]).any()
+
+
+@pytest.mark.slow
+def test_a_released_gplvm_does_not_continue_under_another_density():
+    old = lz.load(RELEASE / "sampled_gplvm.nc")
+    old.idata.sample_stats["lp"].values[:] += 0.01
+    settings = {"chains": 2, "warmup": 40, "draws": 15, "progress": False}
+    with pytest.raises(ValueError, match="has changed"), pytest.warns(match="older sampler"):
+        lz.sample(old.model, *old.args, **old.kwargs, **settings, resume=old)
 
 
 def test_a_released_run_continues_on_its_ordered_classes_in_its_own_order():

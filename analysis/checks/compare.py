@@ -8,10 +8,19 @@ import xarray as xr
 from scipy import stats
 
 from latentzoo.inference.core import arviz_compat
-from latentzoo.inference.results.convergence import LEAST_DRAWS, Convergence, as_draws, entries
+from latentzoo.inference.results.convergence import (
+    LEAST_DRAWS,
+    ROUGH_RHAT,
+    Convergence,
+    as_draws,
+    entries,
+)
+from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_invariants import comparable
 from latentzoo.inference.results.groups import group, is_optimised
+
+from ..gplvm.conclusions import comparison_columns
 
 _FALSE_ALARM_RATE = 1e-3
 _Moments = dict[str, tuple[np.ndarray, np.ndarray]]  # by site: estimates, and their errors
@@ -29,6 +38,11 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     is a run's largest gap from it in any posterior mean or standard deviation, in Monte Carlo
     errors, and `agrees` says whether chance explains that gap. Both are missing for a run that
     shares no site with the reference, and `agrees` is False for a run on other data.
+    A sampled GPLVM also has the mean `c_ima`, `c_ima_ess_per_second`, and a column with the verdict
+    on each subject of `diagnose`. If its R-hat is above 1.05 it has not mixed, so it gets no
+    `ess_per_second`, is not the reference, and agrees with nothing. The rate for c_IMA is missing
+    if that has not mixed.
+
     An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing.
 
     Args:
@@ -42,7 +56,8 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     table = pd.DataFrame([_efficiency(fit) for fit in fits.values()], index=pd.Index(list(fits)))
     ranked = table.sort_values(["converged", "ess_bulk"], ascending=False, kind="stable")
     ranked = ranked.loc[sorted(ranked.index, key=lambda name: is_optimised(fits[name]))]
-    reference = ranked.index[0]
+    unmixed = table.pop("unmixed")
+    reference = unmixed[ranked.index].idxmin()
     moments = {name: _moments(fit) for name, fit in fits.items()}
     gaps = [_gaps(each, moments[reference]) for each in moments.values()]
     table["max_z"] = [gap.max() if gap.size else np.nan for gap in gaps]
@@ -50,8 +65,9 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     data = observations(fits[reference])
     same_data = np.array([observations(fit) == data for fit in fits.values()])
     agrees = ((table["max_z"] <= limits) & same_data & ~table["stuck"]).astype("boolean")
+    table["max_z"] = table["max_z"].mask(unmixed | unmixed[reference])
     table["agrees"] = agrees.mask(table["max_z"].isna() & same_data)
-    table["reference"] = table.index == reference
+    table["reference"] = (table.index == reference) & ~unmixed
     return table.rename_axis("run")
 
 
@@ -59,18 +75,21 @@ def _efficiency(fit: Fit) -> dict[str, object]:
     found = Convergence.of(fit)
     ess = found.table[["ess_bulk", "ess_tail"]].min(skipna=False)
     bulk, tail = (0.0, 0.0) if found.stuck_chains else ess
+    embeds = embedding_of(fit) and not is_optimised(fit)
+    unmixed = bool(embeds) and not found.table["r_hat"].max() <= ROUGH_RHAT
     return {
         "sampler": fit.sampler,
         "variant": fit.variant,
         "ess_bulk": bulk,
         "ess_tail": tail,
-        "ess_per_second": bulk / fit.seconds["sampling"],
+        "ess_per_second": np.nan if unmixed else bulk / fit.seconds["sampling"],
         "r_hat": found.table["r_hat"].max(),
         "failures": found.divergences + sum(found.failures.values()),
         "stuck": bool(found.stuck_chains),
         "seconds": sum(fit.seconds.values()),
         "converged": not found.faults,
-    }
+        "unmixed": unmixed,
+    } | (comparison_columns(fit, found) if embeds else {})
 
 
 def observations(fit: Fit) -> list[bytes]:

@@ -25,7 +25,7 @@ from .optimum import judge_optimum
 _HOPELESS = 100  # a run that needs this many times its draws needs another route
 _OTHER_ROUTES: dict[str, Any] = {
     Grounds.LOCATION_SCALE: "the marginal variant, if the response is Normal",
-    Grounds.TUNED: "another latent_dim, or a tighter prior on the lengthscale or noise",
+    Grounds.TUNED: "more sweeps or levels in sampler_options, or a tighter prior on the noise",
     Grounds.REQUESTED: "the default route (leave out sampler and variant)",
 }
 _FAILURES = {
@@ -80,7 +80,7 @@ class Diagnosis:
     def __repr__(self) -> str:
         return self.text()
 
-    def text(self, spell: Spelling = as_keyword) -> str:
+    def text(self, spell: Spelling = as_keyword, subjects: bool = True) -> str:
         verdict = "NOT CONVERGED: do not rely on these draws yet."
         if self.ok and self._success:
             verdict = self._success
@@ -90,14 +90,14 @@ class Diagnosis:
                 f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
                 "and no chain diverged or stuck."
             )
-        subjects = []
+        lines = []
         if self.conclusions is not None:
-            subjects = [f"* {line}" for line in describe(self.conclusions)]
+            lines = [f"* {line}" for line in describe(self.conclusions) if subjects]
             if not self.ok and (self.conclusions["verdict"] != "not supported").any():
                 verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
         notes = [f"Note: {note}" for note in self.notes]
         problems = [f"- {each.text(spell)}" for each in self._advice]
-        return "\n".join([verdict, *subjects, *problems, *notes])
+        return "\n".join([verdict, *lines, *problems, *notes])
 
 
 def diagnose(fit: Fit) -> Diagnosis:

@@ -1,13 +1,22 @@
 """Which conclusions a GPLVM's run supports. Its chains often agree on some and not on others."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT, Convergence
+from latentzoo.inference.results.convergence import (
+    LEAST_ESS,
+    MOST_RHAT,
+    ROUGH_ESS,
+    ROUGH_RHAT,
+    Convergence,
+)
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, with_role
 
-ROUGH_RHAT, ROUGH_ESS = 1.05, 100
+from .modes import modes
+
 _MEANINGS = {
     "hyperparameters": "the kernel's and the likelihood's parameters",
     "reconstructions": "f, and so imputed cells",
@@ -42,6 +51,17 @@ def conclusions(fit: Fit, found: Convergence) -> pd.DataFrame:
     return table.assign(verdict=np.select(grades, ["supported", "rough"], "not supported"))
 
 
+def comparison_columns(fit: Fit, found: Convergence) -> dict[str, Any]:
+    verdicts = conclusions(fit, found)["verdict"].rename({"c_ima": "c_ima_verdict"})
+    if "c_ima" not in found.table.index:
+        return dict(verdicts)
+    r_hat, ess, _ = found.table.loc["c_ima"]
+    mixed = r_hat <= ROUGH_RHAT and not found.stuck_chains
+    rate = ess / fit.seconds["sampling"] if mixed else np.nan
+    mean = float(group(fit, "posterior")["c_ima"].mean())
+    return {"c_ima": mean, "c_ima_ess_per_second": rate, **verdicts}
+
+
 def describe(table: pd.DataFrame) -> list[str]:
     return [
         f"{subject} ({_MEANINGS[str(subject)]}): {verdict}, R-hat {r_hat:.3f}, ESS {ess:.0f}"
@@ -54,18 +74,31 @@ def notes_on_embedding(fit: Fit) -> list[str]:
         "z can turn, so it is judged in lengthscales: by row_distance between random rows, "
         "neighbour_distance between close ones, and aligned_latent after Procrustes alignment."
     )
-    return [judged, *_uneven_chains(fit)]
+    return [judged, *_on_ladders(fit), *_on_modes(fit)]
 
 
-def _uneven_chains(fit: Fit) -> list[str]:
-    if fit.variant != "tuned" or (density := group(fit, "sample_stats").get("lp")) is None:
+def _on_ladders(fit: Fit) -> list[str]:
+    stats = group(fit, "sample_stats")
+    if "levels" not in stats or not stats.sizes["draw"]:
         return []
-    means = density.mean("draw").to_series()
-    if not np.ptp(means) > density.std("draw").max():
-        return []
-    listed = ", ".join(f"{each:.0f}" for each in means)
+    if (levels := stats["levels"].values[:, -1]).max() == 1:
+        return ["each chain ran on one level, with no replica exchange."]
+
+    def listed(values: np.ndarray) -> str:
+        return ", ".join(f"{each:.4g}" for each in values)
+
     return [
-        f"the chains lie in modes of unequal log density ({listed}), and their "
-        f"shares are not those of the posterior. Chain {means.idxmax()} is highest: "
-        f"fit.select_chains({means.idxmax()}) shows it alone."
+        f"the chains are independent ladders of {listed(levels)} levels, up to inverse "
+        f"temperatures of {listed(stats['hottest_beta'].values[:, -1])}, and made "
+        f"{listed(stats['round_trips'].values.sum(1))} round trips."
     ]
+
+
+def _on_modes(fit: Fit) -> list[str]:
+    if len(table := modes(fit)) == 1:
+        return []
+    weights = ", ".join(f"{weight:.2f}" for weight in table["weight"])
+    text = f"there are {len(table)} modes, weighing {weights} by {table['weighting'][0]}"
+    if (overall := group(fit, "posterior").get("c_ima")) is not None:
+        text += f". c_IMA is {table['c_ima'][0]:.3g} in the first, and {overall.mean():.3g} overall"
+    return [f"{text}: see latentzoo.modes."]

@@ -18,12 +18,13 @@ from latentzoo.inference.results.groups import group
 
 from ..replay.arguments import require_model
 from ..replay.fitted_draws import Draw
+from .modes import Mode, in_mode
 from .undeclared import takes_points
 
 _ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
 
 
-def embedding(fit: Fit) -> np.ndarray:
+def embedding(fit: Fit, *, mode: Mode = None) -> np.ndarray:
     """The mean of a GPLVM's latents in lengthscales.
 
     Sampled draws are first centred, and rotated or reflected to agree, starting from the frame of
@@ -32,11 +33,12 @@ def embedding(fit: Fit) -> np.ndarray:
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
 
     Returns:
         An array of shape (rows, latent dimensions).
     """
-    return frames(fit).points.mean((0, 1))
+    return frames(in_mode(fit, mode)).points.mean((0, 1))
 
 
 def frame_by_draw(fit: Fit) -> dict[str, np.ndarray]:

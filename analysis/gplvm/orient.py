@@ -19,6 +19,7 @@ from latentzoo.inference.results.groups import ORIENTATION, draw_count, group, i
 
 from ..replay.fitted_draws import Draw, Replay
 from .embedding import embedding, frame_by_draw, frame_of
+from .modes import Mode, in_mode, with_orientation
 
 _SWEEPS = 5
 _ANGLES = np.linspace(-1, 1, 17)
@@ -27,37 +28,36 @@ _POOLED_DRAWS = 25  # of each chain
 
 
 @one_thread_at_a_time
-def orient(fit: Fit, *, progress: bool = True) -> Fit:
-    """Turn a GPLVM's frame to make the posterior mean of c_IMA least.
+def orient(fit: Fit, *, mode: Mode = None, progress: bool = True) -> Fit:
+    """Turn the frame of a GPLVM's mode to make the mean of c_IMA there least.
 
     `embedding`, `project`, `predict` and the plots of the copy use that frame, and `save` keeps it.
     Its axes are ordered by their spread, and each is skewed to the right. z stays as it was.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
         progress: whether to show a progress bar.
 
     Returns:
         A copy of the fit, whose posterior gains `c_ima_min`: each draw's least c_IMA over all
         rotations of its latents in lengthscales.
     """
-    turn = np.eye(embedding(fit).shape[1])
-    if ORIENTATION in fit.idata.attrs:
-        turn = np.array(json.loads(fit.idata.attrs[ORIENTATION]))
-    activity = "turning each draw" if progress else None
+    chosen, activity = in_mode(fit, mode), "turning each draw" if progress else None
+    turn = np.eye(embedding(chosen).shape[1])
+    if ORIENTATION in chosen.idata.attrs:
+        turn = np.array(json.loads(chosen.idata.attrs[ORIENTATION]))
     least = over_grams(fit, lambda grams: least_contrast(grams)[0], None, None, activity)
-    pooled = over_grams(fit, lambda grams: grams, None, _POOLED_DRAWS, None)
+    pooled = over_grams(chosen, lambda grams: grams, None, _POOLED_DRAWS, None)
     best = np.asarray(jax.jit(least_contrast)(pooled.reshape(-1, *turn.shape))[1])
-
-    points = embedding(fit) @ best
+    points = embedding(chosen) @ best
     skew = np.mean((points - points.mean(0)) ** 3, 0)
     best = (best * np.where(skew < 0, -1, 1))[:, np.argsort(-points.std(0))]
     groups, sizes = groups_of(fit.idata), group(fit, "posterior").sizes
     least = np.broadcast_to(least, (sizes["chain"], sizes["draw"])).copy()
     site = ("chain", "draw"), least, {"role": "derived"}
     groups["posterior"] = groups["posterior"].assign(c_ima_min=site)
-    attrs = {**fit.idata.attrs, ORIENTATION: json.dumps((turn @ best).tolist())}
-    oriented = replace(fit, idata=assemble(groups, attrs))
+    oriented = replace(fit, idata=assemble(groups, with_orientation(fit, chosen, turn @ best)))
     oriented._sampler_state = fit._sampler_state
     return oriented
 

@@ -28,6 +28,7 @@ from ..replay.fitted_draws import Draw, Fitted, Replay
 from ..replay.row_effects import shared_parameters
 from .embedding import frame_by_draw, frame_of, stand_ins, table_argument
 from .importance_sampling import NewRows, draw_places
+from .modes import Mode, in_mode, split_mode
 
 _DRAWS = 200  # of all chains together
 
@@ -38,6 +39,7 @@ def project(
     y_new: Any,
     *,
     draws: int | None = None,
+    mode: Mode = None,
     seed: int = 0,
     progress: bool = True,
     model_kwargs: Mapping[str, Any] | None = None,
@@ -53,6 +55,7 @@ def project(
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
         y_new: a table with the fitted columns, or one row. Named ones are matched by name.
         draws: how many to make for each chain. By default, 200 among all chains.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         model_kwargs: model options whose names are also keywords of this function.
@@ -63,11 +66,11 @@ def project(
         A Dataset whose `z` runs over chain, draw, row and latent.
     """
     check_count("seed", seed, 0)
-    require_embedding(fit)
+    mode, options = split_mode(fit, mode, {**new_options, **(model_kwargs or {})})
+    fit = in_mode(fit, mode)
     runtime.enable_float64()
     if _is_one_row(fit, y_new):
         y_new = _as_row(y_new)
-    options = {**new_options, **(model_kwargs or {})}
     arguments = NewArguments(fit, (), options, {table_argument(fit): y_new})
     placer = Placer(arguments)
     if draws is None:

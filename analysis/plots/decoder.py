@@ -12,6 +12,7 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, is_optimised
 
 from ..gplvm.embedding import embedding
+from ..gplvm.modes import Mode, in_mode, shown_mode
 from ..gplvm.orient import over_grams
 from ..ima.contrast import c_ima, c_ima_bound, expected_c_ima
 from ..ima.jacobians import prior_and_posterior_jacobians
@@ -30,7 +31,7 @@ def _need_two_latents(fit: Fit) -> np.ndarray:
 
 @one_thread_at_a_time
 @plain_text
-def plot_decoder(fit: Fit) -> Figure:
+def plot_decoder(fit: Fit, *, mode: Mode = None) -> Figure:
     """Maps of the magnification factor √det E[JᵀJ] and of the local c_IMA, averaged over draws.
 
     They cover the first two axes of the embedding, with any others at their means. J is taken along
@@ -38,10 +39,12 @@ def plot_decoder(fit: Fit) -> Figure:
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
 
     Returns:
         A Matplotlib figure.
     """
+    fit = in_mode(fit, mode, warn=False)
     rows = _need_two_latents(fit)
     low, high = rows.min(0) - 0.1 * np.ptp(rows, axis=0), rows.max(0) + 0.1 * np.ptp(rows, axis=0)
     grids = np.meshgrid(*np.linspace(low[:2], high[:2], _SIDE).T)
@@ -53,6 +56,7 @@ def plot_decoder(fit: Fit) -> Figure:
 
     maps = over_grams(fit, measures, points, _DRAWS, None).mean((0, 1)).reshape(2, _SIDE, _SIDE)
     figure = NotebookFigure((10.5, 4.4), layout="constrained")
+    figure.suptitle(shown_mode(fit), fontsize="medium")
     panels = zip(figure.subplots(1, 2), maps, ("magnification factor", "local c_IMA"), strict=True)
     for axes, values, title in panels:
         figure.colorbar(axes.contourf(*grids, values, 20, cmap="cividis"), shrink=0.85)
@@ -65,7 +69,7 @@ def plot_decoder(fit: Fit) -> Figure:
 
 @one_thread_at_a_time
 @plain_text
-def plot_c_ima(fit: Fit) -> Figure:
+def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
     """The posterior's c_IMA beside the prior's and the bound, and for a sampled fit, its sites.
 
     The theory is about the contrast of a drawn Jacobian, so the first panel shows that for both, at
@@ -73,15 +77,18 @@ def plot_c_ima(fit: Fit) -> Figure:
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
 
     Returns:
         A Matplotlib figure.
     """
+    fit = in_mode(fit, mode, warn=False)
     latent_dim = _need_two_latents(fit).shape[1]
     drawn = prior_and_posterior_jacobians(fit, _DRAWS)
     outputs, posterior = drawn["prior"].shape[-2], group(fit, "posterior")
     sites = [name for name in ("c_ima", "c_ima_min") if name in posterior and not is_optimised(fit)]
     figure = NotebookFigure((10 if sites else 6, 3.8), layout="constrained")
+    figure.suptitle(shown_mode(fit), fontsize="medium")
     panels = figure.subplots(1, 1 + bool(sites), squeeze=False)[0]
 
     contrasts = {name: np.ravel(c_ima(jacobians)) for name, jacobians in drawn.items()}

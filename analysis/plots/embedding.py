@@ -11,27 +11,30 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames, lengthscales
 from latentzoo.inference.results.groups import group, is_optimised
 
+from ..gplvm.modes import Mode, in_mode, shown_mode
 from .style import NotebookFigure, plain_text
 
 _MOST_COLOURS, _MOST_ANNOTATIONS = 10, 60
+_WITHIN_ONE_SD = 1 - np.exp(-1 / 2)  # of a Gaussian in the plane
 AXIS_NAMES = [f"latent {number} (lengthscales)" for number in (1, 2)]
 
 
 @plain_text
-def plot_embedding(fit: Fit, labels: Any = None) -> Figure:
-    """The first two latents of each row, with an ellipse at one posterior standard deviation.
+def plot_embedding(fit: Fit, labels: Any = None, *, mode: Mode = None) -> Figure:
+    """The first two latents of each row, in an ellipse that holds 39% of its draws.
 
-    Where chains disagree on the arrangement, all together give a blur: see `Fit.select_chains`.
+    For a Gaussian, that is one standard deviation.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
         labels: one for each row. By default, those that `latentzoo fit --label` kept.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
 
     Returns:
         A Matplotlib figure.
     """
     figure = NotebookFigure((6, 5), layout="constrained")
-    _draw_embedding(figure.subplots(), fit, labels)
+    _draw_embedding(figure.subplots(), in_mode(fit, mode, warn=False), labels)
     return figure
 
 
@@ -39,6 +42,7 @@ def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
     draws = np.concatenate(frames(fit).points)[..., :2]
     points, rows = draws.mean(0), np.arange(draws.shape[1])
     labels = _labels(fit, labels, len(rows))
+    axes.set_title(shown_mode(fit), fontsize="medium")
     if draws.shape[2] == 1:
         _scatter_by_label(axes, np.column_stack([points, rows]), labels)
         axes.errorbar(points[:, 0], rows, xerr=draws.std(0)[:, 0], fmt="none", c="0.7", zorder=0)
@@ -46,7 +50,10 @@ def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
         return
     gaps = (draws - points).swapaxes(0, 1)
     variances, directions = np.linalg.eigh(gaps.mT @ gaps / len(draws))
-    widths, heights = 2 * np.sqrt(np.maximum(variances, 0)).T
+    # A few draws in a far place would swell an ellipse of the covariance, so it is scaled to fit.
+    squares = np.sum((gaps @ directions) ** 2 / np.maximum(variances, 1e-300)[:, None], 2)
+    variances = np.maximum(variances, 0) * np.quantile(squares, _WITHIN_ONE_SD, 1)[:, None]
+    widths, heights = 2 * np.sqrt(variances).T
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
     style = {"facecolor": _scatter_by_label(axes, points, labels), "alpha": 0.15, "zorder": 0}
     axes.add_collection(
@@ -95,17 +102,19 @@ def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series | None) -
 
 
 @plain_text
-def plot_relevance(fit: Fit) -> Figure:
+def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
     """How many lengthscales one standard deviation of each latent spans, with 90% intervals.
 
     An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
+        mode: a number from `modes`, or "all" to average them. By default, the leading one.
 
     Returns:
         A Matplotlib figure.
     """
+    fit = in_mode(fit, mode, warn=False)
     latent_dim = frames(fit).points.shape[3]
     if (site := lengthscales(fit)) is None:
         raise ValueError("relevance is read from a site named lengthscale, and this fit has none")
@@ -118,6 +127,7 @@ def plot_relevance(fit: Fit) -> Figure:
     axes.bar(numbers, middle, yerr=None if is_optimised(fit) else [middle - low, high - middle])
     across = "latent dimension" + ("" if is_optimised(fit) else ", from most to least relevant")
     axes.set(xlabel=across, ylabel="1 / lengthscale", xticks=numbers)
+    axes.set_title(shown_mode(fit), fontsize="medium")
     return figure
 
 
@@ -126,7 +136,7 @@ def plot_gplvm(fit: Fit, labels: Any = None) -> Figure:
     """The embedding, beside c_IMA along each chain or each restart."""
     figure = NotebookFigure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _draw_embedding(left, fit, labels)
+    _draw_embedding(left, in_mode(fit, None, warn=False), labels)
     if "c_ima" not in group(fit, "posterior"):
         right.remove()
         return figure

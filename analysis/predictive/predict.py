@@ -17,6 +17,7 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import with_role
 
 from ..gplvm.embedding import frame_by_draw, latents_at, points_to_decode, stand_ins
+from ..gplvm.modes import Mode, in_mode, split_mode
 from ..replay.arguments import NewArguments, require_model
 from ..replay.fitted_draws import Draw, Fitted, Replay
 from ..replay.responses import rerun
@@ -36,6 +37,7 @@ def predict(
     fit: Fit,
     *new_args: Any,
     joint: bool | None = None,
+    mode: Mode = None,
     seed: int = 0,
     progress: bool = True,
     model_kwargs: Mapping[str, Any] | None = None,
@@ -56,6 +58,7 @@ def predict(
         joint: whether a draw is of the whole function, at a cost cubic in the number of points, or
             of each point apart. Pointwise summaries are the same. By default, draws are joint up to
             500 points, and a warning says when they are not.
+        mode: for decoding points, as for `embedding`. Its draws are repeated to fill the chains.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         model_kwargs: model options whose names are also keywords of this function.
@@ -68,9 +71,12 @@ def predict(
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    options = {**new_options, **(model_kwargs or {})}
+    mode, options = split_mode(fit, mode, {**new_options, **(model_kwargs or {})})
     points, named = points_to_decode(fit, new_args, options), {}
+    if points is None and mode is not None:
+        raise ValueError("mode is for decoding points of a GPLVM's embedding")
     if points is not None:
+        fit = in_mode(fit, mode)
         named, new_args = stand_ins(fit, len(points)), new_args[1:]
     elif len(new_args) == 1 and (inputs := _locations(fit)):
         named, new_args = {inputs: new_args[0]}, new_args[1:]

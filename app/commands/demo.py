@@ -45,8 +45,10 @@ def run(folder: Path, overwrite: bool) -> None:
 
     wines = load_wine(as_frame=True).frame[::6]
     labels = wines.pop("target").rename("cultivar")
-    say(f"\nA short run of a GPLVM on {len(wines)} rows of scikit-learn's wine data\n")
-    embedded = quietly(sample, models.gplvm, wines, chains=2, warmup=200, draws=300)
+    say(f"\nA GPLVM on {len(wines)} rows of scikit-learn's wine data\n")
+    embedded = quietly(
+        sample, models.gplvm, wines, chains=2, warmup=200, until_ess=400, time_limit=120
+    )
     save(embedded, folder / "gplvm.nc")
     low, middle, high = embedded.idata.posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values
     say(f"c_IMA has median {middle:.2f} and 90% interval {low:.2f} to {high:.2f}")

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from latentzoo.analysis.gplvm.embedding import embedding
+from latentzoo.analysis.gplvm.modes import in_mode
 from latentzoo.analysis.gplvm.project import project
 from latentzoo.analysis.predictive.predict import predict
 from latentzoo.inference.results.fit import Fit
@@ -30,7 +31,7 @@ def _summary(names: list[Any], centre: xr.DataArray, draws: xr.DataArray) -> pd.
 
 
 def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]) -> pd.DataFrame:
-    label = Columns.of(fit).label
+    fit, label = in_mode(fit, None), Columns.of(fit).label
     label = table.find(label) if label is not None and table.has(label) else None
     columns = replace(columns, label=label).found_in(table)
     y, by_row = columns.arguments_for(fit, table)
@@ -47,7 +48,7 @@ def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]
 
 
 def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) -> pd.DataFrame:
-    exposure = flags.exposure or Columns.of(fit).exposure
+    fit, exposure = in_mode(fit, None), flags.exposure or Columns.of(fit).exposure
     columns = Columns(None, flags.inputs or _latent_names(fit), exposure).found_in(table)
     say(columns.describe(table))
     points, by_row = columns.arguments(table, None)

@@ -14,6 +14,7 @@ from PIL import Image
 
 from latentzoo.analysis.checks.compare import compare
 from latentzoo.analysis.checks.diagnose import diagnose
+from latentzoo.analysis.gplvm.modes import modes
 from latentzoo.analysis.plots.chains import plot_c_ima_by_chain, plot_chains
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.analysis.plots.style import plain_text, plot_efficiency
@@ -74,12 +75,16 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
         "headline": headline(fit),
         "reason": fit.reason,
         "ok": verdict.ok,
-        "verdict": verdict.text(as_flag).splitlines(),
+        "verdict": verdict.text(as_flag, subjects=False).splitlines(),
         "estimates": estimates(fit),
         "checks": checks.rename(columns=_CHECKS),
         "repeat": _to_repeat(fit),
         "chain_plots": {k: _embedded(f) for k, f in (plot_chains(fit) if plotted else {}).items()},
     }
+    if (subjects := verdict.conclusions) is not None:
+        r_hat, ess = subjects["r_hat"].map("{:.3f}".format), subjects["ess"].map("{:.0f}".format)
+        section["subjects"] = subjects[["verdict"]].assign(**{"R-hat": r_hat, "ESS": ess})
+        section["modes"] = modes(fit).round(3).astype(str)
     if "c_ima" in posterior:
         section["c_ima"] = posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values.tolist()
         if plotted and np.ptp(section["c_ima"]):
@@ -100,13 +105,16 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
     best, found = next(iter(fits)), dict[str, Any]()
     if len(fits) > 1:
         table = compare(fits)
-        best = table.index[table["reference"]][0]
+        best = table["reference"].idxmax()
         found["comparison"] = readable(table)
         sampled = table.loc[[name for name, fit in fits.items() if not is_optimised(fit)]]
         doubtful = ~sampled["agrees"].fillna(False) & ~sampled["reference"]
         found |= {"sampled": len(sampled), "differing": list(sampled.index[doubtful])}
+        found["has_reference"] = table["reference"].any()
         if plotted and (table["ess_per_second"] > 0).any():
-            found["efficiency_plot"] = _embedded(plot_efficiency(table))
+            found["efficiency_plot"] = _embedded(
+                plot_efficiency(table.dropna(subset="ess_per_second"))
+            )
     if plotted and with_role(fits[best], "latent"):
         figure, found["caption"] = plot_model(fits[best])
         found["plot"] = _embedded(figure)

@@ -18,7 +18,7 @@ from ..core.problem import Problem, name_of
 from ..results.fit import Fit
 from ..results.groups import ROUTE, Grounds, draw_count, group, with_role
 from ..storage.encoding import FORMAT_VERSION, as_json
-from ..storage.upgrade import renamed_state
+from .gplvm import upgrade
 from .runner import Position, Runner, RunState, Tree, join
 
 _SETTINGS = ("sampler", "variant", "chains", "warmup", "seed", "init", "sampler_options")
@@ -43,6 +43,8 @@ def defaults_as_before(earlier: Fit | None) -> dict[str, Any]:
 
 def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
     """A run continues on the route that "auto" gave it, though the default may have changed."""
+    if earlier.variant == "tuned" and sampler == "auto" and variant in ("auto", "tuned"):
+        return earlier.sampler, "tuned"
     if not sampler == variant == "auto":
         return sampler, variant
     if with_role(earlier, "embedding") or earlier.idata.attrs.get(ROUTE) == Grounds.NOT_BLOCK:
@@ -102,10 +104,12 @@ class Continuation:
         earlier = self.earlier
         assert earlier is not None and earlier._sampler_state is not None
         stored = dict(np.load(io.BytesIO(earlier._sampler_state.tobytes()), allow_pickle=False))
-        stored = {renamed_state(name): array for name, array in stored.items()}
         count = json.loads(self.attrs["settings"])["chains"]
+        blank = {"chains": [runner.sampler.blank()] * count}
+        if upgraded := upgrade.lacks_ladder(stored):
+            stored = upgrade.on_one_level(stored, _named(blank))
         places = {"iteration": None, "preview": None, "visited": runner.position_shapes}
-        state = _filled(places | {"chains": [runner.sampler.blank()] * count}, stored)
+        state = _filled(places | blank, stored)
         iteration, seconds = int(state["iteration"]), earlier.seconds
         warming = 0 < iteration < runner.warmup
         del seconds["compile"]
@@ -116,16 +120,18 @@ class Continuation:
             "code, its priors or the sampler's version has changed"
         )
         try:
-            kept = Draws(
-                *(
-                    {site: group(earlier, name)[site].values for site in sites}
-                    for name, sites in runner.draw_shapes._asdict().items()
-                )
-            )
+            groups = {name: group(earlier, name) for name in Draws._fields}
+            if upgraded:
+                groups["sample_stats"] = upgrade.statistics(groups["sample_stats"], runner)
+            shapes = runner.draw_shapes._asdict().items()
+            kept = Draws(*({site: groups[n][site].values for site in sites} for n, sites in shapes))
             chains = [runner.regrow(chain) for chain in state["chains"]]
             visited: tuple[Position, ...] = (state["visited"],) if warming else ()
             run = RunState(chains, kept, iteration, visited, seconds)
-            same = np.allclose(runner.preview(run), state["preview"], 1e-6, 1e-9, equal_nan=True)
+            if upgraded:
+                same = upgrade.has_same_density(runner, run)
+            else:
+                same = np.allclose(runner.preview(run), state["preview"], 1e-6, 1e-9, True)
         except (KeyError, TypeError, ValueError) as error:  # the sites or their shapes differ
             raise changed from error
         if not same:

@@ -53,8 +53,8 @@ class Route(NamedTuple):
 def check_names(sampler: str, variant: str) -> None:
     check_choice("sampler", sampler, SAMPLERS)
     check_choice("variant", variant, COORDINATES)
-    if variant == "tuned" and sampler not in ("auto", "nuts"):
-        raise ValueError(f"the tuned route runs NUTS: leave out sampler {sampler!r}")
+    if variant == "tuned" and sampler not in ("auto", "hmc", "nuts"):
+        raise ValueError(f"the tuned route runs NUTS or HMC: leave out sampler {sampler!r}")
     if sampler == "block" and variant != "auto":
         raise ValueError(
             f"the block sampler has its own coordinates: leave out variant {variant!r}"
@@ -154,8 +154,10 @@ def choose(
     if variant == "tuned" or (sampler == variant == "auto" and joint.latent_inputs):
         if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
             latent = "integrated out and redrawn" if structure.gaussian else "whitened"
-            how = f"NUTS runs under their Fisher metric, and f is {latent}"
-            return Route("nuts", "tuned", f"the inputs are latent, so {how}", Grounds.TUNED)
+            how = f"rows move singly and together, under replica exchange, and f is {latent}"
+            usual = "nuts" if "max_tree_depth" in settings else "hmc"
+            kernel = usual if sampler == "auto" else sampler
+            return Route(kernel, "tuned", f"the inputs are latent, so {how}", Grounds.TUNED)
         if variant == "tuned":
             raise ValueError(f"the tuned route does not apply, because {untuned}")
         plain = "marginal" if structure.gaussian and not barrier else joint.usual_variant
@@ -226,7 +228,9 @@ def build(
         assert landscape is not None
         return BlockSampler(landscape, warmup, options), joint
     if route.variant == "tuned":
-        return TunedSampler(joint, structure, Starts(joint, init), warmup, options), joint
+        return TunedSampler(
+            route.sampler, joint, structure, Starts(joint, init), warmup, options
+        ), joint
     manifold = route.sampler in MANIFOLD_KERNELS
     if route.variant == "marginal":
         joint = with_parameters(joint, structure.scales)

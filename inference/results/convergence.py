@@ -17,6 +17,7 @@ from .groups import FAULT, FLAWS, Run, flaws, group, is_optimised, with_role
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
+ROUGH_RHAT, ROUGH_ESS = 1.05, 100  # enough for a rough answer
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this is stuck
 _BATCH_NUMBERS = 2**20

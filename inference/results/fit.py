@@ -8,7 +8,7 @@ import numpy as np
 from latentzoo.gp.support.messages import Model
 
 from ..core.arviz_compat import assemble, groups_of
-from .groups import ORIENTATION, group, seconds
+from .groups import MODE_ORIENTATIONS, MODE_WEIGHTS, ORIENTATION, group, seconds
 from .summary import as_html, as_text
 
 
@@ -58,10 +58,10 @@ class Fit:
         return seconds(self)
 
     def select_chains(self, *chains: int) -> "Fit":
-        """A fit with only these chains, such as those of a GPLVM that found one arrangement.
+        """A fit with only these chains.
 
         It says nothing of the chains left out, so diagnose the whole fit. It cannot be resumed.
-        A GPLVM's frame is found anew from these chains, so call `orient` afterwards.
+        A GPLVM's modes and frame are found anew from these chains, so call `orient` afterwards.
 
         Args:
             chains: their numbers.
@@ -76,7 +76,10 @@ class Fit:
             name: data.sel(chain=list(chains)) if "chain" in data.dims else data
             for name, data in groups_of(self.idata).items()
         }
-        attrs = {name: value for name, value in self.idata.attrs.items() if name != ORIENTATION}
+        if MODE_WEIGHTS in self.idata.attrs:
+            groups["sample_stats"] = groups["sample_stats"].drop_vars("mode")
+        outdated = ORIENTATION, MODE_ORIENTATIONS, MODE_WEIGHTS
+        attrs = {name: value for name, value in self.idata.attrs.items() if name not in outdated}
         return replace(self, idata=assemble(groups, attrs))
 
     def __repr__(self) -> str:

@@ -18,9 +18,8 @@ def comparable(fit: Run) -> xr.Dataset:
     if is_optimised(fit):
         return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
     if embedding := embedding_of(fit):
-        points = frames(fit).points
         draws = draws.drop_vars(embedding.site)
-        draws["row_distance"] = _distances("row_pair", points, *_some_pairs(points.shape[2]))
+        draws["row_distance"] = ("chain", "draw", "row_pair"), pair_distances(fit, _PAIRS)
         if (site := lengthscales(fit)) is not None and site.ndim == 3:
             draws = draws.drop_vars([site.name])
             draws["sorted_lengthscale"] = ("chain", "draw", "rank"), np.sort(site.values)
@@ -32,22 +31,26 @@ def monitored(fit: Run) -> xr.Dataset:
     draws = comparable(fit)
     if "row_distance" in draws and embedding_of(fit):
         points = frames(fit).points
-        draws["neighbour_distance"] = _distances("neighbour_pair", points, *_close_pairs(points))
+        close = _distances(points, *_close_pairs(points))
+        draws["neighbour_distance"] = ("chain", "draw", "neighbour_pair"), close
         draws["aligned_latent"] = ("chain", "draw", "aligned_row", "aligned_axis"), points
     return draws
 
 
-def _distances(
-    dim: str, points: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> tuple[tuple[str, ...], np.ndarray]:
-    gaps = points[:, :, first] - points[:, :, second]
-    return ("chain", "draw", dim), np.linalg.norm(gaps, axis=-1)
+def pair_distances(fit: Run, most: int) -> np.ndarray:
+    """Between some pairs of rows, the same in every run, with shape (chain, draw, pair)."""
+    points = frames(fit).points
+    return _distances(points, *_some_pairs(points.shape[2], most))
 
 
-def _some_pairs(rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _distances(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points[:, :, first] - points[:, :, second], axis=-1)
+
+
+def _some_pairs(rows: int, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Distinct pairs of rows, chosen without listing them all."""
     total = rows * (rows - 1) // 2
-    numbers = np.random.default_rng(0).choice(total, min(total, _PAIRS), replace=False)
+    numbers = np.random.default_rng(0).choice(total, min(total, most), replace=False)
     later = ((1 + np.sqrt(1 + 8 * numbers)) // 2).astype(int)
     return numbers - later * (later - 1) // 2, later
 

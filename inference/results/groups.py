@@ -24,6 +24,8 @@ FLAWS = {
 ADVICE = "advice"  # the attribute that holds the same findings as JSON
 ROUTE = "route"  # the attribute that holds a `Grounds`
 ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
+MODE_ORIENTATIONS = "mode_orientations"  # the same for the frames of single modes
+MODE_WEIGHTS = "mode_weights"  # the attribute that goes with the statistic "mode"
 
 
 class Grounds(StrEnum):

@@ -26,11 +26,6 @@ _GROUNDS = {
 }
 
 
-def renamed_state(name: str) -> str:
-    """Resuming finds each array of a sampler's state by its field's name."""
-    return name.replace(".cumulative_chance", ".cumulative_probability")
-
-
 def upgrade(fit: Fit, version: int) -> None:
     attrs, latents = fit.idata.attrs, with_role(fit, "latent")
     fit.constants |= defaults_of_run(latents, fit.constants)

@@ -1,13 +1,12 @@
-"""The mass matrix: the Fisher metric of the rows' places, averaged over rotations.
+"""The mass matrix: the posterior's mean curvature in the rows' places, averaged over rotations.
 
-The full metric turns with the latents, so any fixed copy of it goes stale as soon as a cluster or
-the whole embedding turns. Its average over rotations is one matrix between rows, applied to each
-latent dimension alike, and it does not. It is estimated as the covariance of the score under
-simulated data, which asks nothing of a prior but its evidence. With many rows it is kept as a
-diagonal plus its smooth, soft directions, so that time and memory stay linear.
+The full curvature turns with the latents, so any fixed copy of it goes stale as soon as a cluster
+or the whole embedding turns. Its average over rotations is one matrix between rows, applied to each
+latent dimension alike, and it does not. It is estimated as the covariance of the gradients that
+warm-up computes anyway. With many rows it is kept as a diagonal plus its smooth, soft directions,
+so that time and memory stay linear.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,15 +15,13 @@ from jax import Array
 from jax import numpy as jnp
 from scipy.spatial.distance import cdist
 
-from latentzoo.gp.conditioning.laplace import Expansion
-from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.priors.approximation import spread_among
-from latentzoo.gp.support.compiling import jit_lightly
 
-from .target import ScaledLatents, Target, share_kept
+from .target import ScaledLatents
 
-_MOST_DIRECTIONS = 150
+_MOST_DIRECTIONS = 200
 _SOFTEST = 1e-6
+_FIRST_SCALE = 0.1
 
 
 class Mass(NamedTuple):
@@ -36,88 +33,69 @@ class Mass(NamedTuple):
     others: Any
 
     @classmethod
-    def unit(cls, point: ScaledLatents) -> "Mass":
+    def first(cls, point: ScaledLatents) -> "Mass":
         rows = len(point.places)
-        count = min(rows, _MOST_DIRECTIONS)
-        ones = np.ones((rows, 1)), np.ones(len(point.others))
-        return cls(ones[0], np.zeros((rows, count)), np.zeros(count), ones[1])
+        count, others = min(rows, _MOST_DIRECTIONS), np.full(len(point.others), rows**-0.5)
+        return cls(
+            np.full((rows, 1), _FIRST_SCALE), np.zeros((rows, count)), np.zeros(count), others
+        )
+
+    def _stretched(self, places: Array, gains: Array) -> Array:
+        return places + self.directions @ ((places.T @ self.directions) * gains).T
+
+    def within(self, curvature: Array) -> "Mass":
+        """Along each axis, no wider than a prior with this curvature at each of the places."""
+        widths = (self.rows * self.directions * (1 + self.gains)) ** 2
+        excess = jnp.maximum(jnp.abs(curvature).T @ widths, 1)
+        return self._replace(gains=(1 + self.gains) / jnp.sqrt(excess) - 1)
 
     def shift(self, point: ScaledLatents, step: ScaledLatents) -> ScaledLatents:
-        soft = self.directions @ ((step.places.T @ self.directions) * self.gains).T
-        places = point.places + self.rows * (step.places + soft)
+        places = point.places + self.rows * self._stretched(step.places, self.gains)
         white = jax.tree.map(jnp.add, point.white, step.white)
         return ScaledLatents(places, point.others + self.others * step.others, white)
 
-
-class Fisher:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._score = jit_lightly(self._simulated_score)
-
-    def _simulated_score(
-        self,
-        point: ScaledLatents,
-        expansion: Expansion | None,
-        blur: Array,
-        noise: dict[str, Array],
-    ) -> tuple[Array, Array]:
-        """The score of data simulated at the point, and the curvature of each place's prior."""
-        target = self.target
-        theta = target.theta(point)[0]
-        marks, data = target.unpenalised.run(theta).marks, {}
-        for name, site in target.sites(theta, expansion).items():
-            site = site._replace(precision=site.precision * share_kept(site, blur))
-            scatter = noise[name][1] / jnp.where(site.precision > 0, site.root, 1)
-            data[name] = Sites(site.precision, marks[name].prior.draw(noise[name][0]) + scatter)
-
-        def evidence(point: ScaledLatents) -> Array:
-            marks = target.unpenalised.run(target.theta(point)[0]).marks
-            terms = (target.log_evidence(marks[name], site) for name, site in data.items())
-            return sum(terms, jnp.zeros(()))
-
-        def prior(places: Array) -> Array:
-            return target.unpenalised.log_density(target.theta(point._replace(places=places))[0])
-
-        curvature = jax.jvp(jax.grad(prior), (point.places,), (-jnp.ones_like(point.places),))[1]
-        return jax.grad(evidence)(point).places, curvature
-
-    def mass(
-        self,
-        points: Sequence[ScaledLatents],
-        expansion: Expansion | None,
-        blur: float,
-        effort: int,
-        rng: np.random.Generator,
-    ) -> Mass:
-        """For the places, averaged over some points of one chain, from `effort` scores each way."""
-        mass, shapes = Mass.unit(points[0]), self.target.joint.field_shapes
-        rows, latent_dim = self.target.shape
-        scores, prior = [], np.zeros(rows)
-        count = -(-max(effort * len(mass.gains), 400) // latent_dim)
-        for number in range(count):
-            noise = {name: rng.normal(size=(2, *shape)) for name, shape in shapes.items()}
-            score, curvature = jax.device_get(
-                self._score(points[number % len(points)], expansion, blur, noise)
-            )
-            if np.isfinite(score).all():
-                scores.append(score)
-                prior += np.abs(curvature).mean(1) / count
-        if not scores:
-            return mass
-        simulated = np.hstack(scores) / np.sqrt(len(scores) * latent_dim)
-        scale = 1 / np.sqrt(np.sum(simulated**2, 1) + prior + _SOFTEST)[:, None]
-        basis = np.linalg.qr(_smooth_functions(points[-1].places, len(mass.gains)) / scale)[0]
-        seen, steps = simulated.T @ (scale * basis), scale * basis
-        stiffness, axes = np.linalg.eigh(seen.T @ seen + (steps.T * prior) @ steps)
-        gains = np.maximum(stiffness, _SOFTEST) ** -0.5 - 1
-        return mass._replace(rows=scale, directions=basis @ axes, gains=gains)
+    def at_point(self, grad: ScaledLatents) -> ScaledLatents:
+        """From a gradient in the step of `shift` to one in the point."""
+        places = self._stretched(grad.places, 1 / (1 + self.gains) - 1) / self.rows
+        return ScaledLatents(places, grad.others / self.others, grad.white)
 
 
-def _smooth_functions(places: np.ndarray, count: int) -> np.ndarray:
+class Scores(NamedTuple):
+    """Sums of products of gradients. Those of the places are scaled to the cold level."""
+
+    count: Any
+    rows: Any
+    smooth: Any  # between the columns of the basis
+    others: Any
+
+    @classmethod
+    def none(cls, mass: Mass) -> "Scores":
+        smooth = np.zeros((len(mass.gains),) * 2)
+        return cls(np.float64(0), np.zeros(len(mass.rows)), smooth, np.zeros(len(mass.others)))
+
+    def add(self, grad: ScaledLatents, beta: Array, basis: Array) -> "Scores":
+        places = grad.places / jnp.sqrt(beta * grad.places.shape[1])
+        seen = places.T @ basis
+        new = Scores(1, jnp.sum(places**2, 1), seen.T @ seen, grad.others**2)
+        return jax.tree.map(jnp.add, self, new)
+
+    def mass(self, basis: np.ndarray, latent_dim: int) -> Mass:
+        rows = 1 / np.sqrt(self.rows / self.count + _SOFTEST)[:, None]
+        directions, triangle = np.linalg.qr(basis / rows)
+        unmix = np.linalg.pinv(triangle)
+        stiffness, axes = np.linalg.eigh(unmix.T @ self.smooth @ unmix / self.count)
+        # With too few gradients, a direction that none has met would pass for a soft one.
+        doubt = (1 + latent_dim * self.count / len(axes)) ** -3
+        gains = np.maximum((1 - doubt) * stiffness + doubt, _SOFTEST) ** -0.5 - 1
+        others = 1 / np.sqrt(self.others / self.count + _SOFTEST)
+        return Mass(rows, directions @ axes, gains, others)
+
+
+def smooth_basis(places: np.ndarray) -> np.ndarray:
     """Displacements of the rows, in each column. They sum to a shift of all rows together."""
-    if count == len(places):
-        return np.eye(count)
-    gaps = cdist(places, spread_among(places, count), "sqeuclidean")
+    if len(places) <= _MOST_DIRECTIONS:
+        return np.eye(len(places))
+    gaps = cdist(places, spread_among(places, _MOST_DIRECTIONS), "sqeuclidean")
     nearest = gaps.min(1, keepdims=True)
     bumps = np.exp(-(gaps - nearest) / (2 * nearest.max() + _SOFTEST**2))
     return bumps / bumps.sum(1, keepdims=True)

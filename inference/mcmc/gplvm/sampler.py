@@ -1,63 +1,48 @@
-"""Each iteration is a trajectory of NUTS (Hoffman and Gelman 2014), and then a round of jumps.
-
-Warm-up anneals: it adds noise to the likelihood and slowly takes it away, which finds far better
-modes than optimising does. Nothing is added, or tuned, once warm-up ends.
-"""
+"""The tuned route: each chain is a ladder of its own, and its draws are those of the cold level."""
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
-from jax.flatten_util import ravel_pytree
-from numpyro.infer import NUTS
-from numpyro.infer.hmc_util import dual_averaging
 
-from latentzoo.gp.conditioning.laplace import Expansion
 from latentzoo.gp.conditioning.structure import Structure
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.validation import check_count, check_positive
-from latentzoo.gp.tracing.joint import Fields, Joint
+from latentzoo.gp.tracing.joint import Joint
 
 from ...core.starts import Starts
 from ..kernels.sampler import check_options
-from ..metropolis import acceptance, choose
+from ..metropolis import choose
 from ..runner import Position
-from . import jumps
-from .mass import Fisher, Mass
+from .ladder import Hold, Ladder
+from .mass import Mass, Scores, smooth_basis
+from .moves import Aids, Level, Moves
+from .rows import similar_rows
 from .start import AnnealedStart
+from .state import TunedState, Warmup
 from .target import ScaledLatents, Target
+from .warmup import Schedule
 
-OPTIONS = {"target_accept_prob": 0.8, "max_tree_depth": 8, "jumps": 40}
-_ANNEALED = 0.7  # the share of the warm-up in which the blur falls to nothing
-_FIRST_BLUR, _FASTEST_FALL = 0.55, 0.002  # the fall is for each iteration
-_ANNEALING_DEPTH = 4
-_RETUNINGS = (0.25, 0.5, 0.7, 0.85)  # as shares of the warm-up
-_RECENT = 0.12
-_ROUGH_EFFORT, _FINAL_EFFORT = 10, 25
-_POINTS_AVERAGED = 32
+OPTIONS = {
+    "target_accept_prob": 0.8,
+    "max_tree_depth": 4,
+    "jumps": 2,
+    "levels": None,
+    "sweeps": None,
+}
+_MOST = {"levels": 100, "sweeps": 10_000}
 _FIRST_STEP = 0.1
-_begin_averaging, _average = dual_averaging()
-
-
-class TunedState(NamedTuple):
-    point: ScaledLatents
-    mass: Mass
-    groups: jumps.Groups
-    neighbours: Any
-    stretch: Any
-    expansion: Expansion | None
-    averaging: Any  # of the log step size
-    step_size: Any
-    warmup_left: Any
+_TOTALS = ("diverging", "n_steps", "round_trips")  # over an iteration's sweeps; the rest are means
 
 
 class TunedSampler:
     def __init__(
         self,
+        kernel: str,
         joint: Joint,
         structure: Structure,
         starts: Starts,
@@ -68,151 +53,126 @@ class TunedSampler:
         self.options: dict[str, Any] = OPTIONS | dict(options)
         check_count("jumps", self.options["jumps"], 0)
         check_positive("target_accept_prob", self.options["target_accept_prob"], 1)
-        self.target, self.starts, self.warmup = Target(joint, structure), starts, warmup
-        self.fisher = Fisher(self.target)
-        self.adapt_at: Sequence[int] = sorted(
-            {at for share in _RETUNINGS if (at := int(share * warmup)) >= 10}
+        for name in options.keys() & _MOST.keys():
+            check_count(name, options[name], 1, _MOST[name])
+        self.target, self.starts = Target(joint, structure), starts
+        self.moves = Moves(self.target, kernel, self.options)
+        anneals = structure.gaussian and not starts.held[joint.entries(self.target.site)].any()
+        self.schedule = Schedule(self.target, warmup, anneals, self.options)
+        self.adapt_at: Sequence[int] = self.schedule.adapt_at
+
+    def _advance(self, key: Array, state: TunedState, slot: Array) -> tuple[TunedState, Any]:
+        """One level's moves. Returns its height for the swaps, its fields and its statistics."""
+        keys, aids, warmup = jax.random.split(key), state.aids, state.warmup
+        beta, step_size = state.ladder.betas[slot], state.step_sizes[slot]
+        level = Level(beta, self.schedule.blur(warmup.left), step_size)
+        point = jax.tree.map(itemgetter(slot), state.points)
+        point, grad, stats = self.moves.trajectory(keys[0], point, level, aids)
+        point, density, rates = self.moves.metropolis(keys[1], point, level, aids)
+        stats |= rates | {"lp": density.log_prior + density.log_likelihood}
+        # Robbins-Monro on the log step size.
+        miss = (warmup.left > 0) * (stats["acceptance_rate"] - self.options["target_accept_prob"])
+        step_size *= jnp.exp(miss * 3 / (4 + warmup.tally.sweeps) ** 0.75)
+        scores = jax.lax.cond(
+            warmup.left > 0,
+            lambda: warmup.scores.add(grad, beta, warmup.basis),
+            lambda: warmup.scores,
         )
-        self._tightest = 2 / np.sqrt(np.prod(self.target.shape))  # a log scale that all rows inform
-        self._anneals = (
-            structure.gaussian and not starts.held[joint.entries(self.target.site)].any()
+        state = state._replace(
+            points=jax.tree.map(lambda all_, own: all_.at[slot].set(own), state.points, point),
+            step_sizes=state.step_sizes.at[slot].set(step_size),
+            warmup=warmup._replace(scores=scores),
         )
-        self._log_density = jax.jit(self.target.log_density)  # traced once, though used often
-
-    def _blur(self, warmup_left: Any) -> Array:
-        length = int(_ANNEALED * self.warmup) * self._anneals
-        fall = min(_FIRST_BLUR / max(length, 1), _FASTEST_FALL)
-        return fall * jnp.maximum(warmup_left - self.warmup + length, 0)
-
-    def _nuts_step(self, key: Array, state: TunedState) -> tuple[ScaledLatents, Any]:
-        zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, state.point))
-        blur = self._blur(state.warmup_left)
-
-        def potential(step: Array) -> Array:
-            point = state.mass.shift(state.point, unravel(step))
-            return -self._log_density(point, state.expansion, blur)[0]
-
-        depth = int(np.ravel(self.options["max_tree_depth"])[-1])
-        kernel = NUTS(
-            potential_fn=potential,
-            step_size=state.step_size,
-            adapt_step_size=False,
-            adapt_mass_matrix=False,
-            max_tree_depth=(min(depth, _ANNEALING_DEPTH), depth),
-        )
-        begun = kernel.init(key, 1, zeros, (), {})  # its iteration 0 has the shorter limit
-        nuts_state = kernel.sample(begun._replace(i=(blur == 0).astype(begun.i.dtype)), (), {})
-        return state.mass.shift(state.point, unravel(nuts_state.z)), nuts_state
-
-    def _jump(
-        self, key: Array, state: TunedState
-    ) -> tuple[ScaledLatents, Array, Fields, dict[str, Array]]:
-        """The first pass moves nothing. It only computes the density, without compiling it anew."""
-        count = self.options["jumps"] * self.target.unbounded
-        kinds = np.array([0, *np.resize([0, 1, 2, 3, 4, 2, 3, 4, 2, 4], count)])
-        keys, blur = jax.random.split(key), self._blur(state.warmup_left)
-        aids = state.stretch, state.groups, state.neighbours
-        normal = jax.random.normal(keys[0], (count + 1, 3, self.target.shape[1]))
-        uniform = jax.random.uniform(keys[1], (count + 1, 6))
-
-        def attempt(
-            old: tuple[ScaledLatents, Array, Fields], row: tuple[Any, ...]
-        ) -> tuple[Any, Array]:
-            first, kind, normal, uniform = row
-            point, ratio = jumps.propose(kind, old[0], *aids, normal, uniform)
-            point = choose(first, old[0], point)
-            density, fields = self._log_density(point, state.expansion, blur)
-            p_accept = acceptance(density - old[1] + ratio)
-            return choose(first | (uniform[5] < p_accept), (point, density, fields), old), p_accept
-
-        begun = state.point, jnp.zeros(()), state.point.white
-        rows = np.arange(count + 1) == 0, kinds, normal, uniform
-        (point, density, fields), p_accepts = jax.lax.scan(attempt, begun, rows)
-        rates = {
-            f"{name}_acceptance_rate": jnp.mean(p_accepts[1:][kinds[1:] == kind])
-            for kind, name in enumerate(jumps.KINDS)
-            if kind in kinds[1:]
-        }
-        return point, density, fields, rates
+        height = density.log_likelihood - aids.hold.log_factor(self.target.scales(point.others))
+        return state, (height, (point, density.fields, stats))
 
     def step(self, key: Array, state: TunedState) -> tuple[TunedState, Position, dict[str, Array]]:
-        nuts_key, jump_key = jax.random.split(key)
-        point, nuts_state = self._nuts_step(nuts_key, state)
-        point, density, fields, stats = self._jump(jump_key, state._replace(point=point))
-        stats |= {"lp": density, "step_size": state.step_size, "energy": nuts_state.energy}
-        stats |= {"acceptance_rate": nuts_state.accept_prob, "diverging": nuts_state.diverging}
-        stats["n_steps"] = nuts_state.num_steps
+        advance, slots = jax.jit(self._advance), self.schedule.slots
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, key, state, np.int64(0))[1][1])
 
-        averaging = _average(
-            self.options["target_accept_prob"] - nuts_state.accept_prob, state.averaging
+        def sweep(number: Array, carried: tuple[TunedState, Any, Any]) -> Any:
+            state, _, totals = carried
+            keys = jax.random.split(jax.random.fold_in(key, number), slots + 1)
+
+            def level(done: Array, carried: tuple[TunedState, Array, Any]) -> Any:
+                slot = state.ladder.levels - 1 - done  # the cold level is last, so it is kept
+                moved, (height, outcome) = advance(keys[slot], carried[0], slot)
+                return moved, carried[1].at[slot].set(height), outcome
+
+            begun = state, jnp.zeros(slots), blank
+            state, heights, cold = jax.lax.fori_loop(0, state.ladder.levels, level, begun)
+            uniform = jax.random.uniform(keys[-1], (slots,))
+            apart = state.ladder.betas[0] == state.ladder.betas[state.ladder.levels - 1]
+            ladder, sources, p_swap, returned = state.ladder.exchange(heights, uniform + apart)
+            points = jax.tree.map(itemgetter(sources), state.points)
+            state = state._replace(points=points, ladder=ladder)
+            state = choose(
+                state.warmup.left > 0, self.schedule.observe(state, p_swap, returned), state
+            )
+            rate = p_swap.sum() / jnp.maximum(ladder.levels - 1, 1)
+            stats = cold[2] | {"swap_acceptance_rate": rate, "round_trips": returned}
+            return state, cold, jax.tree.map(jnp.add, totals, stats)
+
+        zeros = dict.fromkeys([*blank[2], "swap_acceptance_rate", "round_trips"], jnp.zeros(()))
+        state, (point, fields, last), totals = jax.lax.fori_loop(
+            0, state.sweeps, sweep, (state, blank, zeros)
         )
-        step_size = jnp.exp(jnp.where(state.warmup_left == 1, averaging[1], averaging[0]))
-        tuned = state._replace(
-            averaging=averaging, step_size=step_size, warmup_left=state.warmup_left - 1
+        stats = {n: t.astype(int) if n in _TOTALS else t / state.sweeps for n, t in totals.items()}
+        stats |= {"lp": last["lp"], "energy": last["energy"], "diverging": stats["diverging"] > 0}
+        stats |= {"step_size": state.step_sizes[0], "sweeps": state.sweeps}
+        levels = state.ladder.levels
+        stats |= {"levels": levels, "hottest_beta": state.ladder.betas[levels - 1]}
+        warmup = state.warmup._replace(left=jnp.maximum(state.warmup.left - 1, 0))
+        return state._replace(warmup=warmup), Position(self.target.theta(point)[0], fields), stats
+
+    def _state(self, points: list[ScaledLatents], aids: Aids) -> TunedState:
+        schedule, first = self.schedule, points[0]
+        padded = [points[slot % len(points)] for slot in range(schedule.slots)]
+        gathered = Scores.none(aids.mass), smooth_basis(first.places), schedule.blank_tally()
+        return TunedState(
+            jax.tree.map(lambda *each: np.stack(each), *padded),
+            Ladder.of(np.ones(len(points)), schedule.slots),
+            np.full(schedule.slots, _FIRST_STEP),
+            schedule.first_sweeps(),
+            aids,
+            Warmup(np.int64(schedule.length), *gathered, aids.hold.centre),
         )
-        state = choose(state.warmup_left > 0, tuned, state)._replace(point=point)
-        return state, Position(self.target.theta(point)[0], fields), stats
 
     def blank(self) -> TunedState:
         target = self.target
         point = target.split(np.zeros(target.joint.size))
-        return TunedState(
-            point,
-            Mass.unit(point),
-            jumps.Groups.blank(target.shape[0]),
-            jumps.neighbours(point.places),
-            np.zeros((len(point.others), target.shape[1])),
+        aids = Aids(
+            Mass.first(point),
+            Hold(*np.zeros((2, len(point.others) + target.shape[1]))),
             target.laplace.blank() if target.laplace else None,
-            jax.device_get(_begin_averaging(np.log(_FIRST_STEP))),
-            np.float64(_FIRST_STEP),
-            np.int64(self.warmup),
+            similar_rows(np.arange(len(point.places))[:, None]),
+            np.zeros((len(point.others), target.shape[1])),
         )
+        return self._state([point], aids)
 
     def start(self, key: Array, chains: int) -> list[TunedState]:
-        target, blank, states = self.target, self.blank(), []
-        rng, blur = np.random.default_rng(np.asarray(key)), float(self._blur(self.warmup))
+        target, schedule, states = self.target, self.schedule, []
+        rng, blur = np.random.default_rng(np.asarray(key)), float(schedule.blur(schedule.length))
         stretch = target.stretch(self.starts.first_usable(key, 0, target.split).others)
-        sites_at = jit_lightly(target.sites)
+        sites_at, blank = jit_lightly(target.sites), self.blank().aids
         ascend = AnnealedStart(target, stretch, self.starts.held, blur)
         for chain in range(chains):
             point, theta, expansion, _ = self.starts.first_usable(key, chain, ascend)
             sites = jax.device_get(sites_at(theta, expansion)).values()
             data = np.hstack([np.sqrt(r) * y for r, y in sites if len(y) == target.shape[0]])
-            mass = self.fisher.mass([point], expansion, blur, _ROUGH_EFFORT, rng)
-            states.append(
-                blank._replace(
-                    point=point,
-                    mass=mass._replace(others=mass.others * self._tightest),
-                    groups=jumps.Groups.of(point.places),
-                    neighbours=jumps.neighbours(data),
-                    stretch=stretch,
-                    expansion=expansion,
-                )
-            )
+            aids = blank._replace(expansion=expansion, similar=similar_rows(data), stretch=stretch)
+            replicas = [
+                point._replace(places=rng.permutation(point.places)) if number % 2 else point
+                for number in range(schedule.replicas)
+            ]
+            states.append(self._state(replicas, aids))
         return states
 
     def adapt(
         self, states: list[TunedState], iteration: int, visited: Position
     ) -> list[TunedState]:
-        """Each chain is tuned to its own recent draws, since chains may lie in different modes."""
-        target, retuned, blur = self.target, [], float(self._blur(self.warmup - iteration))
-        first = iteration - max(int(_RECENT * self.warmup), 10)
-        picks = np.unique(np.linspace(first, iteration - 1, _POINTS_AVERAGED).astype(int))
-        effort = _FINAL_EFFORT if iteration == self.adapt_at[-1] else _ROUGH_EFFORT
-        for chain, state in enumerate(jax.device_get(states)):
-            recent = [jax.tree.map(itemgetter((chain, pick)), tuple(visited)) for pick in picks]
-            points = [target.point(theta) for theta, _ in recent]
-            expansion = target.laplace.around(recent) if target.laplace else None
-            rng = np.random.default_rng([chain, iteration])
-            mass = self.fisher.mass(points, expansion, blur, effort, rng)
-            # Between a parameter's own spread and its spread given the places.
-            spread = np.maximum(np.std([point.others for point in points], 0), 1e-3)
-            retuned.append(
-                state._replace(
-                    mass=mass._replace(others=np.sqrt(spread * np.minimum(spread, self._tightest))),
-                    groups=jumps.Groups.of(np.hstack([point.places for point in points[::4]])),
-                    expansion=expansion,
-                    averaging=jax.device_get(_begin_averaging(np.log(state.step_size))),
-                )
-            )
-        return retuned
+        """Chains share nothing, so that R-hat compares independent ladders."""
+        return [
+            self.schedule.adapt(state, iteration, jax.tree.map(itemgetter(chain), visited))
+            for chain, state in enumerate(jax.device_get(states))
+        ]

@@ -11,6 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
+from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.conditioning.marginal import exact_sites
@@ -19,9 +20,10 @@ from latentzoo.gp.kernels.base import lengthscale_of
 from latentzoo.gp.linalg.gaussian_sites import Sites, standard_normal_log_density
 from latentzoo.gp.linalg.missing_cells import Gaps
 from latentzoo.gp.priors.base import KernelPrior, Whitenable
+from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.ima import deferring_ima
-from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution
+from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution, site_log_density
 from latentzoo.gp.tracing.mark import Mark
 
 _LEAST_PRECISION = 1e-12
@@ -33,10 +35,18 @@ class ScaledLatents(NamedTuple):
     white: Fields  # empty where f is integrated out
 
 
+class Density(NamedTuple):
+    """The two terms of the log posterior, of which only the likelihood is tempered."""
+
+    log_prior: Array
+    log_likelihood: Array
+    fields: Fields
+
+
 class Target:
     def __init__(self, joint: Joint, structure: Structure) -> None:
         assert joint.embedding
-        self.site, (self.decoder, *_) = joint.embedding[:2]
+        self.site, self.decoders = joint.embedding[:2]
         self.joint, self.integrated = joint, structure.gaussian
         self._own = joint.entries(self.site)
         self._rest = np.delete(np.arange(joint.size), self._own)
@@ -45,9 +55,8 @@ class Target:
         self.unpenalised = joint if self.integrated else deferring_ima(joint.model)[0]
         gaussian = self.integrated or analyse(self.unpenalised).gaussian
         self.laplace = None if gaussian else Laplace(self.unpenalised)
-        self.unbounded: bool
-        self._lengthscale = jit_lightly(self._lengthscales)
-        jax.eval_shape(self._lengthscale, np.zeros(len(self._rest)))
+        jax.eval_shape(self._inspect, np.zeros(joint.size))
+        self._lengthscale = jit_lightly(self.lengthscales)
         self._shared: dict[str, bool] = {}
         self._gaps: dict[str, Gaps | None] = {}
         if gaussian:
@@ -60,15 +69,32 @@ class Target:
         order = np.argsort(np.concatenate([self._own, self._rest]))
         return jnp.concatenate([z.ravel(), others])[order]
 
-    def _lengthscales(self, others: Array) -> Array:
-        """Any positive function of the other parameters would be a valid change of variables."""
-        _, trace, marks = self.joint.run(self._theta(jnp.zeros(self.shape), others))
-        site, ones = trace[self.site], jnp.ones(self.shape[1])
-        support = base_distribution(site["fn"]).support
+    def _inspect(self, theta: Array) -> None:
+        _, trace, marks = self.unpenalised.run(theta)
+        support = base_distribution(trace[self.site]["fn"]).support
         self.unbounded = getattr(support, "base_constraint", support) is dist.constraints.real
-        kernel = marks[self.decoder].prior_as(KernelPrior, "an embedding").kernel
+        prior, self.outputs = marks[self.decoders[0]].prior, marks[self.decoders[0]].field_shape[1]
+        self.rank = len(prior.locations) if isinstance(prior, InducingPrior) else prior.rows
+
+    @property
+    def factorisations(self) -> float:
+        """Roughly, the work of one evaluation, where a Gaussian table with no gaps has 1."""
+        shared = self._shared.get(self.decoders[0])
+        if self.integrated:
+            return 1 if shared else 1 + self.outputs / (4 if self._gaps[self.decoders[0]] else 1)
+        return 6 if shared else 4 + 1.5 * self.outputs
+
+    def lengthscales(self, others: Array) -> Array:
+        """Any positive function of the other parameters would be a valid change of variables."""
+        marks = self.unpenalised.run(self._theta(jnp.zeros(self.shape), others)).marks
+        ones = jnp.ones(self.shape[1])
+        kernel = marks[self.decoders[0]].prior_as(KernelPrior, "an embedding").kernel
         scale = jnp.asarray(lengthscale_of(kernel), float)
         return jnp.abs(scale) * ones if self.unbounded and scale.ndim < 2 else ones
+
+    def scales(self, others: Array) -> Array:
+        """The other parameters, and then the log lengthscales, sorted because the axes can swap."""
+        return jnp.concatenate([others, jnp.sort(jnp.log(self.lengthscales(others)))])
 
     def stretch(self, others: np.ndarray) -> np.ndarray:
         """The change in the other parameters that adds 1 to each log lengthscale, or nearly."""
@@ -87,7 +113,7 @@ class Target:
 
     def theta(self, point: ScaledLatents) -> tuple[Array, Array]:
         """θ, and the log determinant of its derivative."""
-        scale = self._lengthscales(point.others)
+        scale = self.lengthscales(point.others)
         return self._theta(point.places * scale, point.others), self.shape[0] * jnp.log(scale).sum()
 
     def sites(self, theta: Array, expansion: Expansion | None) -> dict[str, Sites]:
@@ -96,23 +122,50 @@ class Target:
     def log_evidence(self, mark: Mark, sites: Sites) -> Array:
         return mark.prior.log_evidence(sites, self._gaps.get(mark.name))
 
-    def log_density(
-        self, point: ScaledLatents, expansion: Expansion | None, blur: Array
-    ) -> tuple[Array, Fields]:
+    def slim(self, name: str, sites: Sites) -> Sites:
+        """With one column of precision, if all outputs share it."""
+        return Sites(sites.precision[:, :1], sites.target) if self._shared.get(name) else sites
+
+    def blurred_sites(
+        self, theta: Array, expansion: Expansion | None, blur: Array
+    ) -> dict[str, Sites]:
+        return {
+            name: Sites(share_kept(site, blur) * site.precision, site.target)
+            for name, site in self.sites(theta, expansion).items()
+        }
+
+    def log_prior(self, point: ScaledLatents) -> Array:
+        theta, total = self.theta(point)
+        trace = self.unpenalised.run(theta).trace
+        for name, free in self.joint.unflatten(theta).items():
+            site = trace[name]
+            jacobian = biject_to(site["fn"].support).log_abs_det_jacobian(free, site["value"])
+            total += jnp.sum(site_log_density(site)) + jnp.sum(jacobian)
+        return total + sum(map(standard_normal_log_density, point.white.values()))
+
+    def prior_curvature(self, others: Array) -> Array:
+        """In each of the places, at the origin."""
+        grad = jax.grad(lambda places: self.log_prior(ScaledLatents(places, others, {})))
+        return jnp.nan_to_num(
+            jax.jvp(grad, (jnp.zeros(self.shape),), (-jnp.ones(self.shape),))[1], posinf=0, neginf=0
+        )
+
+    def density(self, point: ScaledLatents, expansion: Expansion | None, blur: Array) -> Density:
         """The posterior's, if `blur` is zero. Only an integrated f can be blurred."""
+        log_prior = self.log_prior(point)
         if self.integrated:
-            return self.log_blurred(point, None, blur), {}
+            return Density(log_prior, self.log_blurred(point, None, blur) - log_prior, {})
         theta, volume = self.theta(point)
-        marks, fields = self.joint.run(theta).marks, {}
-        for name, (precision, target) in self.sites(theta, expansion).items():
-            slim = precision[:, :1] if self._shared.get(name) else precision
-            whitening = (
-                marks[name].prior_as(Whitenable, "the tuned route").whitening(Sites(slim, target))
-            )
+        marks, fields = self.unpenalised.run(theta).marks, {}
+        for name, sites in self.sites(theta, expansion).items():
+            prior = marks[name].prior_as(Whitenable, "the tuned route")
+            whitening = prior.whitening(self.slim(name, sites))
             white = whitening.to_white(point.white[name])
             fields[name] = whitening.draw(white)
             volume += whitening.log_det + standard_normal_log_density(white)
-        return self.joint.log_density(theta, fields) + volume, fields
+        return Density(
+            log_prior, self.joint.log_density(theta, fields) + volume - log_prior, fields
+        )
 
     def log_blurred(self, point: ScaledLatents, expansion: Expansion | None, blur: Array) -> Array:
         """With f integrated out under its sites, to which `blur` adds noise."""
