@@ -21,6 +21,7 @@ PLOTS = Path(__file__).parents[1] / "build" / "calibration"
 RNG = np.random.default_rng(0)
 X, Y, COUNTS = RNG.uniform(0, 5, 10), RNG.normal(size=10), RNG.poisson(3, 10)
 TWO_CLASSES = "gp_classification", (X[:6], np.arange(6) % 2)
+BRIEF_LADDER = {"warmup": 100, "draws": 200, "sampler_options": {"sweeps": 2}}
 CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
     "regression": ("gp_regression", (X, Y), {}),
     "student_t": ("gp_regression", (X, Y), {"likelihood": "student_t"}),
@@ -32,7 +33,7 @@ CASES: dict[str, tuple[str, tuple[Any, ...], dict[str, Any]]] = {
     "basis": ("gp_counts", (X, COUNTS), {"basis": 8}),
     "cox": ("log_gaussian_cox", (RNG.uniform(size=(30, 2)), [(0, 1), (0, 1)]), {"grid": 4}),
     "volatility": ("stochastic_volatility", (RNG.normal(size=30),), {}),
-    "gplvm": ("gplvm", (RNG.normal(size=(5, 3)),), {"warmup": 200}),
+    "gplvm": ("gplvm", (RNG.normal(size=(15, 3)),), BRIEF_LADDER),
     "nuts": (*TWO_CLASSES, {"sampler": "nuts", "variant": "riemannian", "warmup": 200}),
     "hmc": (*TWO_CLASSES, {"sampler": "hmc", "warmup": 200}),
     "mala": (*TWO_CLASSES, {"sampler": "mala", "draws": 3000}),

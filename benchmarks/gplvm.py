@@ -1,6 +1,6 @@
-"""The GPLVM on oil flow: sampling 1,000 rows, projecting, imputing, and mixing between modes.
+"""The GPLVM on oil flow: sampling 1,000 rows, projecting and imputing.
 
-Usage: python benchmarks/gplvm.py PART..., where a part is large, project, impute or mixing.
+Usage: python benchmarks/gplvm.py PART..., where a part is large, project or impute.
 Run `large` by itself, for its time and memory.
 """
 
@@ -26,9 +26,9 @@ TRAIN_LABELS, TEST_LABELS = TRAIN.pop("label").to_numpy(), TEST.pop("label").to_
 Row = dict[str, Any]
 
 
-def projection(fit: lz.Fit) -> Row:
+def projection(fit: lz.Fit, draws: int | None = None) -> Row:
     began = time.perf_counter()
-    z = lz.project(fit, TEST, progress=False)["z"]
+    z = lz.project(fit, TEST, draws=draws, progress=False)["z"]
     seconds = time.perf_counter() - began
     nearest = KDTree(lz.embedding(fit)).query(z.median(["chain", "draw"]))[1]
     return {
@@ -39,13 +39,13 @@ def projection(fit: lz.Fit) -> Row:
 
 def large() -> Iterator[Row]:
     began = time.perf_counter()
-    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, draws=500, progress=False)
+    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, draws=100, progress=False)
     row = {"seconds": time.perf_counter() - began}
     row["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     verdict = lz.diagnose(fit)
     row |= {"gradients": float(fit.idata.sample_stats["n_steps"].mean())}
     row |= {"divergences": verdict.divergences, **verdict.conclusions["r_hat"].add_suffix("_r_hat")}
-    yield row | projection(fit)
+    yield row | projection(fit, 20)
 
 
 def project() -> Iterator[Row]:
@@ -75,20 +75,8 @@ def impute() -> Iterator[Row]:
             yield row | {"mae": np.abs(errors).mean(), "cpu_seconds": time.process_time() - began}
 
 
-def mixing() -> Iterator[Row]:
-    for rows in (20, 40):
-        for jumps in (0, 40):
-            fit = lz.sample(
-                lz.models.gplvm, TRAIN[:rows], sampler_options={"jumps": jumps}, progress=False
-            )
-            verdict = lz.diagnose(fit)
-            row = {"rows": rows, "jumps": jumps, "sampling_seconds": fit.seconds["sampling"]}
-            row["row_distance"] = verdict.table["r_hat"]["row_distance"]
-            yield row | dict(verdict.conclusions["r_hat"])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, project, impute, mixing)}
+    parts = {part.__name__: part for part in (large, project, impute)}
     if not sys.argv[1:] or set(sys.argv[1:]) - parts.keys():
         sys.exit(__doc__)
     for name in sys.argv[1:]:

@@ -39,7 +39,7 @@ SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
 # Numba compiles slowly, but calls a small gradient more quickly. Each problem has the better one.
 BETTER_UNDER_NUMBA = {"poisson-100", "pines"}
 # No ESS across chains measures these: one is multimodal, and the other is optimised.
-OWN_SCRIPTS = {"oil-100": "gplvm_speed.py", "oil-1000": "variational.py"}
+OWN_SCRIPTS = {"oil-1000": "variational.py"}
 
 
 def row(run: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:

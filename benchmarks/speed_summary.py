@@ -46,17 +46,12 @@ def table(results: pd.DataFrame) -> str:
 
 
 def oil_flow_rows() -> list[str]:
-    """More rows for the table, from gplvm_speed.py and variational.py."""
-    sampled = records.read("gplvm_speed").set_index("sampler")
-    cost = sampled["cpu_seconds"] / sampled[["hyper_pooled", "f_pooled"]].min(axis=1)
-    ratio, never = f"{cost['stock'] / cost['tuned']:.2f}", "not converged"
+    """More rows for the table, from variational.py."""
     fits = records.read("variational").query("data == 'oil flow'").groupby("library")
     seconds, megabytes = fits["cpu_seconds"], fits["peak_megabytes"].max().round().astype(int)
     ours, theirs = (_spread(seconds.get_group(name)) for name in ("latentzoo", "GPy"))
     lead, kind = seconds.median()["GPy"] / seconds.median()["latentzoo"], "variational, approximate"
     return [
-        _line("**oil-100**", "latentzoo", never),
-        _line("", NAMES["nuts"], never, "", ratio),
         _line("**oil-1000**", f"latentzoo ({kind})", ours, "", "", megabytes["latentzoo"]),
         _line("", f"GPy ({kind})", theirs, f"{lead:.2f}", "", megabytes["GPy"]),
     ]
