@@ -6,7 +6,7 @@ through B = I + s K s, which is well conditioned and allows R = 0.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,6 +30,10 @@ class Sites(NamedTuple):
     def shared(self) -> bool:
         """Whether all outputs have one precision, but for rounding. It needs concrete values."""
         return np.allclose(self.precision, self.precision[:, :1], rtol=1e-12, atol=0)
+
+    def slim(self, shared: bool) -> "Sites":
+        """With one column of precision, if it is `shared`, so that one factorisation serves all."""
+        return Sites(self.precision[:, :1], self.target) if shared else self
 
     def log_density(self, field: Array) -> Array:
         return -jnp.sum(self.precision * (field - self.target) ** 2) / 2
@@ -60,7 +64,7 @@ def by_column(
         totals, results = jax.lax.scan(add_column, zeros, (root.T, right.T))
         return totals, jax.tree.map(lambda stacked: stacked[..., 0].T, results)
 
-    if right.shape[1] == 1:
+    if root.shape[1] == 1:
         return together()
     shared = jnp.all(jnp.abs(root - root[:, :1]) <= 1e-14 * root)  # equal but for rounding
     return jax.lax.cond(shared, together, apart)
@@ -95,7 +99,13 @@ def _log_evidence_jvp(
 
     (value, by_covariance), (by_log_root, by_scaled) = by_column(compute, root, scaled)
     grads = by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
-    return value, sum(map(jnp.vdot, grads, tangents), jnp.zeros(()))
+    return value, along(grads, tangents)
+
+
+def along(grads: Sequence[Array], tangents: Sequence[Array]) -> Array:
+    """The directional derivative. A shared column of s moves the sites of every output."""
+    pairs = zip(grads, tangents, strict=True)
+    return sum((jnp.vdot(*jnp.broadcast_arrays(*pair)) for pair in pairs), jnp.zeros(()))
 
 
 def weights(covariance: Array, root: Array, scaled: Array) -> Array:

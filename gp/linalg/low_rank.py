@@ -20,7 +20,7 @@ from .cholesky import (
     solve_upper,
     upper_factor,
 )
-from .gaussian_sites import Sites, Whitening, by_column, standard_normal_log_density
+from .gaussian_sites import Sites, Whitening, along, by_column, standard_normal_log_density
 
 
 class Factor(NamedTuple):
@@ -151,7 +151,7 @@ def _log_evidence_jvp(values: tuple, tangents: tuple) -> tuple[Array, Array]:
 
     (value, by_covariance), (by_log_root, by_scaled) = by_column(grads, root, scaled)
     gradient = *by_covariance, by_log_root / jnp.where(root > 0, root, jnp.inf), by_scaled
-    return value, sum(map(jnp.vdot, gradient, jax.tree.leaves(tangents)), jnp.zeros(()))
+    return value, along(gradient, jax.tree.leaves(tangents))
 
 
 class Conditioned(NamedTuple):

@@ -1,12 +1,13 @@
 """The evidence as one row's input moves, with the others held, by rank-one updates.
 
-Columns that share their precision form a group. Each group has a table [S | weights], where S is an
-inverse covariance or its low-rank counterpart, so one matrix product scores every place on offer.
+Columns that share their precision form a group. Each group has a table of S above the weights, where
+S is an inverse covariance or its low-rank counterpart, so one product scores every place on offer.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 from jax import numpy as jnp
 
@@ -41,7 +42,12 @@ def _score(sites: Sites, row: Array, mean: Array, variance: Array) -> tuple[Arra
 
 
 def _outer(weight: Array, vector: Array, size: int) -> Array:
-    return (weight[:, None] * vector[:, :size])[..., None] * vector[:, None]
+    return vector[..., None] * (weight[:, None] * vector[:, :size])[:, None]
+
+
+def _copied(part: Array) -> Array:
+    """A part of the table, kept apart so that the table itself can be updated in place."""
+    return jax.lax.optimization_barrier(part)
 
 
 def dense_rows(
@@ -59,9 +65,9 @@ def dense_rows(
 
     def offer(state: tuple[Array, Array], row: Array, places: Array) -> Offer:
         x, table = state
-        cross, own = between(places, x), table[:, row]
+        cross, own = between(places, x), _copied(table[:, :, row])
         removed = 1 / jnp.where(own[:, row] > 0, own[:, row], jnp.inf)  # a missing cell has none
-        solved = jnp.einsum("pk,gkj->gpj", cross, table)
+        solved = jnp.einsum("pk,gjk->gpj", cross, table)
         solved -= (solved[..., row] * removed[:, None])[..., None] * own[:, None]
         variance = variances(places) - jnp.sum(solved[..., :size] * cross, 2)
         log_evidence, errors, weight = _score(sites, row, solved[..., size:], variance)
@@ -74,7 +80,7 @@ def dense_rows(
         return Offer(log_evidence, take)
 
     inverses = in_turn(precision, sites.root.T)
-    table = jnp.concatenate([inverses, inverses @ _grouped(sites.target, sites)], 2)
+    table = jnp.concatenate([inverses, _grouped(sites.target, sites).mT @ inverses], 1)
     return MovingRows((x, table), offer)
 
 
@@ -86,7 +92,7 @@ def low_rank_rows(
 
     def offer(table: Array, row: Array, places: Array) -> Offer:
         left, features = covariance_at(places)
-        solved = jnp.einsum("pk,gkj->gpj", features, table)
+        solved = jnp.einsum("pk,gjk->gpj", features, table)
         target = _grouped(sites.target[row][None], sites)[:, 0]
         own = jnp.hstack([solved[:, 0, :size], solved[:, 0, size:] - target])
         overlap, precision = own[:, :size] @ features.T, sites.precision[row]
@@ -101,5 +107,5 @@ def low_rank_rows(
 
         return Offer(log_evidence, take)
 
-    table = jnp.concatenate([inverse(posterior.factors), _grouped(posterior.mean, sites)], 2)
+    table = jnp.concatenate([inverse(posterior.factors), _grouped(posterior.mean, sites).mT], 1)
     return MovingRows(table, offer)

@@ -19,7 +19,7 @@ from latentzoo.gp.priors.base import Differentiable
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import base_distribution
 
-from .target import ScaledLatents, Target
+from .target import ScaledLatents, Target, blurred
 
 _PLACES = 24
 _SIMILAR = 12
@@ -71,8 +71,7 @@ def candidates(key: Array, places: Array, block: Array, similar: Array) -> tuple
 class RowScan:
     def __init__(self, target: Target) -> None:
         self.target = target
-        anywhere = np.random.default_rng(0).uniform(-1, 1, target.joint.size)
-        self.movable = np.flatnonzero(jit_lightly(self._movable)(anywhere))
+        self.movable = np.flatnonzero(jit_lightly(self._movable)(target.anywhere))
 
     def _movable(self, theta: Array) -> Array:
         """No row is, unless their prior is independent. Nor is one that others rest on."""
@@ -103,7 +102,7 @@ class RowScan:
         # All that the scan holds fixed is read with the block's places hidden.
         theta = target.theta(point._replace(places=point.places.at[block].set(0)))[0]
         _, trace, marks = target.unpenalised.run(theta)
-        sites = target.blurred_sites(theta, expansion, blur)
+        sites = target.sites(theta, expansion)
         prior = base_distribution(trace[target.site]["fn"])
 
         def constrained(places: Array) -> tuple[Array, Array]:
@@ -119,7 +118,7 @@ class RowScan:
         movers = [
             marks[name]
             .prior_as(Differentiable, "moves of rows")
-            .moving_rows(tried[0][:, 0], target.slim(name, sites[name]))
+            .moving_rows(tried[0][:, 0], blurred(sites[name], blur)[0])
             for name in target.decoders
         ]
 

@@ -1,6 +1,7 @@
 """The tuned route: each chain is a ladder of its own, and its draws are those of the cold level."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +17,6 @@ from latentzoo.gp.tracing.joint import Joint
 
 from ...core.starts import Starts
 from ..kernels.sampler import check_options
-from ..metropolis import choose
 from ..runner import Position
 from .ladder import Hold, Ladder
 from .mass import Mass, Scores, smooth_basis
@@ -106,9 +106,8 @@ class TunedSampler:
             ladder, sources, p_swap, returned = state.ladder.exchange(heights, uniform + apart)
             points = jax.tree.map(itemgetter(sources), state.points)
             state = state._replace(points=points, ladder=ladder)
-            state = choose(
-                state.warmup.left > 0, self.schedule.observe(state, p_swap, returned), state
-            )
+            observe = partial(self.schedule.observe, p_swap=p_swap, returned=returned)
+            state = jax.lax.cond(state.warmup.left > 0, observe, lambda same: same, state)
             rate = p_swap.sum() / jnp.maximum(ladder.levels - 1, 1)
             stats = cold[2] | {"swap_acceptance_rate": rate, "round_trips": returned}
             return state, cold, jax.tree.map(jnp.add, totals, stats)

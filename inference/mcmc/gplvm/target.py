@@ -24,7 +24,6 @@ from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution, site_log_density
-from latentzoo.gp.tracing.mark import Mark
 
 _LEAST_PRECISION = 1e-12
 
@@ -57,12 +56,12 @@ class Target:
         self.laplace = None if gaussian else Laplace(self.unpenalised)
         jax.eval_shape(self._inspect, np.zeros(joint.size))
         self._lengthscale = jit_lightly(self.lengthscales)
+        self.anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)  # a generic θ
         self._shared: dict[str, bool] = {}
         self._gaps: dict[str, Gaps | None] = {}
         if gaussian:
-            anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
-            sites = jax.device_get(jit_lightly(self.sites)(anywhere, None))
-            self._shared = {name: site.shared() for name, site in sites.items()}
+            sites = jax.device_get(jit_lightly(self.sites)(self.anywhere, None))
+            self._shared = {name: sites[name].shared() for name in self.decoders}
             self._gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
 
     def _theta(self, z: Array, others: Array) -> Array:
@@ -117,22 +116,10 @@ class Target:
         return self._theta(point.places * scale, point.others), self.shape[0] * jnp.log(scale).sum()
 
     def sites(self, theta: Array, expansion: Expansion | None) -> dict[str, Sites]:
-        return exact_sites(self.unpenalised, theta) if expansion is None else expansion.at(theta)[0]
-
-    def log_evidence(self, mark: Mark, sites: Sites) -> Array:
-        return mark.prior.log_evidence(sites, self._gaps.get(mark.name))
-
-    def slim(self, name: str, sites: Sites) -> Sites:
-        """With one column of precision, if all outputs share it."""
-        return Sites(sites.precision[:, :1], sites.target) if self._shared.get(name) else sites
-
-    def blurred_sites(
-        self, theta: Array, expansion: Expansion | None, blur: Array
-    ) -> dict[str, Sites]:
-        return {
-            name: Sites(share_kept(site, blur) * site.precision, site.target)
-            for name, site in self.sites(theta, expansion).items()
-        }
+        if expansion is not None:
+            return expansion.at(theta)[0]
+        exact = exact_sites(self.unpenalised, theta).items()
+        return {name: site.slim(self._shared.get(name, False)) for name, site in exact}
 
     def log_prior(self, point: ScaledLatents) -> Array:
         theta, total = self.theta(point)
@@ -159,7 +146,7 @@ class Target:
         marks, fields = self.unpenalised.run(theta).marks, {}
         for name, sites in self.sites(theta, expansion).items():
             prior = marks[name].prior_as(Whitenable, "the tuned route")
-            whitening = prior.whitening(self.slim(name, sites))
+            whitening = prior.whitening(sites)
             white = whitening.to_white(point.white[name])
             fields[name] = whitening.draw(white)
             volume += whitening.log_det + standard_normal_log_density(white)
@@ -175,14 +162,18 @@ class Target:
         if expansion is not None:
             density = log_near_anchor(self.unpenalised, theta, expansion)
         for name, site in sites.items():
-            kept = share_kept(site, blur)
-            total += self.log_evidence(marks[name], Sites(kept * site.precision, site.target))
-            total += jnp.sum(jnp.log(kept)) / 2
+            noisier, log_kept = blurred(site, blur)
+            total += marks[name].prior.log_evidence(noisier, self._gaps.get(name)) + log_kept / 2
         return density + total
 
 
-def share_kept(sites: Sites, blur: Array) -> Array:
-    """Of each precision, once noise is added whose sd is `blur` times the size of the data."""
+def blurred(sites: Sites, blur: Array) -> tuple[Sites, Array]:
+    """With added noise whose sd is `blur` times the size of the data.
+
+    Also the log of the share of its precision that each cell keeps, summed.
+    """
     precision, target = sites
-    size = jnp.sum(precision * target**2) / jnp.maximum(precision.sum(), _LEAST_PRECISION)
-    return 1 / (1 + precision * blur**2 * size)
+    copies = target.size // precision.size
+    size = jnp.sum(precision * target**2) / jnp.maximum(copies * precision.sum(), _LEAST_PRECISION)
+    kept = 1 / (1 + precision * blur**2 * size)
+    return Sites(kept * precision, target), copies * jnp.sum(jnp.log(kept))
