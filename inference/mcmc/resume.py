@@ -16,9 +16,8 @@ from latentzoo.gp.support.data import FORMAT_1
 from ..core.draws import Draws
 from ..core.problem import Problem, name_of
 from ..results.fit import Fit
-from ..results.groups import ROUTE, Grounds, draw_count, group, with_role
+from ..results.groups import draw_count, group, with_role
 from ..storage.encoding import FORMAT_VERSION, as_json
-from .gplvm import upgrade
 from .runner import Position, Runner, RunState, Tree, join
 
 _SETTINGS = ("sampler", "variant", "chains", "warmup", "seed", "init", "sampler_options")
@@ -39,17 +38,6 @@ def defaults_as_before(earlier: Fit | None) -> dict[str, Any]:
     if earlier and earlier.constants.get(FORMAT_1):  # it keeps its class order and units of time
         return dict(earlier.constants)
     return defaults_of_run(with_role(earlier, "latent"), earlier.constants) if earlier else {}
-
-
-def route_as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
-    """A run continues on the route that "auto" gave it, though the default may have changed."""
-    if earlier.variant == "tuned" and sampler == "auto" and variant in ("auto", "tuned"):
-        return earlier.sampler, "tuned"
-    if not sampler == variant == "auto":
-        return sampler, variant
-    if with_role(earlier, "embedding") or earlier.idata.attrs.get(ROUTE) == Grounds.NOT_BLOCK:
-        return sampler, earlier.variant
-    return "block" if earlier.sampler == "block" else sampler, variant
 
 
 def _named(tree: Tree) -> dict[str, np.ndarray]:
@@ -106,10 +94,9 @@ class Continuation:
         stored = dict(np.load(io.BytesIO(earlier._sampler_state.tobytes()), allow_pickle=False))
         count = json.loads(self.attrs["settings"])["chains"]
         blank = {"chains": [runner.sampler.blank()] * count}
-        if upgraded := upgrade.lacks_ladder(stored):
-            stored = upgrade.on_one_level(stored, _named(blank))
+        restorer = runner.restorer(stored)
         places = {"iteration": None, "preview": None, "visited": runner.position_shapes}
-        state = _filled(places | blank, stored)
+        state = _filled(places | blank, restorer.arrays(_named(blank)))
         iteration, seconds = int(state["iteration"]), earlier.seconds
         warming = 0 < iteration < runner.warmup
         del seconds["compile"]
@@ -121,17 +108,13 @@ class Continuation:
         )
         try:
             groups = {name: group(earlier, name) for name in Draws._fields}
-            if upgraded:
-                groups["sample_stats"] = upgrade.statistics(groups["sample_stats"], runner)
+            groups["sample_stats"] = restorer.statistics(groups["sample_stats"])
             shapes = runner.draw_shapes._asdict().items()
             kept = Draws(*({site: groups[n][site].values for site in sites} for n, sites in shapes))
             chains = [runner.regrow(chain) for chain in state["chains"]]
             visited: tuple[Position, ...] = (state["visited"],) if warming else ()
             run = RunState(chains, kept, iteration, visited, seconds)
-            if upgraded:
-                same = upgrade.has_same_density(runner, run)
-            else:
-                same = np.allclose(runner.preview(run), state["preview"], 1e-6, 1e-9, True)
+            same = restorer.model_is_unchanged(run, state["preview"])
         except (KeyError, TypeError, ValueError) as error:  # the sites or their shapes differ
             raise changed from error
         if not same:

@@ -16,10 +16,11 @@ from latentzoo.gp.tracing.joint import Joint
 
 from ..core.starts import Starts
 from ..modes.landscape import Landscape
-from ..results.groups import Grounds
+from ..results.fit import Fit
+from ..results.groups import ROUTE, Grounds, with_role
 from .block.sampler import BlockSampler
 from .gplvm.sampler import OPTIONS as TUNED_OPTIONS
-from .gplvm.sampler import TunedSampler
+from .gplvm.upgrade import UpgradingSampler
 from .kernels.crossing import CrossingSampler
 from .kernels.sampler import KERNELS, MANIFOLD_KERNELS, KernelSampler
 from .runner import Sampler
@@ -199,6 +200,24 @@ def choose(
     return Route("nuts", joint.usual_variant, reason, Grounds.NOT_BLOCK)
 
 
+def as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
+    """A run continues on the route that "auto" gave it, though the default may have changed."""
+    if earlier.variant == "tuned" and sampler == "auto" and variant in ("auto", "tuned"):
+        return earlier.sampler, "tuned"
+    if not sampler == variant == "auto":
+        return sampler, variant
+    if with_role(earlier, "embedding") or earlier.idata.attrs.get(ROUTE) == Grounds.NOT_BLOCK:
+        return sampler, earlier.variant
+    return "block" if earlier.sampler == "block" else sampler, variant
+
+
+def log_likelihood_kind(joint: Joint, structure: Structure, earlier: Fit | None) -> str:
+    if earlier:
+        return earlier.idata.attrs.get("log_likelihood", "given_latents")
+    closed_form = structure.gaussian and not why_not_apart(joint, structure)
+    return "leave_one_out" if closed_form and not joint.latent_inputs else "given_latents"
+
+
 def landscape_for(
     sampler: str, joint: Joint, structure: Structure, init: Mapping[str, Any] | None = None
 ) -> Landscape | None:
@@ -228,9 +247,8 @@ def build(
         assert landscape is not None
         return BlockSampler(landscape, warmup, options), joint
     if route.variant == "tuned":
-        return TunedSampler(
-            route.sampler, joint, structure, Starts(joint, init), warmup, options
-        ), joint
+        starts = Starts(joint, init)
+        return UpgradingSampler(route.sampler, joint, structure, starts, warmup, options), joint
     manifold = route.sampler in MANIFOLD_KERNELS
     if route.variant == "marginal":
         joint = with_parameters(joint, structure.scales)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
+import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 
@@ -68,6 +69,31 @@ class RunState(NamedTuple):
     iteration: int
     visited: tuple[Position, ...]  # chunks of the warm-up, while it lasts
     seconds: dict[str, float]
+
+
+class Restorer:
+    """Reads a stored run that has the form which the runner's sampler gives it today."""
+
+    def __init__(self, runner: "Runner", stored: dict[str, np.ndarray]) -> None:
+        self.runner, self.stored = runner, stored
+
+    def arrays(self, blank: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The state by name, as today's `blank` one names it."""
+        return self.stored
+
+    def statistics(self, stored: xr.Dataset) -> xr.Dataset:
+        """Those of the draws so far, as today's sampler records them."""
+        return stored
+
+    def model_is_unchanged(self, run: RunState, preview: np.ndarray) -> bool:
+        return np.allclose(self.runner.preview(run), preview, 1e-6, 1e-9, True)
+
+
+@runtime_checkable
+class Upgrading(Protocol):
+    """A sampler that can continue a state which it stored in an older form."""
+
+    def restorer_for(self, stored: dict[str, np.ndarray]) -> type[Restorer]: ...
 
 
 def join(chunks: Sequence[Tree]) -> Tree:
@@ -228,6 +254,11 @@ class Runner:
 
         self._compile_for(run)
         return np.stack(list(self.pool.map(one_chain, range(len(run.chains)))))
+
+    def restorer(self, stored: dict[str, np.ndarray]) -> Restorer:
+        if not isinstance(self.sampler, Upgrading):
+            return Restorer(self, stored)
+        return self.sampler.restorer_for(stored)(self, stored)
 
     def shrink(self, state: Tree) -> Tree:
         return self.sampler.without_cache(state) if isinstance(self.sampler, Caching) else state

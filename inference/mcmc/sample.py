@@ -26,7 +26,7 @@ from ..results.gplvm_modes import record_modes
 from ..results.groups import ROUTE
 from . import route
 from .checkpoints import Checkpoints, reserving_checkpoint
-from .resume import Continuation, defaults_as_before, route_as_before
+from .resume import Continuation, defaults_as_before
 from .runner import Runner, RunState, random_key
 from .stopping import StoppingRule
 
@@ -74,7 +74,9 @@ def sample(
         sampler_options: keywords of the sampler's kernel, such as `target_accept_prob`.
         checkpoint: a run file to write as sampling goes, on Ctrl-C, and at the end.
         resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
-            The draws are those of an unbroken run. Other data or settings are refused.
+            The draws are those of an unbroken run. Other data or settings are refused. A GPLVM's
+            tuned run from before replica exchange goes on exactly, but on one level, and not with
+            the draws of an unbroken run.
         until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
         time_limit: seconds after which to return the draws so far. With `until_ess`, the default is
             an hour.
@@ -98,7 +100,7 @@ def sample(
     problem = Problem(model, args, model_options, model_kwargs, defaults_as_before(earlier))
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
     if earlier:
-        sampler, variant = route_as_before(earlier, sampler, variant)
+        sampler, variant = route.as_before(earlier, sampler, variant)
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
     if earlier:
         chosen = chosen._replace(reason=earlier.reason, grounds=earlier.idata.attrs.get(ROUTE))
@@ -106,7 +108,7 @@ def sample(
     check_run_size(chains, warmup, draws, joint)
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
     settings[ROUTE] = str(settings.pop("grounds"))
-    settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
+    settings["log_likelihood"] = kind = route.log_likelihood_kind(joint, structure, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
     continuation = Continuation(problem, settings | tuning, earlier)
     rule.continue_from(earlier)
@@ -187,11 +189,3 @@ def _run_to_the_end(
             found = Convergence.of(fit) if run.iteration > runner.warmup else None
         if found is None or not rule.raise_goal(fit, found):
             return run, fit, found
-
-
-def _log_likelihood_kind(problem: Problem, earlier: Fit | None) -> str:
-    if earlier:
-        return earlier.idata.attrs.get("log_likelihood", "given_latents")
-    joint, structure = problem.joint, problem.structure
-    closed_form = structure.gaussian and not route.why_not_apart(joint, structure)
-    return "leave_one_out" if closed_form and not joint.latent_inputs else "given_latents"
