@@ -15,8 +15,8 @@ from numpyro import handlers
 
 import latentzoo as lz
 from latentzoo.inference.core import arviz_compat
-from latentzoo.inference.results.convergence import as_draws
 from latentzoo.inference.results.groups import group
+from latentzoo.inference.results.measures import as_draws
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"

@@ -26,8 +26,8 @@ from latentzoo.inference.core.run_size import check_run_size
 from latentzoo.inference.mcmc import route
 from latentzoo.inference.mcmc.runner import Runner
 from latentzoo.inference.results.build import build_fit
-from latentzoo.inference.results.convergence import as_draws, entries
-from latentzoo.inference.results.gplvm_invariants import comparable
+from latentzoo.inference.results.kinds import results_of
+from latentzoo.inference.results.measures import as_draws, entries
 
 from ..predictive.simulate import require_data, require_no_factor, simulate
 from .ranks import RANKS, Calibration
@@ -120,14 +120,15 @@ def calibrate(
 
 
 def _quantities(problem: Problem, truth: dict[str, Any], fit: float, drawn: Draws) -> pd.DataFrame:
-    """A row for the truth and then for each draw. A GPLVM's are those that rotation leaves."""
+    """A row for the truth and then for each draw."""
     sites = {
         name: np.concatenate([truth[name][None, None], values], 1)
         for name, values in drawn.posterior.items()
         if name in truth
     }
     columns = {}
-    for name, site in comparable(build_fit(problem, Draws(sites, {}, {}), {})).items():
+    stacked = build_fit(problem, Draws(sites, {}, {}), {})
+    for name, site in results_of(stacked).comparable().items():
         values = entries(site)[0]
         for entry in np.unique(np.linspace(0, values.shape[1] - 1, _ENTRIES_PER_SITE).astype(int)):
             columns[f"{name}[{entry}]" if site.ndim > 2 else str(name)] = values[:, entry]

@@ -8,19 +8,13 @@ import xarray as xr
 from scipy import stats
 
 from latentzoo.inference.core import arviz_compat
-from latentzoo.inference.results.convergence import (
-    LEAST_DRAWS,
-    ROUGH_RHAT,
-    Convergence,
-    as_draws,
-    entries,
-)
-from latentzoo.inference.results.declared import embedding_of
+from latentzoo.inference.results.convergence import Convergence
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_invariants import comparable
 from latentzoo.inference.results.groups import group, is_optimised
+from latentzoo.inference.results.kinds import results_of
+from latentzoo.inference.results.measures import LEAST_DRAWS, as_draws, entries
 
-from ..gplvm.conclusions import comparison_columns
+from ..kinds import analysis_of
 
 _FALSE_ALARM_RATE = 1e-3
 _Moments = dict[str, tuple[np.ndarray, np.ndarray]]  # by site: estimates, and their errors
@@ -75,8 +69,8 @@ def _efficiency(fit: Fit) -> dict[str, object]:
     found = Convergence.of(fit)
     ess = found.table[["ess_bulk", "ess_tail"]].min(skipna=False)
     bulk, tail = (0.0, 0.0) if found.stuck_chains else ess
-    embeds = embedding_of(fit) and not is_optimised(fit)
-    unmixed = bool(embeds) and not found.table["r_hat"].max() <= ROUGH_RHAT
+    analysis, sampled = analysis_of(fit), not is_optimised(fit)
+    unmixed = sampled and not analysis.can_be_ranked(found)
     return {
         "sampler": fit.sampler,
         "variant": fit.variant,
@@ -89,7 +83,7 @@ def _efficiency(fit: Fit) -> dict[str, object]:
         "seconds": sum(fit.seconds.values()),
         "converged": not found.faults,
         "unmixed": unmixed,
-    } | (comparison_columns(fit, found) if embeds else {})
+    } | (analysis.columns(found) if sampled else {})
 
 
 def observations(fit: Fit) -> list[bytes]:
@@ -106,7 +100,7 @@ def _moments(fit: Fit) -> _Moments:
             errors = [sd * arviz_compat.mcse(unit, of)["value"].values for of in ("mean", "sd")]
         return np.concatenate([mean, sd]), np.nan_to_num(np.concatenate(errors))
 
-    draws = comparable(fit)
+    draws = results_of(fit).comparable()
     enough = draws.sizes["draw"] >= LEAST_DRAWS
     return {str(name): measure(site) for name, site in draws.items() if enough}
 

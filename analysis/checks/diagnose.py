@@ -1,14 +1,14 @@
 """`diagnose`: what is wrong with a run, and what to try."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from latentzoo.gp.support.advice import Advice, Spelling, as_keyword
-from latentzoo.inference.results.convergence import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Convergence
-from latentzoo.inference.results.declared import embedding_of
+from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT, Convergence
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import (
     ROUTE,
@@ -18,8 +18,9 @@ from latentzoo.inference.results.groups import (
     is_optimised,
     with_role,
 )
+from latentzoo.inference.results.measures import LEAST_DRAWS
 
-from ..gplvm.conclusions import conclusions, describe, notes_on_embedding
+from ..kinds import analysis_of
 from .optimum import judge_optimum
 
 _HOPELESS = 100  # a run that needs this many times its draws needs another route
@@ -68,6 +69,7 @@ class Diagnosis:
     stuck_chains: list[int]
     _success: str | None = None  # in place of R-hat and ESS, for an optimised fit
     conclusions: pd.DataFrame | None = None
+    _subjects: Sequence[str] = ()  # the conclusions in words
 
     @property
     def problems(self) -> list[str]:
@@ -90,11 +92,9 @@ class Diagnosis:
                 f"Converged: R-hat is at most {worst[0]:.3f}, bulk ESS is at least {worst[1]:.0f}, "
                 "and no chain diverged or stuck."
             )
-        lines = []
-        if self.conclusions is not None:
-            lines = [f"* {line}" for line in describe(self.conclusions) if subjects]
-            if not self.ok and (self.conclusions["verdict"] != "not supported").any():
-                verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
+        elif self.conclusions is not None and self.conclusions["verdict"].ne("not supported").any():
+            verdict = "NOT CONVERGED: rely on these draws only as far as the verdicts allow."
+        lines = [f"* {line}" for line in self._subjects if subjects]
         notes = [f"Note: {note}" for note in self.notes]
         problems = [f"- {each.text(spell)}" for each in self._advice]
         return "\n".join([verdict, *lines, *problems, *notes])
@@ -119,13 +119,15 @@ def diagnose(fit: Fit) -> Diagnosis:
     if is_optimised(fit):
         problems, notes, success = judge_optimum(fit)
         return Diagnosis(flaws + problems, notes, found.table, 0, [], success)
+    conclusions, subjects = analysis_of(fit).conclusions(found)
     return Diagnosis(
         flaws + _problems(fit, found),
         _notes(fit, found),
         found.table,
         found.divergences,
         found.stuck_chains,
-        conclusions=conclusions(fit, found) if embedding_of(fit) else None,
+        conclusions=conclusions,
+        _subjects=subjects,
     )
 
 
@@ -185,4 +187,4 @@ def _notes(fit: Fit, found: Convergence) -> list[str]:
     ]
     if group(fit, "posterior").sizes["chain"] == 1:
         notes.append("R-hat compares the halves of one chain, and so cannot reveal a missed mode.")
-    return notes + (notes_on_embedding(fit) if embedding_of(fit) else [])
+    return notes + analysis_of(fit).notes()

@@ -5,14 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentzoo.inference.results.convergence import (
-    LEAST_ESS,
-    MOST_RHAT,
-    ROUGH_ESS,
-    ROUGH_RHAT,
-    Convergence,
-)
+from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT, Convergence
 from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.gplvm_modes import ROUGH_ESS, ROUGH_RHAT
 from latentzoo.inference.results.groups import group, with_role
 
 from .modes import modes

@@ -1,7 +1,7 @@
 """A GPLVM's embedding, and points given in its frame."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from latentzoo.gp.support.data import as_array, shape_of, take_rows
-from latentzoo.inference.core.layout import Layout
-from latentzoo.inference.results.declared import declaration, embedding_of, require_embedding
+from latentzoo.inference.results.declared import declaration, require_embedding
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group
 
-from ..replay.arguments import require_model
-from ..replay.fitted_draws import Draw
+from ..replay.arguments import NewArguments, require_model
+from ..replay.fitted_draws import Draw, Fitted
+from ..replay.responses import Setup
 from .modes import Mode, in_mode
 from .undeclared import takes_points
 
@@ -87,9 +87,8 @@ def stand_ins(fit: Fit, rows: int) -> dict[str, Any]:
 def points_to_decode(
     fit: Fit, new_args: tuple[Any, ...], options: Mapping[str, Any]
 ) -> np.ndarray | None:
-    """The points that `predict` was given, unless it was given data or the fit has no embedding."""
-    if (found := embedding_of(fit)) is None:
-        return None
+    """The points that `predict` was given, unless it was given data."""
+    found = require_embedding(fit)
     if not (found.declared or takes_points(fit, len(new_args), options)):
         return None
     if len(new_args) == 1:
@@ -99,12 +98,14 @@ def points_to_decode(
     return None  # the embedding follows the model's inputs, which may be given by name
 
 
-def latents_at(fit: Fit, points: np.ndarray, layout: Layout) -> dict[str, Callable[[Draw], Array]]:
-    """For the embedding's site, each draw's value that puts the rows at points of the frame."""
-    site = require_embedding(fit).site
+def decoding(fit: Fit, points: np.ndarray, options: Mapping[str, Any]) -> Setup:
+    """With a row at each point of the frame."""
+    site, named = require_embedding(fit).site, stand_ins(fit, len(points))
+    arguments = NewArguments(fit, (), options, named)
+    layout = arguments.layout(stand_ins=named)
 
-    def value_at(draw: Draw) -> Array:
+    def place(key: Array, draw: Draw, fitted: Fitted) -> Array:
         origin, axes = frame_of(draw)
         return (origin + points @ axes).reshape(layout.shapes[site])
 
-    return {site: value_at}
+    return Setup(arguments, layout, {site: place}, frame_by_draw(fit))

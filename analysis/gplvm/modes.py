@@ -12,10 +12,11 @@ import pandas as pd
 from latentzoo.gp.support.data import FORMAT_1
 from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
-from latentzoo.inference.results.declared import embedding_of, require_embedding
+from latentzoo.inference.results.declared import require_embedding
 from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.gplvm_frame import MODE_ORIENTATIONS, ORIENTATION
 from latentzoo.inference.results.gplvm_modes import Modes
-from latentzoo.inference.results.groups import MODE_ORIENTATIONS, ORIENTATION, group
+from latentzoo.inference.results.groups import group
 
 from ..replay.arguments import require_model
 
@@ -90,11 +91,11 @@ def in_mode(fit: Fit, mode: Mode, warn: bool = True) -> Fit:
 
 
 def split_mode(fit: Fit, mode: Mode, options: dict[str, Any]) -> tuple[Mode, dict[str, Any]]:
-    """The `mode` keyword goes to a model that has one of its own, or that has no modes."""
+    """The `mode` keyword goes to a model that has one of its own."""
     if mode is None:
         return mode, options
     own = {*inspect.signature(require_model(fit)).parameters, *fit.kwargs}
-    if "mode" in own or not embedding_of(fit):
+    if "mode" in own:
         return None, options | {"mode": mode}
     return mode, options
 

@@ -15,7 +15,8 @@ from latentzoo.inference.core import runtime
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results.declared import only_decoder, require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import ORIENTATION, draw_count, group, is_optimised
+from latentzoo.inference.results.gplvm_frame import ORIENTATION
+from latentzoo.inference.results.groups import draw_count, group, is_optimised
 
 from ..replay.fitted_draws import Draw, Replay
 from .embedding import embedding, frame_by_draw, frame_of

@@ -25,6 +25,7 @@ from latentzoo.inference.results.groups import draw_count, group, is_optimised, 
 
 from ..replay.arguments import NewArguments
 from ..replay.fitted_draws import Draw, Fitted, Replay
+from ..replay.responses import Setup
 from ..replay.row_effects import shared_parameters
 from .embedding import frame_by_draw, frame_of, stand_ins, table_argument
 from .importance_sampling import NewRows, draw_places
@@ -102,6 +103,17 @@ def _as_row(row: Data) -> Data:
     if row_labels(row) is None:
         return as_array(row)[None]
     return as_table("y_new", row).T
+
+
+def placing_fitted_rows(fit: Fit) -> Setup:
+    """With each of the fit's own rows placed anew for each draw."""
+    setup = Setup.at_fitted_rows(fit)
+    placer = Placer(setup.arguments)
+
+    def place(key: Array, draw: Draw, fitted: Fitted) -> Array:
+        return placer(key, draw, fitted).reshape(setup.layout.shapes[placer.site])
+
+    return setup._replace(placed={placer.site: place}, extra=frame_by_draw(fit))
 
 
 class Placer:

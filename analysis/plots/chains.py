@@ -5,10 +5,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latentzoo.inference.core import arviz_compat
-from latentzoo.inference.results.convergence import LEAST_DRAWS, as_draws, entries
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_invariants import monitored
 from latentzoo.inference.results.groups import draw_count, group
+from latentzoo.inference.results.kinds import results_of
+from latentzoo.inference.results.measures import LEAST_DRAWS, as_draws, entries
 from latentzoo.inference.results.summary import entry_label
 
 from .style import plain_text
@@ -19,7 +19,7 @@ _MOST_SITES = 4
 def _slowest_entries(fit: Fit) -> xr.Dataset:
     """The entry with the least ESS in each judged site, for the sites where that is least."""
     found = []
-    for site in monitored(fit).values():
+    for site in results_of(fit).monitored().values():
         values = entries(site)
         usable = np.flatnonzero(np.isfinite(values).all((0, 1)) & (np.ptp(values, (0, 1)) > 0))
         if usable.size:

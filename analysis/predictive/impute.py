@@ -5,20 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax import Array
 
 from latentzoo.gp.support.data import FORMAT_1, as_table, row_labels, shape_of
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, is_optimised, with_role
+from latentzoo.inference.results.groups import SAMPLED, group, with_role
 
-from ..gplvm.embedding import frame_by_draw
-from ..gplvm.project import Placer
-from ..replay.arguments import NewArguments
-from ..replay.fitted_draws import Draw, Fitted, Replay
-from ..replay.responses import output_names, rerun
+from ..kinds import analysis_of
+from ..replay.responses import output_names
 
 _OPTIMISED_DRAWS = 200
 
@@ -42,19 +38,10 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    arguments, embedded = NewArguments(fit), with_role(fit, "embedding")
-    layout, sampled = arguments.layout(whole=False), [*with_role(fit, "parameter"), *embedded]
-    placer = Placer(arguments) if embedded and is_optimised(fit) else None
-
-    def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
-        values = {name: draw[name] for name in sampled}
-        if placer is not None:
-            values[placer.site] = placer(key, draw, fitted).reshape(layout.shapes[placer.site])
-        return values
-
-    replay = Replay(fit, None, _OPTIMISED_DRAWS, frame_by_draw(fit) if placer else None)
-    joint, activity = None if placer is None else False, "imputing" if progress else None
-    drawn = rerun(replay, layout, given, joint, seed, activity, large=True)
+    setup, activity = analysis_of(fit).for_imputation(), "imputing" if progress else None
+    arguments, layout, kept = setup.arguments, setup.layout, with_role(fit, *SAMPLED)
+    joint = False if setup.placed else None  # rows that have moved need their latents anew
+    drawn = setup.rerun(kept, _OPTIMISED_DRAWS, joint, seed, activity, large=True)
     for name in layout.responses:
         observed = group(fit, "observed_data")[name].values
         filled = drawn[output_names(name, layout.responses)[0]].values

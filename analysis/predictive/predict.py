@@ -1,26 +1,18 @@
 """`predict`: a fitted model at new inputs, or a GPLVM at points of its latent space."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
-from jax import Array
 
-from latentzoo.gp.support.declaration import Picture
 from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.declared import declaration
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import with_role
+from latentzoo.inference.results.groups import SAMPLED, with_role
 
-from ..gplvm.embedding import frame_by_draw, latents_at, points_to_decode, stand_ins
-from ..gplvm.modes import Mode, in_mode, split_mode
-from ..replay.arguments import NewArguments, require_model
-from ..replay.fitted_draws import Draw, Fitted, Replay
-from ..replay.responses import rerun
+from ..kinds import Mode, analysis_of
 from ..replay.row_effects import (
     has_new_rows,
     note_effects,
@@ -71,22 +63,12 @@ def predict(
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    mode, options = split_mode(fit, mode, {**new_options, **(model_kwargs or {})})
-    points, named = points_to_decode(fit, new_args, options), {}
-    if points is None and mode is not None:
-        raise ValueError("mode is for decoding points of a GPLVM's embedding")
-    if points is not None:
-        fit = in_mode(fit, mode)
-        named, new_args = stand_ins(fit, len(points)), new_args[1:]
-    elif len(new_args) == 1 and (inputs := _locations(fit)):
-        named, new_args = {inputs: new_args[0]}, new_args[1:]
-    arguments = NewArguments(fit, new_args, options, named)
-    layout = arguments.layout(stand_ins=() if points is None else named)
-    placed = {} if points is None else latents_at(fit, points, layout)
+    options = {**new_options, **(model_kwargs or {})}
+    setup = analysis_of(fit).for_prediction(new_args, options, mode)
+    arguments, layout, placed = setup.arguments, setup.layout, setup.placed
     shared = shared_parameters(arguments)
     require_fitted_levels(arguments, shared)
-    roles = with_role(fit, "parameter") + with_role(fit, "embedding")
-    sampled = [name for name in roles if name not in placed]
+    sampled = [name for name in with_role(fit, *SAMPLED) if name not in placed]
     shared = shared if has_new_rows(arguments) else sampled
     redrawn = [name for name in sampled if name not in shared]
     note_effects(arguments, layout, shared, read_beside(arguments, layout, redrawn, placed))
@@ -97,18 +79,5 @@ def predict(
             f"each of the {count} points is drawn apart: pass joint=True for whole functions",
             PredictionWarning,
         )
-
-    def given(key: Array, draw: Draw, fitted: Fitted) -> Draw:
-        values = {name: draw[name] for name in shared}
-        return values | {name: value_at(draw) for name, value_at in placed.items()}
-
-    replay = Replay(fit, None, 1000, frame_by_draw(fit) if placed else None)
-    drawn = rerun(replay, layout, given, bool(whole), seed, "predicting" if progress else None)
+    drawn = setup.rerun(shared, 1000, bool(whole), seed, "predicting" if progress else None)
     return drawn.assign_attrs(joint=int(whole))
-
-
-def _locations(fit: Fit) -> str | None:
-    """The argument for the places at which a point pattern's intensity is wanted."""
-    declared, takes = declaration(fit), inspect.signature(require_model(fit)).parameters
-    name = declared.inputs if declared.picture == Picture.INTENSITY else None
-    return name if name in takes else None

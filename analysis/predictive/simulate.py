@@ -20,10 +20,9 @@ from latentzoo.inference.core.arviz_compat import assemble
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.core.problem import Problem, refusing_shared_keywords
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group
+from latentzoo.inference.results.groups import SAMPLED, group, with_role
 
-from ..replay.fitted_draws import Draw, Fitted, Replay
-from ..replay.responses import Unobserved, rerun
+from ..replay.responses import Setup, Unobserved
 
 
 def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], Array]:
@@ -105,15 +104,10 @@ def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> A
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    replay, observed = Replay(fit, None, draws_from_mode=1000), group(fit, "observed_data")
-    layout = Layout(replay.model, tuple(map(str, observed)))
-    require_data(layout)
+    setup, observed = Setup.at_fitted_rows(fit), group(fit, "observed_data")
+    require_data(setup.layout)
     activity = "simulating" if progress else None
-
-    def parameters(key: Array, draw: Draw, fitted: Fitted) -> Draw:
-        return {name: value for name, value in draw.items() if name not in fitted}
-
-    drawn = rerun(replay, layout, parameters, None, seed, activity)
+    drawn = setup.rerun(with_role(fit, *SAMPLED), 1000, None, seed, activity)
     data = {name: drawn["y" if len(observed) == 1 else name] for name in observed}
     for name, site in observed.items():
         if site.isnull().any():

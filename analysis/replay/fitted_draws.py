@@ -19,7 +19,7 @@ from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.problem import bind
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, is_optimised, with_role
+from latentzoo.inference.results.groups import SAMPLED, group, is_optimised, with_role
 
 from .arguments import require_model
 
@@ -55,8 +55,7 @@ class Replay:
         labels = posterior["draw"] if draws == stored else np.arange(draws)
         self.coords = {"chain": posterior["chain"], "draw": labels}
         self._picks = np.arange(draws) * stored // draws
-        roles = ("parameter", "embedding", "latent")
-        self._values = {n: posterior[n].values for role in roles for n in with_role(fit, role)}
+        self._values = {n: posterior[n].values for n in with_role(fit, *SAMPLED, "latent")}
         self._values |= extra or {}
         self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}

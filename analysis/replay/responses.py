@@ -1,9 +1,11 @@
 """Runs a fitted model unobserved at each draw, to give its latents and responses."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import xarray as xr
@@ -13,60 +15,89 @@ from numpyro import handlers
 from numpyro.handlers import Messenger
 
 from latentzoo.gp.priors.base import Predictive
+from latentzoo.gp.support.declaration import Picture
 from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.joint import base_distribution, is_response
 from latentzoo.gp.tracing.mark import Mark, realise
 from latentzoo.inference.core.layout import Layout
+from latentzoo.inference.results.declared import declaration
+from latentzoo.inference.results.fit import Fit
 
+from .arguments import NewArguments, require_model
 from .fitted_draws import Draw, Fitted, Replay
 
 
-def rerun(
-    replay: Replay,
-    layout: Layout,
-    given: Callable[[Array, Draw, Fitted], Draw],
-    joint: bool | None,
-    seed: int,
-    activity: str | None,
-    large: bool = False,
-) -> xr.Dataset:
-    """The layout's model, with the sites held that `given(key, draw, fitted)` returns.
+class Setup(NamedTuple):
+    """What a fitted model is rerun with: its arguments, and any sites that are placed anew."""
 
-    Each latent is drawn given the fitted one, jointly or point by point. If `joint` is None, it is
-    the fitted one.
-    """
-    responses = layout.responses
+    arguments: NewArguments
+    layout: Layout
+    placed: Mapping[str, Callable[[Array, Draw, Fitted], Array]] = {}
+    extra: dict[str, np.ndarray] | None = None  # what each draw must carry for `placed`
 
-    def one_draw(key: Array, draw: Draw) -> Draw:
-        field_key, key = jax.random.split(key)
-        fitted = replay.fields(field_key, draw)
-        held = given(jax.random.fold_in(field_key, len(fitted)), draw, fitted)
+    @classmethod
+    def at_new_data(cls, fit: Fit, args: tuple[Any, ...], options: Mapping[str, Any]) -> "Setup":
+        """A point pattern's lone argument is the places at which its intensity is wanted."""
+        declared, takes = declaration(fit), inspect.signature(require_model(fit)).parameters
+        named = {}
+        if len(args) == 1 and declared.picture == Picture.INTENSITY and declared.inputs in takes:
+            named, args = {str(declared.inputs): args[0]}, ()
+        arguments = NewArguments(fit, args, options, named)
+        return cls(arguments, arguments.layout())
 
-        def conditional(mark: Mark) -> Array:
-            old, field = fitted[mark.name]
-            if joint is not None:
-                prior = old.prior_as(Predictive, "a prediction")
-                field = prior.predict(field, mark.prior, numpyro.prng_key(), joint)
-            return mark.record(field)
+    @classmethod
+    def at_fitted_rows(cls, fit: Fit) -> "Setup":
+        arguments = NewArguments(fit)
+        return cls(arguments, arguments.layout(whole=False))
 
-        with (
-            handlers.trace() as trace,
-            handlers.seed(rng_seed=key),
-            handlers.substitute(data=held),
-            Unobserved(),
-            realise(conditional),
-        ):
-            layout.model()
-        latents = {name: trace[name]["value"] for name in layout.latents}
-        return latents | _responses(trace, responses)
+    def rerun(
+        self,
+        kept: Collection[str],
+        draws_from_mode: int,
+        joint: bool | None,
+        seed: int,
+        activity: str | None,
+        large: bool = False,
+    ) -> xr.Dataset:
+        """With the `kept` sites at their fitted values, unless they are placed.
 
-    values = replay.over_draws(one_draw, seed, activity, large)
-    for name in responses:
-        draw, mean = output_names(name, responses)
-        by_class = mean in values and values[mean].ndim > values[draw].ndim
-        layout.dims[draw] = layout.dims[name]
-        layout.dims[mean] = [*layout.dims[name], "class"] if by_class else layout.dims[name]
-    return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
+        Each latent is drawn given the fitted one, jointly or point by point. If `joint` is None, it
+        is the fitted one.
+        """
+        replay = Replay(self.arguments.fit, None, draws_from_mode, self.extra)
+        layout, responses = self.layout, self.layout.responses
+
+        def one_draw(key: Array, draw: Draw) -> Draw:
+            field_key, key = jax.random.split(key)
+            fitted = replay.fields(field_key, draw)
+            own_key, held = jax.random.fold_in(field_key, len(fitted)), {n: draw[n] for n in kept}
+            held |= {name: place(own_key, draw, fitted) for name, place in self.placed.items()}
+
+            def conditional(mark: Mark) -> Array:
+                old, field = fitted[mark.name]
+                if joint is not None:
+                    prior = old.prior_as(Predictive, "a prediction")
+                    field = prior.predict(field, mark.prior, numpyro.prng_key(), joint)
+                return mark.record(field)
+
+            with (
+                handlers.trace() as trace,
+                handlers.seed(rng_seed=key),
+                handlers.substitute(data=held),
+                Unobserved(),
+                realise(conditional),
+            ):
+                layout.model()
+            latents = {name: trace[name]["value"] for name in layout.latents}
+            return latents | _responses(trace, responses)
+
+        values = replay.over_draws(one_draw, seed, activity, large)
+        for name in responses:
+            draw, mean = output_names(name, responses)
+            by_class = mean in values and values[mean].ndim > values[draw].ndim
+            layout.dims[draw] = layout.dims[name]
+            layout.dims[mean] = [*layout.dims[name], "class"] if by_class else layout.dims[name]
+        return layout.dataset(values).assign_coords(replay.coords | layout.loose_coords())
 
 
 class Unobserved(Messenger):

@@ -14,7 +14,7 @@ from PIL import Image
 
 from latentzoo.analysis.checks.compare import compare
 from latentzoo.analysis.checks.diagnose import diagnose
-from latentzoo.analysis.gplvm.modes import modes
+from latentzoo.analysis.kinds import analysis_of
 from latentzoo.analysis.plots.chains import plot_c_ima_by_chain, plot_chains
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.analysis.plots.style import plain_text, plot_efficiency
@@ -84,7 +84,8 @@ def _section(name: str, fit: Fit, plotted: bool) -> dict[str, Any]:
     if (subjects := verdict.conclusions) is not None:
         r_hat, ess = subjects["r_hat"].map("{:.3f}".format), subjects["ess"].map("{:.0f}".format)
         section["subjects"] = subjects[["verdict"]].assign(**{"R-hat": r_hat, "ESS": ess})
-        section["modes"] = modes(fit).round(3).astype(str)
+    tables = {} if is_optimised(fit) else analysis_of(fit).tables()
+    section["tables"] = {heading: each.round(3).astype(str) for heading, each in tables.items()}
     if "c_ima" in posterior:
         section["c_ima"] = posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values.tolist()
         if plotted and np.ptp(section["c_ima"]):

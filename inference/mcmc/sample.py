@@ -22,8 +22,8 @@ from ..core.run_size import check_run_size
 from ..results.build import build_fit
 from ..results.convergence import Convergence
 from ..results.fit import Fit
-from ..results.gplvm_modes import record_modes
 from ..results.groups import ROUTE
+from ..results.kinds import results_of
 from . import route
 from .checkpoints import Checkpoints, reserving_checkpoint
 from .resume import Continuation, defaults_as_before
@@ -151,8 +151,7 @@ def sample(
             check_jitter(problem, fit, landscape)
             began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
             check_modes(landscape, fit, began_at_peaks)
-            if joint.embedding:
-                record_modes(fit)
+            results_of(fit).record_findings()
 
     if checkpoints.result_too or found is None:
         checkpoints.write(fit)

@@ -8,7 +8,8 @@ import numpy as np
 from latentzoo.gp.support.messages import Model
 
 from ..core.arviz_compat import assemble, groups_of
-from .groups import MODE_ORIENTATIONS, MODE_WEIGHTS, ORIENTATION, group, seconds
+from .groups import group, seconds
+from .kinds import results_of
 from .summary import as_html, as_text
 
 
@@ -76,11 +77,9 @@ class Fit:
             name: data.sel(chain=list(chains)) if "chain" in data.dims else data
             for name, data in groups_of(self.idata).items()
         }
-        if MODE_WEIGHTS in self.idata.attrs:
-            groups["sample_stats"] = groups["sample_stats"].drop_vars("mode")
-        outdated = ORIENTATION, MODE_ORIENTATIONS, MODE_WEIGHTS
-        attrs = {name: value for name, value in self.idata.attrs.items() if name not in outdated}
-        return replace(self, idata=assemble(groups, attrs))
+        selected = replace(self, idata=assemble(groups, self.idata.attrs))
+        results_of(selected).forget_findings()
+        return selected
 
     def __repr__(self) -> str:
         return as_text(self)

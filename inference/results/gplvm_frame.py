@@ -8,8 +8,10 @@ import numpy as np
 import xarray as xr
 
 from .declared import require_embedding
-from .groups import ORIENTATION, Run, group, is_optimised
+from .groups import Run, group, is_optimised
 
+ORIENTATION = "orientation"  # the attribute that holds a rotation of the frame
+MODE_ORIENTATIONS = "mode_orientations"  # the same for the frames of single modes
 _ALIGNMENT_PASSES = 3
 
 

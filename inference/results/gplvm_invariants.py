@@ -1,43 +1,37 @@
-"""What a run is judged on. For a GPLVM, that is what survives turning or swapping its latents."""
+"""What a GPLVM's run is judged on: whatever survives turning or swapping its latents."""
 
 import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from .declared import embedding_of
+from .declared import require_embedding
 from .gplvm_frame import frames, lengthscales, turns_to_agree
-from .groups import Run, group, is_optimised, with_role
+from .groups import Run, chain_draws
 
 _PAIRS = 200
 _NEIGHBOURS = 3
 
 
 def comparable(fit: Run) -> xr.Dataset:
-    """The quantities that mean the same in every run of one model."""
-    draws = group(fit, "posterior").drop_vars(with_role(fit, "auxiliary"))
-    if is_optimised(fit):
-        return draws.drop_vars(list(draws.data_vars))  # its values are not a Markov chain's
-    if embedding := embedding_of(fit):
-        draws = draws.drop_vars(embedding.site)
-        draws["row_distance"] = ("chain", "draw", "row_pair"), pair_distances(fit, _PAIRS)
-        if (site := lengthscales(fit)) is not None and site.ndim == 3:
-            draws = draws.drop_vars([site.name])
-            draws["sorted_lengthscale"] = ("chain", "draw", "rank"), np.sort(site.values)
-    return draws.astype(float, copy=False)
-
-
-def monitored(fit: Run) -> xr.Dataset:
-    """Those, and the quantities that a GPLVM's own draws define."""
-    draws = comparable(fit)
-    if "row_distance" in draws and embedding_of(fit):
-        points = frames(fit).points
-        close = _distances(points, *_close_pairs(points))
-        draws["neighbour_distance"] = ("chain", "draw", "neighbour_pair"), close
-        draws["aligned_latent"] = ("chain", "draw", "aligned_row", "aligned_axis"), points
+    """A sampled run's sites, with distances between fixed pairs of rows in place of the latents."""
+    draws = chain_draws(fit).drop_vars(require_embedding(fit).site)
+    draws["row_distance"] = ("chain", "draw", "row_pair"), pair_distances(fit)
+    if (site := lengthscales(fit)) is not None and site.ndim == 3:
+        draws = draws.drop_vars([site.name])
+        draws["sorted_lengthscale"] = ("chain", "draw", "rank"), np.sort(site.values)
     return draws
 
 
-def pair_distances(fit: Run, most: int) -> np.ndarray:
+def monitored(fit: Run) -> xr.Dataset:
+    """Those, and the quantities that the run's own draws define."""
+    draws, points = comparable(fit), frames(fit).points
+    close = _distances(points, *_close_pairs(points))
+    draws["neighbour_distance"] = ("chain", "draw", "neighbour_pair"), close
+    draws["aligned_latent"] = ("chain", "draw", "aligned_row", "aligned_axis"), points
+    return draws
+
+
+def pair_distances(fit: Run, most: int = _PAIRS) -> np.ndarray:
     """Between some pairs of rows, the same in every run, with shape (chain, draw, pair)."""
     points = frames(fit).points
     return _distances(points, *_some_pairs(points.shape[2], most))

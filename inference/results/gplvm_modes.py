@@ -9,10 +9,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ..core.arviz_compat import assemble, groups_of
-from .convergence import ROUGH_ESS, ROUGH_RHAT, Convergence
+from .gplvm_frame import MODE_ORIENTATIONS, ORIENTATION
 from .gplvm_invariants import pair_distances
-from .groups import DRAW_DIMS, MODE_WEIGHTS, Run, group, is_optimised
+from .groups import DRAW_DIMS, Run, group, is_optimised
+from .measures import worst_measures
 
+ROUGH_RHAT, ROUGH_ESS = 1.05, 100  # enough for a rough answer
+_MODE_WEIGHTS = "mode_weights"  # the attribute that goes with the statistic "mode"
 _PAIRS = 600
 _MOST_MODES = 8
 _LEAST_SHARE, _LEAST_DRAWS = 0.03, 10
@@ -37,7 +40,7 @@ class Modes(NamedTuple):
     @classmethod
     def of(cls, fit: Run) -> "Modes":
         """Those that the run stored, if it did."""
-        if stored := fit.idata.attrs.get(MODE_WEIGHTS):
+        if stored := fit.idata.attrs.get(_MODE_WEIGHTS):
             weights, weighting = json.loads(stored)
             return cls(group(fit, "sample_stats")["mode"].values, weights, Weighting(weighting))
         if is_optimised(fit):
@@ -58,11 +61,19 @@ def record_modes(fit: Run) -> None:
     labels, *weights = Modes.of(fit)
     groups = groups_of(fit.idata)
     groups["sample_stats"] = groups["sample_stats"].assign(mode=(DRAW_DIMS, labels))
-    fit.idata = assemble(groups, {**fit.idata.attrs, MODE_WEIGHTS: json.dumps(weights)})
+    fit.idata = assemble(groups, {**fit.idata.attrs, _MODE_WEIGHTS: json.dumps(weights)})
+
+
+def forget_modes(fit: Run) -> None:
+    """And the frames' rotations, which go with them."""
+    groups, outdated = groups_of(fit.idata), (ORIENTATION, MODE_ORIENTATIONS, _MODE_WEIGHTS)
+    if _MODE_WEIGHTS in fit.idata.attrs:
+        groups["sample_stats"] = groups["sample_stats"].drop_vars("mode")
+    fit.idata = assemble(groups, {n: v for n, v in fit.idata.attrs.items() if n not in outdated})
 
 
 def _has_mixed(fit: Run) -> bool:
-    r_hat, bulk, _ = Convergence.of(fit).table.loc["row_distance"]
+    r_hat, bulk, _ = worst_measures(pair_distances(fit)) or [np.nan] * 3
     return bool(r_hat <= ROUGH_RHAT and bulk >= ROUGH_ESS)
 
 

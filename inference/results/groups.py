@@ -13,6 +13,7 @@ from ..core.arviz_compat import groups_of
 
 DRAW_DIMS = ["chain", "draw"]
 INTERVAL = (0.05, 0.95)  # the quantiles that tables and plots show
+SAMPLED = ("parameter", "embedding")  # the roles of the sites that have priors of their own
 FAULT = "fault"  # the attribute in which a method names a failure that only it can see
 SHORTFALL, JITTER, MISSED_MODE = "shortfall", "jitter_as_noise", "missed_mode"
 # Attributes that each fail a run, with a few words for them. They hold a line for each finding.
@@ -23,9 +24,6 @@ FLAWS = {
 }
 ADVICE = "advice"  # the attribute that holds the same findings as JSON
 ROUTE = "route"  # the attribute that holds a `Grounds`
-ORIENTATION = "orientation"  # the attribute that holds a rotation of a GPLVM's frame
-MODE_ORIENTATIONS = "mode_orientations"  # the same for the frames of single modes
-MODE_WEIGHTS = "mode_weights"  # the attribute that goes with the statistic "mode"
 
 
 class Grounds(StrEnum):
@@ -63,14 +61,21 @@ def is_optimised(fit: Run) -> bool:
     return "objective" in group(fit, "posterior").attrs
 
 
-def with_role(fit: Run, role: str) -> list[str]:
-    """The posterior's sites in one role.
+def with_role(fit: Run, *roles: str) -> list[str]:
+    """The posterior's sites in these roles, in that order.
 
     A "parameter" is moved by the sampler, a "latent" is a `latent_gp`, an "embedding" is the latent
     inputs of one, "auxiliary" sites belong to a variant, and the rest are "derived".
     """
     sites = group(fit, "posterior").items()
-    return [str(name) for name, site in sites if site.attrs.get("role") == role]
+    return [str(name) for role in roles for name, site in sites if site.attrs.get("role") == role]
+
+
+def chain_draws(fit: Run) -> xr.Dataset:
+    """The model's own sites, as floats. An optimised fit has none, since it is no Markov chain."""
+    draws = group(fit, "posterior")
+    dropped = list(draws.data_vars) if is_optimised(fit) else with_role(fit, "auxiliary")
+    return draws.drop_vars(dropped).astype(float, copy=False)
 
 
 def seconds(fit: Run) -> dict[str, float]:

@@ -1,0 +1,68 @@
+"""R-hat and ESS of an array of draws."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core import arviz_compat
+
+LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
+_BATCH_NUMBERS = 2**20
+
+
+@functools.lru_cache(256)
+def _remembered(shape: tuple[int, ...], digest: bytes) -> list[np.ndarray]:
+    """A batch's measures, once known: printing, diagnosing and comparing all take them."""
+    return []
+
+
+def entries(site: xr.DataArray) -> np.ndarray:
+    """A site's draws with shape (chain, draw, entry)."""
+    return site.values.reshape(*site.shape[:2], -1)
+
+
+def as_draws(values: np.ndarray) -> xr.Dataset:
+    return xr.Dataset({"value": (("chain", "draw", "entry"), values)})
+
+
+def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
+    """A few entries at a time, so that the copies made in measuring them stay small."""
+    step = max(_BATCH_NUMBERS // (values.shape[0] * values.shape[1]), 1)
+    for first in range(0, values.shape[2], step):
+        yield np.ascontiguousarray(values[..., first : first + step])
+
+
+def _measure(values: np.ndarray) -> np.ndarray:
+    """R-hat, bulk ESS and tail ESS, with a column for each entry that varies."""
+    if not np.isfinite(values).all():
+        return np.full((3, 1), np.nan)
+    values = values[..., np.ptp(values, axis=(0, 1)) > 0]
+    if not values.size:
+        return np.zeros((3, 0))
+    values = (values - values.mean((0, 1))) / values.std((0, 1))  # ArviZ rounds tiny ranges to 0
+    half = values.shape[1] // 2
+    halves = np.concatenate([values[:, :half], values[:, -half:]]) if len(values) == 1 else values
+    with np.errstate(all="ignore"):
+        measures = (
+            arviz_compat.rhat(as_draws(halves)),
+            arviz_compat.bulk_ess(as_draws(values)),
+            arviz_compat.tail_ess(as_draws(values)),
+        )
+    return np.stack([each["value"].values for each in measures])
+
+
+def worst_measures(values: np.ndarray) -> list[float] | None:
+    """The worst R-hat, bulk ESS and tail ESS among a site's entries, or None for a constant."""
+    if values.shape[1] < LEAST_DRAWS:
+        return [np.nan] * 3
+    found = [np.zeros((3, 0))]
+    for batch in _in_batches(values):
+        known = _remembered(batch.shape, hashlib.sha1(batch.data, usedforsecurity=False).digest())
+        known[:] = known or [_measure(batch)]
+        found.append(known[0])
+    r_hat, bulk, tail = (pd.Series(row) for row in np.hstack(found))
+    return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None
