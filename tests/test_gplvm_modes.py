@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 import latentzoo as lz
+from latentzoo.inference.results import gplvm_modes
 from latentzoo.inference.results.gplvm_modes import split_into_modes, stacking_weights
 
 QUIET = {"progress": False}
@@ -58,6 +59,20 @@ def test_unmixed_modes_are_stacked_and_never_averaged(split):
     assert "there are 2 modes" in str(lz.diagnose(split))
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
         lz.embedding(split, mode=2)
+
+
+def test_draws_are_clustered_once_unless_they_change(split, monkeypatch):
+    calls = []
+
+    def counted(features):
+        calls.append(len(features))
+        return split_into_modes(features)
+
+    monkeypatch.setattr(gplvm_modes, "split_into_modes", counted)
+    lz.modes(split), lz.embedding(split, mode=1), lz.diagnose(split)
+    assert len(calls) == 1
+    split.idata.posterior["z"].values[1] = split.idata.posterior["z"].values[0]
+    assert len(lz.modes(split)) == 1 and len(calls) == 2
 
 
 @pytest.mark.slow

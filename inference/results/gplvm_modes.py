@@ -12,7 +12,7 @@ from ..core.arviz_compat import assemble, groups_of
 from .gplvm_frame import MODE_ORIENTATIONS, ORIENTATION
 from .gplvm_invariants import pair_distances
 from .groups import DRAW_DIMS, Run, group, is_optimised
-from .measures import worst_measures
+from .measures import once, worst_measures
 
 ROUGH_RHAT, ROUGH_ESS = 1.05, 100  # enough for a rough answer
 _MODE_WEIGHTS = "mode_weights"  # the attribute that goes with the statistic "mode"
@@ -47,7 +47,7 @@ class Modes(NamedTuple):
             sizes = group(fit, "posterior").sizes
             return cls(np.zeros((sizes["chain"], sizes["draw"]), int), [1.0], Weighting.OPTIMUM)
         distances = np.nan_to_num(pair_distances(fit, _PAIRS))
-        labels = split_into_modes(np.concatenate(distances))
+        labels = once(split_into_modes, np.concatenate(distances))
         weights, weighting = np.bincount(labels) / len(labels), Weighting.SHARE
         if labels.any() and not _has_mixed(fit) and group(fit, "log_likelihood"):
             weights, weighting = stacking_weights(_left_out(fit, labels)), Weighting.STACKING

@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,25 @@ import xarray as xr
 
 from ..core import arviz_compat
 
+T = TypeVar("T")
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _BATCH_NUMBERS = 2**20
 
 
 @functools.lru_cache(256)
-def _remembered(shape: tuple[int, ...], digest: bytes) -> list[np.ndarray]:
-    """A batch's measures, once known: printing, diagnosing and comparing all take them."""
+def _slot(compute: Callable[..., Any], contents: Hashable) -> list[Any]:
     return []
+
+
+def once(compute: Callable[..., T], *arrays: np.ndarray) -> T:
+    """`compute(*arrays)`, remembered by their contents, since a fit's draws can be edited.
+
+    Printing, diagnosing, comparing and plotting all ask for the same things.
+    """
+    digests = (hashlib.sha1(np.ascontiguousarray(a).data, usedforsecurity=False) for a in arrays)
+    slot = _slot(compute, (*(a.shape for a in arrays), *(each.digest() for each in digests)))
+    slot[:] = slot or [compute(*arrays)]
+    return slot[0]
 
 
 def entries(site: xr.DataArray) -> np.ndarray:
@@ -59,10 +71,6 @@ def worst_measures(values: np.ndarray) -> list[float] | None:
     """The worst R-hat, bulk ESS and tail ESS among a site's entries, or None for a constant."""
     if values.shape[1] < LEAST_DRAWS:
         return [np.nan] * 3
-    found = [np.zeros((3, 0))]
-    for batch in _in_batches(values):
-        known = _remembered(batch.shape, hashlib.sha1(batch.data, usedforsecurity=False).digest())
-        known[:] = known or [_measure(batch)]
-        found.append(known[0])
+    found = [np.zeros((3, 0)), *(once(_measure, batch) for batch in _in_batches(values))]
     r_hat, bulk, tail = (pd.Series(row) for row in np.hstack(found))
     return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None
