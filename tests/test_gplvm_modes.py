@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 import latentzoo as lz
+from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results import gplvm_modes
 from latentzoo.inference.results.gplvm_modes import split_into_modes, stacking_weights
 
@@ -59,6 +60,16 @@ def test_unmixed_modes_are_stacked_and_never_averaged(split):
     assert "there are 2 modes" in str(lz.diagnose(split))
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
         lz.embedding(split, mode=2)
+
+
+def test_the_share_of_unmixed_draws_is_not_called_a_probability(split):
+    groups = groups_of(split.idata)
+    del groups["log_likelihood"]
+    split.idata = assemble(groups, split.idata.attrs)
+    table = lz.modes(split)
+    assert table["weight"].tolist() == [0.5, 0.5]
+    assert set(table["weighting"]) == {"share of unmixed draws (not a probability)"}
+    assert "not a probability" in lz.modes(split.select_chains(0))["weighting"][0]
 
 
 def test_draws_are_clustered_once_unless_they_change(split, monkeypatch):

@@ -39,7 +39,9 @@ def modes(fit: Fit) -> pd.DataFrame:
         `weight`, the `weighting` that gave it, the numbers of `draws` and of `chains` there, and
         their mean `log_density` and `c_ima`. If the arrangement has mixed, the weight is the "share
         of the draws", which is a posterior probability. Otherwise it is from "stacking" on
-        left-out cells, and says only how well the mode predicts.
+        left-out cells, and says only how well the mode predicts. With one mode or no
+        `log_likelihood` there is nothing to stack, and it is the "share of unmixed draws (not a
+        probability)", which shows only where the chains happened to stay.
     """
     require_embedding(fit)
     labels, weights, weighting = Modes.of(fit)

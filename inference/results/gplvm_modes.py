@@ -29,6 +29,7 @@ _STACKED_DRAWS, _STACKING_STEPS = 400, 500
 class Weighting(StrEnum):
     SHARE = "share of the draws"
     STACKING = "stacking"
+    UNMIXED = "share of unmixed draws (not a probability)"
     OPTIMUM = "the one optimum"
 
 
@@ -49,8 +50,10 @@ class Modes(NamedTuple):
         distances = np.nan_to_num(pair_distances(fit, _PAIRS))
         labels = once(split_into_modes, np.concatenate(distances))
         weights, weighting = np.bincount(labels) / len(labels), Weighting.SHARE
-        if labels.any() and not _has_mixed(fit) and group(fit, "log_likelihood"):
-            weights, weighting = stacking_weights(_left_out(fit, labels)), Weighting.STACKING
+        if not _has_mixed(fit):
+            weighting = Weighting.UNMIXED
+            if labels.any() and group(fit, "log_likelihood"):
+                weights, weighting = stacking_weights(_left_out(fit, labels)), Weighting.STACKING
         order = np.argsort(-weights, kind="stable")
         labels = np.argsort(order)[labels].reshape(distances.shape[:2])
         return cls(labels, weights[order].tolist(), weighting)
