@@ -125,6 +125,12 @@ def test_unmixed_runs_are_neither_ranked_nor_said_to_agree(split, command):
     assert "cannot be ranked" in page and "<td>not supported</td>" in page and "stacking" in page
 
 
+def test_an_optimum_is_no_reference_for_unmixed_runs(split):
+    optimum = lz.load(ROOT / "tests/data/release_1/variational_gplvm.nc")
+    assert not lz.compare({"optimum": optimum, "a": split, "b": split})["reference"].any()
+    assert lz.compare({"a": optimum, "b": optimum})["reference"].tolist() == [True, False]
+
+
 def test_a_model_keeps_a_keyword_of_its_own_named_mode():
     def model(y=None, mode=0.0):
         numpyro.sample("y", dist.Normal(numpyro.sample("level", dist.Normal()) + mode), obs=y)

@@ -37,7 +37,8 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     `ess_per_second`, is not the reference, and agrees with nothing. The rate for c_IMA is missing
     if that has not mixed.
 
-    An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing.
+    An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing. It is
+    the reference only if no run was sampled.
 
     Args:
         fits: runs by name, such as {"block": fit}.
@@ -49,9 +50,9 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
         raise ValueError('compare takes a dict of named fits, such as {"block": fit}')
     table = pd.DataFrame([_efficiency(fit) for fit in fits.values()], index=pd.Index(list(fits)))
     ranked = table.sort_values(["converged", "ess_bulk"], ascending=False, kind="stable")
-    ranked = ranked.loc[sorted(ranked.index, key=lambda name: is_optimised(fits[name]))]
+    sampled = [name for name in ranked.index if not is_optimised(fits[name])]
     unmixed = table.pop("unmixed")
-    reference = unmixed[ranked.index].idxmin()
+    reference = unmixed.loc[sampled or ranked.index].idxmin()
     moments = {name: _moments(fit) for name, fit in fits.items()}
     gaps = [_gaps(each, moments[reference]) for each in moments.values()]
     table["max_z"] = [gap.max() if gap.size else np.nan for gap in gaps]
