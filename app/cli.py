@@ -44,8 +44,19 @@ HeaderLine = Annotated[int | None, Option(metavar="N", help="The line of the col
 Window = Annotated[
     str | None, Option(metavar="XMIN,XMAX,YMIN,YMAX", help="Where points were looked for.")
 ]
+Mode = Annotated[
+    str | None, Option(metavar="N|all", help="The mode of a GPLVM.  [default: the leading one]")
+]
 Route = Annotated[str | None, Option(help="See `latentzoo list`.  [default: auto]")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")]
+
+
+def _parse_mode(text: str | None) -> int | str | None:
+    if text is None or text == "all":
+        return text
+    if not text.isdecimal():
+        raise ValueError(f"--mode must be all, or a mode's number from the report, not {text!r}")
+    return int(text)
 
 
 @app.command(cls=_Computing)
@@ -142,6 +153,7 @@ def predict(
     model: Annotated[str | None, Option(metavar="FILE.py:FUNCTION", help="Your model.")] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column to score.")] = None,
     decode: Annotated[bool, Option("--decode", help="The rows are a GPLVM's latents.")] = False,
+    mode: Mode = None,
     inputs: Inputs = None,
     exposure: Exposure = None,
     decimal: Decimal = None,
@@ -167,14 +179,16 @@ def predict(
     columns = Columns.from_flags(target, inputs, exposure)
     reading = Reading(decimal, date_format, sheet, header_line)
     settings = {"seed": seed, "progress": progress}
+    flags = decode, horizon, _parse_mode(mode)
     with reserved(out):
-        run(run_file, model, table, reading, columns, settings, out, overwrite, decode, horizon)
+        run(run_file, model, table, reading, columns, settings, out, overwrite, *flags)
 
 
 @app.command(cls=_Computing)
 def report(
     runs: Runs,
     out: Annotated[Path, Option(metavar="HTML", help="The page to write.")] = Path("report.html"),
+    mode: Mode = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained web page about runs: verdict, plots, comparison and settings."""
@@ -183,7 +197,7 @@ def report(
     from .commands.report import run
 
     with reserved(out):
-        run(runs, out, overwrite)
+        run(runs, out, overwrite, _parse_mode(mode))
 
 
 @app.command(cls=_Computing)

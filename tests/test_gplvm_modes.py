@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
 import latentzoo as lz
+from latentzoo.commands import report
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results import gplvm_modes
 from latentzoo.inference.results.gplvm_modes import split_into_modes, stacking_weights
@@ -123,6 +124,30 @@ def test_unmixed_runs_are_neither_ranked_nor_said_to_agree(split, command):
     command("report a.nc b.nc")
     page = Path("report.html").read_text("utf-8")
     assert "cannot be ranked" in page and "<td>not supported</td>" in page and "stacking" in page
+
+
+def test_the_commands_take_a_mode(split, command, monkeypatch):
+    lz.save(split, "run.nc")
+    split.args[0][:2].to_csv("rows.csv", index=False)
+    assert "pass --mode to choose" in command("predict run.nc rows.csv --out leading.csv")
+    assert "this uses" not in command("predict run.nc rows.csv --mode 1 --out z.csv")
+    z = pd.read_csv("z.csv")[["latent_1", "latent_2"]].to_numpy()
+    placed = lz.project(split, split.args[0][:2], mode=1, **QUIET)["z"]
+    np.testing.assert_allclose(z, placed.median(["chain", "draw"]))
+    command("predict run.nc z.csv --decode --mode 1 --out y.csv")
+    decoded = lz.predict(split, z, mode=1, joint=False, **QUIET)["mean"].mean(["chain", "draw"])
+    np.testing.assert_allclose(pd.read_csv("y.csv")[list(split.args[0])], decoded)
+
+    figures = []
+    monkeypatch.setattr(report, "_embedded", lambda figure: figures.append(figure) or "plot")
+    command("report run.nc --mode all")
+    assert "all 2 modes together" in [figure.axes[0].get_title() for figure in figures]
+    assert "from 0 to 1, not 2" in command("report run.nc --mode 2 --overwrite", status=2)
+    assert "--mode must be all" in command("report run.nc --mode first --overwrite", status=2)
+    plain = ROOT / "tests/data/release_1/linear_regression.nc"
+    for line in ("report --out page.html", "predict --out p.csv"):
+        table = ["rows.csv"] if "predict" in line else []
+        assert "--mode is for a GPLVM" in command(f"{line} --mode 0", plain, *table, status=2)
 
 
 def test_an_optimum_is_no_reference_for_unmixed_runs(split):

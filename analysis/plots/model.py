@@ -11,7 +11,8 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import DRAW_DIMS, group, with_role
 from latentzoo.inference.storage.run_file import missing_arguments, named_arguments
 
-from .embedding import plot_gplvm
+from ..kinds import Mode
+from .embedding import plot_embedding, plot_gplvm
 from .processes import plot_intensity, plot_volatility
 from .response import plot_response
 from .style import NotebookFigure, plain_text
@@ -33,12 +34,12 @@ def plot_fit(fit: Fit) -> Figure:
 
 
 @plain_text
-def plot_model(fit: Fit) -> tuple[Figure, str]:
-    """A figure and its caption, for a model with a Gaussian latent."""
+def plot_model(fit: Fit, mode: Mode = None) -> tuple[Figure, str]:
+    """A figure and its caption, for a model with a Gaussian latent. `mode` is for an embedding."""
     declared = declaration(fit)
     if embedding_of(fit) and declared.picture is None:
         caption = "Each row's mean place in the latent space, within one standard deviation."
-        return plot_gplvm(fit), caption
+        return plot_gplvm(fit) if mode is None else plot_embedding(fit, mode=mode), caption
     if declared.picture == Picture.INTENSITY:
         return plot_intensity(fit), "The posterior mean intensity, under the points."
     if declared.picture == Picture.VOLATILITY:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentzoo.analysis.kinds import Mode
 from latentzoo.analysis.predictive.predict import predict
 from latentzoo.gp.support.declaration import declaration_of
 from latentzoo.inference.core.files import atomically
@@ -21,7 +22,7 @@ from ..tables.model_call import find_model
 from ..tables.table import Table, column_key, spreadsheet_safe
 from ..zoo import load
 from .output import check_writable, say
-from .project import decoded, projected
+from .project import decoded, in_chosen_mode, projected
 
 
 def run(
@@ -35,6 +36,7 @@ def run(
     overwrite: bool,
     decode: bool,
     horizon: int | None,
+    mode: Mode,
 ) -> None:
     check_writable(out, overwrite, inputs=(path or run_file, run_file))
     fit = load(run_file, None if model_name is None else find_model(model_name))
@@ -48,11 +50,13 @@ def run(
         needs = "a TABLE or --horizon, but not both" if forecasts else "a TABLE"
         raise ValueError(f"predict needs {needs}")
     table, fitted = Table.read(path, reading) if path else None, Columns.of(fit)
-    embeds = bool(embedding_of(fit))
-    if decode and not embeds:
-        raise ValueError(f"--decode is for a GPLVM, and {run_file} has no embedding")
-    if embeds and flags.target:
-        raise ValueError("a GPLVM has no target: leave out --target")
+    if embeds := bool(embedding_of(fit)):
+        if flags.target:
+            raise ValueError("a GPLVM has no target: leave out --target")
+        fit = in_chosen_mode(fit, mode)
+    elif decode or mode is not None:
+        flag = "--decode" if decode else "--mode"
+        raise ValueError(f"{flag} is for a GPLVM, and {run_file} has no embedding")
     if forecasts or table is None:
         summary = _forecast(fit, table, horizon, flags, settings)
     elif decode:

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from latentzoo.analysis.gplvm.embedding import embedding
-from latentzoo.analysis.gplvm.modes import in_mode
+from latentzoo.analysis.gplvm.modes import Mode, in_mode, shown_mode
 from latentzoo.analysis.gplvm.project import project
 from latentzoo.analysis.predictive.predict import predict
 from latentzoo.inference.results.fit import Fit
@@ -17,7 +17,14 @@ from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group
 
 from ..tables.columns import Columns
 from ..tables.table import Table
-from .output import say
+from .output import say, warn
+
+
+def in_chosen_mode(fit: Fit, mode: Mode) -> Fit:
+    chosen = in_mode(fit, mode, warn=False)
+    if (words := shown_mode(chosen)) and mode is None:
+        warn(f"Warning: this uses {words}: see latentzoo report, and pass --mode to choose")
+    return chosen
 
 
 def _latent_names(fit: Fit) -> list[str]:
@@ -31,7 +38,7 @@ def _summary(names: list[Any], centre: xr.DataArray, draws: xr.DataArray) -> pd.
 
 
 def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]) -> pd.DataFrame:
-    fit, label = in_mode(fit, None), Columns.of(fit).label
+    label = Columns.of(fit).label
     label = table.find(label) if label is not None and table.has(label) else None
     columns = replace(columns, label=label).found_in(table)
     y, by_row = columns.arguments_for(fit, table)
@@ -48,7 +55,7 @@ def projected(fit: Fit, table: Table, columns: Columns, settings: dict[str, Any]
 
 
 def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) -> pd.DataFrame:
-    fit, exposure = in_mode(fit, None), flags.exposure or Columns.of(fit).exposure
+    exposure = flags.exposure or Columns.of(fit).exposure
     columns = Columns(None, flags.inputs or _latent_names(fit), exposure).found_in(table)
     say(columns.describe(table))
     points, by_row = columns.arguments(table, None)

@@ -14,11 +14,12 @@ from PIL import Image
 
 from latentzoo.analysis.checks.compare import compare
 from latentzoo.analysis.checks.diagnose import diagnose
-from latentzoo.analysis.kinds import analysis_of
+from latentzoo.analysis.kinds import Mode, analysis_of
 from latentzoo.analysis.plots.chains import plot_c_ima_by_chain, plot_chains
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.analysis.plots.style import plain_text, plot_efficiency
 from latentzoo.inference.core.files import atomically
+from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit, Unsaved
 from latentzoo.inference.results.groups import draw_count, group, is_optimised, with_role
 from latentzoo.inference.results.summary import estimates, headline
@@ -102,7 +103,7 @@ def _by_posterior(fits: Mapping[str, Fit]) -> list[dict[str, Fit]]:
     return list(alike.values())
 
 
-def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
+def _posterior(fits: Mapping[str, Fit], plotted: bool, mode: Mode) -> dict[str, Any]:
     best, found = next(iter(fits)), dict[str, Any]()
     if len(fits) > 1:
         table = compare(fits)
@@ -117,21 +118,26 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool) -> dict[str, Any]:
                 plot_efficiency(table.dropna(subset="ess_per_second"))
             )
     if plotted and with_role(fits[best], "latent"):
-        figure, found["caption"] = plot_model(fits[best])
+        figure, found["caption"] = plot_model(fits[best], mode)
         found["plot"] = _embedded(figure)
     return found | {"model": fits[best].idata.attrs["model"], "best": best}
 
 
-def run(paths: list[Path], out: Path, overwrite: bool) -> None:
+def run(paths: list[Path], out: Path, overwrite: bool, mode: Mode) -> None:
     check_writable(out, overwrite, inputs=tuple(paths))
     brief = len({path.name for path in paths}) == len(set(paths))
     fits = {path.name if brief else str(path): load(path) for path in paths}
+    if mode is not None and not any(map(embedding_of, fits.values())):
+        raise ValueError("--mode is for a GPLVM, and none of these runs has an embedding")
     plotted = list(fits)[:_MOST_PLOTTED]
+    posteriors = [
+        _posterior(each, next(iter(each)) in plotted, mode) for each in _by_posterior(fits)
+    ]
     templates = jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates")
     environment = jinja2.Environment(loader=templates, autoescape=True, trim_blocks=True)
     page = environment.get_template("report.html").render(
         runs=[_section(name, fit, name in plotted) for name, fit in fits.items()],
-        posteriors=[_posterior(each, next(iter(each)) in plotted) for each in _by_posterior(fits)],
+        posteriors=posteriors,
         most_plotted=_MOST_PLOTTED,
     )
     with atomically(out) as partial:
