@@ -17,6 +17,7 @@ import latentzoo as lz
 from latentzoo.analysis.plots.model import plot_model
 from latentzoo.commands.output import as_flag
 from latentzoo.gp.support.advice import Advice
+from latentzoo.gp.tracing.joint import Joint
 from latentzoo.inference.core.problem import Problem
 from latentzoo.inference.storage import run_file
 
@@ -85,6 +86,30 @@ def test_computed_inputs_can_be_declared_an_embedding(method, tmp_path):
     assert_decodes_to_its_rows(fit)
     placed = lz.project(fit, TABLE[4:6], **QUIET)["z"].median(["chain", "draw"])
     np.testing.assert_allclose(placed, lz.embedding(fit)[4:6], atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "if_declared", "if_not"),
+    [
+        (lambda usual, ell: lz.kernels.RBF(usual), "lengthscale", "lengthscale"),
+        (lambda usual, ell: lz.kernels.RBF(usual * jnp.ones(1)), "lengthscale", "lengthscale"),
+        (lambda usual, ell: lz.kernels.RBF(usual) + 1.0, "lengthscale", "lengthscale"),
+        (lambda usual, ell: lz.kernels.RBF(ell), "ell", "ell"),
+        (lambda usual, ell: lz.kernels.RBF(1.5), "", ""),
+        (None, "ell", ""),
+    ],
+)
+def test_the_frame_is_in_the_decoders_own_lengthscale(kernel, if_declared, if_not):
+    def model(y, embedding):
+        lz.declare(embedding=embedding)
+        z = numpyro.sample("z", dist.Normal().expand([len(y), 1]).to_event(2))
+        ell = numpyro.sample("ell", dist.LogNormal())
+        usual = numpyro.sample("lengthscale", dist.LogNormal()) if kernel else None
+        covariance = kernel(usual, ell) if kernel else lz.kernels.RBF(ell)
+        numpyro.sample("y", dist.Normal(lz.latent_gp("f", covariance, z, outputs=3)), obs=y)
+
+    assert Joint(partial(model, TABLE, "z")).embedding.lengthscale == if_declared
+    assert Joint(partial(model, TABLE, None)).embedding.lengthscale == if_not
 
 
 @slow

@@ -28,8 +28,10 @@ def embedding(fit: Fit, *, mode: Mode = None) -> np.ndarray:
     """The mean of a GPLVM's latents in lengthscales.
 
     Sampled draws are first centred, and rotated or reflected to agree, starting from the frame of
-    the first. An optimised fit keeps its own frame. `orient` turns either to a canonical one. If no
-    site holds the kernel's lengthscale, the latents are unscaled.
+    the first. An optimised fit keeps its own frame. `orient` turns either to a canonical one. The
+    lengthscale is the site that the decoder's kernel takes as its own. If that is computed, or the
+    kernel is a combination, it is the site named `lengthscale`. With neither, the latents are
+    unscaled, as they are in a model that has no site of that name and declares no embedding.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.

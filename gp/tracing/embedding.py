@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
-from ..kernels.base import lengthscale_of
+from ..kernels.base import Kernel, lengthscale_of
 from ..priors.base import KernelPrior
 from ..support.declaration import Declaration, merged
 from .mark import Mark
+
+_USUAL_SITE = "lengthscale"
 
 
 class Embedding(NamedTuple):
@@ -39,16 +42,37 @@ def find_embedding(
     # An inner model's word does not bind, since a handler may have renamed its sites.
     if not (readers(site) or merged([each for each in heard if not each.inner]).embedding):
         if guess := next(filter(readers, sampled), None):
-            return Embedding(guess, [mark.name for mark in readers(guess)], "lengthscale", False)
+            return _embedding(guess, readers(guess), trace, declared=False)
         if not decoders:
             return None
     if not isinstance(site, str) or site not in trace:
         raise ValueError(f"the declared embedding {site!r} is not a site of the model")
     if not decoders:
         raise not_the_inputs(site)
+    return _embedding(site, decoders, trace, declared=True)
+
+
+def _embedding(
+    site: str, decoders: list[Mark], trace: Mapping[str, Any], declared: bool
+) -> Embedding:
     kernel = decoders[0].prior_as(KernelPrior, "an embedding").kernel
-    holders = (n for n, each in trace.items() if each["value"] is lengthscale_of(kernel))
-    return Embedding(site, [mark.name for mark in decoders], next(holders, "lengthscale"), True)
+    # An undeclared model with no site of the usual name was released with unscaled latents.
+    unit = _lengthscale_site(kernel, trace) if declared or _USUAL_SITE in trace else ""
+    return Embedding(site, [mark.name for mark in decoders], unit, declared)
+
+
+def _lengthscale_site(kernel: Kernel, trace: Mapping[str, Any]) -> str:
+    """The site that holds `lengthscale_of(kernel)`, which is the tuned sampler's unit too.
+
+    None does for a combination of kernels, such as the zoo's "additive", or for a lengthscale that
+    is computed from a site. There the usual name stands in, unless it cannot be this kernel's.
+    """
+    own = lengthscale_of(kernel)
+    if holders := [name for name, each in trace.items() if each["value"] is own]:
+        return _USUAL_SITE if _USUAL_SITE in holders else holders[0]
+    fixed = hasattr(kernel, "lengthscale") and not isinstance(own, Tracer)
+    varies = isinstance(trace.get(_USUAL_SITE, {}).get("value"), Tracer)
+    return "" if fixed and varies else _USUAL_SITE
 
 
 def not_the_inputs(site: str) -> ValueError:
