@@ -91,6 +91,11 @@ def declare(
 ) -> Declaration:
     """Say what a model is: as its decorator, or inside it for whatever depends on the data.
 
+    Three arguments are found by convention. `exposure` is the keyword that --exposure fills, and
+    that the picture "response" sets to 1 and divides the data by. `horizon` is the keyword through
+    which the commands forecast a "volatility" that has no inputs. An "intensity" whose response is
+    points, and not rows, gets --window as its second argument.
+
     Args:
         arguments: the axis that each argument runs over. Prediction replaces the axis "row".
         sites: the dimensions of sites. One that is sampled over "row" is redrawn for new rows.
@@ -100,9 +105,7 @@ def declare(
         embedding: the site whose value is a `latent_gp`'s inputs, which makes the model a GPLVM.
             It may be sampled, deterministic or a `latent_gp`. False says that there is none.
         picture: what `plot_fit` draws: "response", "classes", "latent", or for a first latent
-            that is a log intensity or a log variance, "intensity" or "volatility". The commands
-            pass a window second to an intensity whose response is points and not rows, and
-            forecast a volatility that has no inputs through its keyword `horizon`.
+            that is a log intensity or a log variance, "intensity" or "volatility".
         edges: for "intensity", the edges of the cells along each named coordinate.
         takes_tables: whether the commands pass named pandas columns, and not float arrays.
 
