@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from numpyro.handlers import Messenger
 
-from latentzoo.gp.conditioning.variants import unwrap
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count, check_mapping
@@ -84,8 +83,7 @@ def calibrate(
     Returns:
         A result with `.ok`, `.table`, `.ranks` and `.plot()`.
     """
-    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
-    route.check_names(sampler, variant)
+    variant = route.requested_variant(model, sampler, variant)
     check_count("replicates", replicates, 20, MOST_REPEATS)
     check_count("draws", draws, RANKS)
     check_count("seed", seed, 0)

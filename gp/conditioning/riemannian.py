@@ -9,6 +9,7 @@ from jax import Array
 from numpyro import handlers
 
 from ..linalg.gaussian_sites import Sites
+from ..support.messages import statically
 from ..tracing.joint import Joint, starting_trace, supplying
 from ..tracing.mark import realise, sample_noncentered, sample_whitened
 from .laplace import Laplace
@@ -18,7 +19,7 @@ from .structure import prove
 
 def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
     """Fit sites to a model whose data is bound, and return the model in whitened coordinates."""
-    own_sites = _observed_by_site(model)
+    own_sites = statically(lambda: _observed_by_site(model))
     if not any(own_sites.values()):
         return lambda: _run(model, realise(sample_noncentered))  # the metric is the identity
 
@@ -65,12 +66,6 @@ def _run(model: Callable[[], Any], marks: realise) -> Any:
 
 
 def _observed_by_site(model: Callable[[], Any]) -> dict[str, bool]:
-    found: dict[str, bool] = {}
-
-    def inspect() -> None:
-        trace = starting_trace(lambda: _run(model, supplying({})), jax.random.PRNGKey(0))
-        found.update({name: site.get("is_observed", False) for name, site in trace.items()})
-
     with handlers.block():
-        jax.eval_shape(inspect)
-    return found
+        trace = starting_trace(lambda: _run(model, supplying({})), jax.random.PRNGKey(0))
+    return {name: site.get("is_observed", False) for name, site in trace.items()}

@@ -12,6 +12,7 @@ from numpyro.infer.util import potential_energy
 
 from ..jaxpr.dependence import Dependence, Obstacle, dependence
 from ..jaxpr.indexing import index_past_the_end
+from ..support.messages import statically
 from ..support.notes import note
 from ..tracing.joint import (
     Fields,
@@ -82,7 +83,7 @@ def prove(joint: Joint) -> Structure:
         priors = [mark.prior.draw(jnp.ones(mark.field_shape)) for mark in marks.values()]
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 
-    altered = _altered(joint)
+    altered = statically(lambda: _altered(joint))
     sites, parts, priors = dependence(terms, np.zeros(joint.size), joint.zero_fields())
     reading = {name: term for name, term in sites.items() if term.degree}
     coupled = [name for name, term in reading.items() if not term.separable]
@@ -164,23 +165,19 @@ def _from_two_latents(location: Dependence, scale: Dependence) -> bool:
 
 
 def _altered(joint: Joint) -> bool:
-    plain: list[bool] = []
-
-    def inspect() -> None:
-        with collecting_marks() as marks, realise(lambda m: m.record(sample_white(m))):
-            trace = starting_trace(joint.model, jax.random.PRNGKey(0))
-        for mark in marks:
-            site = trace.get(mark.white_name)
-            plain.append(
-                site is not None
-                and sum(other.name == mark.name for other in marks) == 1  # as under `scope`
-                and is_latent(site)
-                and site["scale"] is None
-                and type(site["fn"]) is dist.Independent
-                and site["fn"].shape() == mark.site_shape
-                and type(base_distribution(site["fn"])) is dist.Normal
-            )
-
-    with numpyro.handlers.block():
-        jax.eval_shape(inspect)
-    return not all(plain)
+    with (
+        numpyro.handlers.block(),
+        collecting_marks() as marks,
+        realise(lambda mark: mark.record(sample_white(mark))),
+    ):
+        trace = starting_trace(joint.model, jax.random.PRNGKey(0))
+    return not all(
+        (site := trace.get(mark.white_name)) is not None
+        and sum(other.name == mark.name for other in marks) == 1  # as under `scope`
+        and is_latent(site)
+        and site["scale"] is None
+        and type(site["fn"]) is dist.Independent
+        and site["fn"].shape() == mark.site_shape
+        and type(base_distribution(site["fn"])) is dist.Normal
+        for mark in marks
+    )

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import jax
 from numpyro.handlers import Messenger, apply_stack
 
 from .notes import held_notes, note
@@ -68,6 +69,13 @@ class remember(Messenger):
         if name not in self.constants:
             self.constants[name] = outside_traces(lambda: compute(name))
         return self.constants[name]
+
+
+def statically(inspect: Callable[..., T], *args: Any) -> T:
+    """Trace `inspect` for a result that holds no traced array. Nothing is compiled or computed."""
+    found: list[T] = []
+    jax.eval_shape(lambda *traced: found.append(inspect(*traced)), *args)
+    return found[0]
 
 
 def outside_traces(compute: Callable[[], T]) -> T:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from latentzoo.gp.conditioning.marginal import log_marginal
 from latentzoo.gp.conditioning.structure import Structure, prove, with_parameters
-from latentzoo.gp.conditioning.variants import VARIANTS
+from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
 from latentzoo.gp.conditioning.verification import without_ima
 from latentzoo.gp.geometry.fisher import FisherMetric, require_small_model
 from latentzoo.gp.geometry.metric import as_metric
+from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.validation import check_choice
 from latentzoo.gp.tracing.joint import Joint
 
@@ -51,7 +52,9 @@ class Route(NamedTuple):
         return usual.get(self.sampler, 500)
 
 
-def check_names(sampler: str, variant: str) -> None:
+def requested_variant(model: Model, sampler: str, variant: str) -> str:
+    """The keyword's, or else that of the model's wrapper. Both names are checked."""
+    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
     check_choice("sampler", sampler, SAMPLERS)
     check_choice("variant", variant, COORDINATES)
     if variant == "tuned" and sampler not in ("auto", "hmc", "nuts"):
@@ -60,6 +63,7 @@ def check_names(sampler: str, variant: str) -> None:
         raise ValueError(
             f"the block sampler has its own coordinates: leave out variant {variant!r}"
         )
+    return variant
 
 
 def why_not_apart(joint: Joint, structure: Structure) -> str | None:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from latentzoo.gp.conditioning.variants import unwrap
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
@@ -87,8 +86,7 @@ def sample(
         The `Fit`, whose `idata` holds the draws.
     """
     began = time.perf_counter()
-    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
-    route.check_names(sampler, variant)
+    variant = route.requested_variant(model, sampler, variant)
     check_run_size(chains, warmup, draws)
     check_count("seed", seed, 0)
     check_mapping("init", init)

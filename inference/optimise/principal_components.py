@@ -1,12 +1,12 @@
 """A start at the principal components, for latent inputs whose model offers no start of its own."""
 
-import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.conditioning.marginal import sites_around
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.messages import statically
 from latentzoo.gp.tracing.embedding import Embedding
 from latentzoo.gp.tracing.joint import Joint
 
@@ -16,10 +16,7 @@ def principal_shift(joint: Joint, embedding: Embedding, starts: np.ndarray) -> n
 
     `starts` holds random values of θ, one in each row. They set the size of the spread.
     """
-    (name, decoders), offered = embedding[:2], list[bool]()
-
-    def inspect(theta: Array) -> None:
-        offered.append("start" in joint.run(theta).trace[name]["infer"])
+    name, decoders = embedding[:2]
 
     def shift(middle: Array, spread: Array) -> Array:
         trace = joint.run(middle).trace
@@ -36,7 +33,7 @@ def principal_shift(joint: Joint, embedding: Embedding, starts: np.ndarray) -> n
             [part.ravel() * (scores.ravel() if n == name else 0) for n, part in parts.items()]
         )
 
-    jax.eval_shape(inspect, starts[0])
-    if offered[0] or not joint.field_shapes:
+    offered = statically(lambda theta: "start" in joint.run(theta).trace[name]["infer"], starts[0])
+    if offered or not joint.field_shapes:
         return np.zeros(joint.size)
     return np.nan_to_num(jit_lightly(shift)(starts.mean(0), starts.std(0)))

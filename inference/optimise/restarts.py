@@ -12,6 +12,7 @@ from scipy.optimize import Bounds
 from scipy.special import expit
 
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.messages import statically
 from latentzoo.gp.tracing.joint import base_distribution
 
 from .objectives import Limits, Objective, Parameters
@@ -45,23 +46,19 @@ class Search:
         leaves, self._layout = jax.tree.flatten(objective.begin(np.zeros(objective.joint.size)))
         self._shapes = [np.shape(leaf) for leaf in leaves]
         self._ends = np.cumsum([np.size(leaf) for leaf in leaves])
-        self._boxed = objective.joint.entries(*self._uniform_sites())
+        uniform = statically(self._uniform_sites, np.zeros(objective.joint.size))
+        self._boxed = objective.joint.entries(*uniform)
         self._value_and_grad = jit_lightly(jax.value_and_grad(self._on_positions(objective.value)))
         self._c_ima = jit_lightly(self._on_positions(objective.c_ima))
 
     def _on_positions(self, function: Callable[[Parameters, Any], Array]) -> Callable[..., Array]:
         return lambda position, prepared: function(self.point(position), prepared)
 
-    def _uniform_sites(self) -> list[str]:
-        joint, names = self.objective.joint, list[str]()
-
-        def inspect(theta: Array) -> None:
-            trace = joint.run(theta).trace
-            priors = {name: base_distribution(trace[name]["fn"]) for name in joint.shapes}
-            names.extend(name for name, prior in priors.items() if type(prior) is dist.Uniform)
-
-        jax.eval_shape(inspect, np.zeros(joint.size))
-        return [name for name in names if name != self.objective.distributed]
+    def _uniform_sites(self, theta: Array) -> list[str]:
+        joint = self.objective.joint
+        trace = joint.run(theta).trace
+        names = [n for n in joint.shapes if n != self.objective.distributed]
+        return [n for n in names if type(base_distribution(trace[n]["fn"])) is dist.Uniform]
 
     def point(self, position: Any) -> Parameters:
         xp = position.__array_namespace__()

@@ -27,6 +27,7 @@ from jax.flatten_util import ravel_pytree
 
 from latentzoo.gp.conditioning.laplace import Expansion, log_surrogate
 from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.support.validation import check_count
 from latentzoo.gp.tracing.joint import Fields
 
 from ...core.starts import NO_START
@@ -70,8 +71,8 @@ class BlockSampler:
     def __init__(self, landscape: Landscape, warmup: int, options: Mapping[str, Any]) -> None:
         check_options("block", options, ["sweeps"])
         self.sweeps = options.get("sweeps")
-        if self.sweeps is not None and not (isinstance(self.sweeps, int) and self.sweeps > 0):
-            raise ValueError(f"sweeps must be a whole number of at least 1, not {self.sweeps!r}")
+        if self.sweeps is not None:
+            check_count("sweeps", self.sweeps, 1)
         self.landscape, self.warmup = landscape, warmup
         self.joint, self.laplace = landscape.joint, landscape.laplace
         self.adapt_at: Sequence[int] = tuning.schedule(warmup)
