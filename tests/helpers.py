@@ -16,7 +16,6 @@ from numpyro import handlers
 import latentzoo as lz
 from latentzoo.inference.core import arviz_compat
 from latentzoo.inference.results.groups import group
-from latentzoo.inference.results.measures import as_draws
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -32,7 +31,7 @@ def shared(name):
 def mean_and_error(draws):
     """For draws of shape (chain, draw, ...): flat means, and their Monte Carlo errors."""
     values = np.asarray(draws, float).reshape(*np.shape(draws)[:2], -1)
-    return values.mean((0, 1)), arviz_compat.mcse(as_draws(values), "mean")["value"].values
+    return values.mean((0, 1)), arviz_compat.mcse(values, method="mean")
 
 
 def assert_mean(draws, expected, expected_error=0.0, errors=4.0):

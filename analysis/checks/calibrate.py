@@ -26,7 +26,7 @@ from latentzoo.inference.mcmc import route
 from latentzoo.inference.mcmc.runner import Runner
 from latentzoo.inference.results.build import build_fit
 from latentzoo.inference.results.kinds import results_of
-from latentzoo.inference.results.measures import as_draws, entries
+from latentzoo.inference.results.measures import entries
 
 from ..predictive.simulate import require_data, require_no_factor, simulate
 from .ranks import RANKS, Calibration
@@ -110,8 +110,7 @@ def calibrate(
             truth = {name: values[number] for name, values in truths.items()}
             values = _quantities(problem, truth, fits[number], drawn)
             ranks.append(_ranks(values, rng))
-            chain = as_draws(values.to_numpy()[None, 1:])
-            ess = pd.Series(arviz_compat.bulk_ess(chain)["value"], values.columns)
+            ess = pd.Series(arviz_compat.bulk_ess(values.to_numpy()[None, 1:]), values.columns)
             effective.append(ess.where(values[1:].nunique() > 1, 0))  # ArviZ rewards a stuck chain
     subject = f"{chosen.sampler} ({chosen.variant}) on {name_of(problem.model)}"
     return Calibration.of(subject, pd.DataFrame(ranks), pd.DataFrame(effective))

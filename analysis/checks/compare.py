@@ -12,7 +12,7 @@ from latentzoo.inference.results.convergence import Convergence
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, is_optimised
 from latentzoo.inference.results.kinds import results_of
-from latentzoo.inference.results.measures import LEAST_DRAWS, as_draws, entries
+from latentzoo.inference.results.measures import LEAST_DRAWS, entries
 
 from ..kinds import analysis_of
 
@@ -96,9 +96,9 @@ def _moments(fit: Fit) -> _Moments:
     def measure(site: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
         values = entries(site)
         mean, sd = values.mean((0, 1)), values.std((0, 1))
-        unit = as_draws((values - mean) / np.where(sd > 0, sd, 1))
+        unit = (values - mean) / np.where(sd > 0, sd, 1)
         with np.errstate(all="ignore"):
-            errors = [sd * arviz_compat.mcse(unit, of)["value"].values for of in ("mean", "sd")]
+            errors = [sd * arviz_compat.mcse(unit, method=of) for of in ("mean", "sd")]
         return np.concatenate([mean, sd]), np.nan_to_num(np.concatenate(errors))
 
     draws = results_of(fit).comparable()

@@ -8,7 +8,7 @@ from latentzoo.inference.core import arviz_compat
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import draw_count, group
 from latentzoo.inference.results.kinds import results_of
-from latentzoo.inference.results.measures import LEAST_DRAWS, as_draws, entries
+from latentzoo.inference.results.measures import LEAST_DRAWS, entries
 from latentzoo.inference.results.summary import entry_label
 
 from .style import plain_text
@@ -23,7 +23,7 @@ def _slowest_entries(fit: Fit) -> xr.Dataset:
         values = entries(site)
         usable = np.flatnonzero(np.isfinite(values).all((0, 1)) & (np.ptp(values, (0, 1)) > 0))
         if usable.size:
-            ess = arviz_compat.bulk_ess(as_draws(values[..., usable]))["value"].values
+            ess = arviz_compat.bulk_ess(values[..., usable])
             entry = usable[np.argmin(ess)]
             label = entry_label(site, np.unravel_index(entry, site.shape[2:]))
             found.append((ess.min(), label, values[..., entry]))

@@ -1,7 +1,8 @@
 """Every difference between ArviZ 0.23 and 1.x that this library meets."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,20 +53,16 @@ def diagnostic_figure(kind: str, draws: xr.Dataset, size: tuple[float, float]) -
     return figure
 
 
-def bulk_ess(draws: xr.Dataset) -> xr.Dataset:
-    return az.ess(draws, method="bulk")
+def _by_entry(measure: Callable[..., Any], values: np.ndarray, **options: Any) -> np.ndarray:
+    """`values` has shape (chain, draw, entry)."""
+    draws = xr.Dataset({"value": (("chain", "draw", "entry"), values)})
+    return measure(draws, **options)["value"].values
 
 
-def tail_ess(draws: xr.Dataset) -> xr.Dataset:
-    return az.ess(draws, method="tail", prob=(0.05, 0.95))
-
-
-def rhat(draws: xr.Dataset) -> xr.Dataset:
-    return az.rhat(draws)
-
-
-def mcse(draws: xr.Dataset, of: str) -> xr.Dataset:
-    return az.mcse(draws, method=of)
+bulk_ess = partial(_by_entry, az.ess, method="bulk")
+tail_ess = partial(_by_entry, az.ess, method="tail", prob=(0.05, 0.95))
+rhat = partial(_by_entry, az.rhat)
+mcse = partial(_by_entry, az.mcse)  # of the `method` "mean" or "sd"
 
 
 def leave_one_out(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

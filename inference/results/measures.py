@@ -37,10 +37,6 @@ def entries(site: xr.DataArray) -> np.ndarray:
     return site.values.reshape(*site.shape[:2], -1)
 
 
-def as_draws(values: np.ndarray) -> xr.Dataset:
-    return xr.Dataset({"value": (("chain", "draw", "entry"), values)})
-
-
 def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
     """A few entries at a time, so that the copies made in measuring them stay small."""
     step = max(_BATCH_NUMBERS // (values.shape[0] * values.shape[1]), 1)
@@ -59,12 +55,8 @@ def _measure(values: np.ndarray) -> np.ndarray:
     half = values.shape[1] // 2
     halves = np.concatenate([values[:, :half], values[:, -half:]]) if len(values) == 1 else values
     with np.errstate(all="ignore"):
-        measures = (
-            arviz_compat.rhat(as_draws(halves)),
-            arviz_compat.bulk_ess(as_draws(values)),
-            arviz_compat.tail_ess(as_draws(values)),
-        )
-    return np.stack([each["value"].values for each in measures])
+        sizes = arviz_compat.bulk_ess(values), arviz_compat.tail_ess(values)
+        return np.stack([arviz_compat.rhat(halves), *sizes])
 
 
 def worst_measures(values: np.ndarray) -> list[float] | None:
