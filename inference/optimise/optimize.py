@@ -32,8 +32,7 @@ from latentzoo.gp.support.validation import (
 from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Joint
 
-from ..checks.approximation import check_approximations
-from ..checks.jitter import check_jitter, lower_jitter
+from ..checks.jitter import lower_jitter
 from ..core import runtime
 from ..core.arviz_compat import assemble, groups_of
 from ..core.draws import Draws, record
@@ -50,8 +49,8 @@ from ..mcmc.route import (
 from ..modes.landscape import Landscape
 from ..results.build import build_fit
 from ..results.fit import Fit
+from .kinds import plan_for
 from .objectives import LaplaceMarginal, Marginal, Objective, Parameters
-from .principal_components import principal_shift
 from .restarts import Restart, Search
 from .variational import Variational
 
@@ -107,11 +106,10 @@ def optimize(
     check_mapping("init", init)
     run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
     climbs: list[Restart] = []
-    anneal = run.problem.joint.latent_inputs and not init  # it would undo a chosen start
     with run.working(restarts, progress) as next_restart:
         for theta in itertools.islice(run.first_thetas(init), restarts):
             next_restart()
-            stages = run.objective.annealing(theta) if anneal else []
+            stages = [] if init else run.plan.stages(run.objective, theta)  # keeps a chosen start
             climbs.append(climb := run.search.start(run.objective.begin(theta), *stages[:1]))
             for limits in stages:
                 run.search.advance(climb, min(_STAGE_ITERATIONS, iterations // 4), limits)
@@ -191,13 +189,8 @@ class Optimisation:
         self.key: Any = np.random.SeedSequence(seed).generate_state(2)
         self.landscape = self._searched()
         self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
-        inputs, joint = self.problem.joint.latent_inputs, self.problem.joint
-        outputs = sum(shape[1] for shape in joint.field_shapes.values())
-        if method == "map" and inputs and np.prod(joint.shapes[inputs][1:]) >= outputs:
-            note(
-                "with a latent dimension for each column, the MAP fit copies the data and its "
-                'noise collapses: use method="variational", or fewer latent dimensions'
-            )
+        self.plan = plan_for(self.problem)
+        self.plan.check_method(method)
         if tolerance is None:
             layout = self.problem.layout
             values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
@@ -228,12 +221,11 @@ class Optimisation:
 
     def first_thetas(self, init: Mapping[str, Any] | None) -> Iterator[np.ndarray]:
         """The search's highest peak or else the middle of the starting points, then random ones."""
-        joint, embedding = self.objective.joint, self.problem.joint.embedding
+        joint = self.objective.joint
         starts = Starts(joint, init)
         drawn = np.stack([starts.first_usable(self.key, n, np.asarray) for n in range(_AVERAGED)])
         self.search.theta_spread = drawn.std(0)
-        sampled = self.problem.joint.latent_inputs
-        shift = principal_shift(joint, embedding, drawn) if embedding and sampled else 0.0
+        shift = self.plan.shift(joint, drawn)
 
         def tried(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             position = self.search.position(self.objective.begin(theta + shift))
@@ -280,9 +272,7 @@ class Optimisation:
         fit = build_fit(self.problem, kept, attrs, joint)
         groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
-        if not self.problem.joint.latent_inputs:  # there, the points are fitted to a bound
-            check_approximations(self.problem, fit)
-            check_jitter(self.problem, fit, self.landscape)
+        self.plan.check_fit(fit, self.landscape)
         if not best.converged:
             note(
                 f"this run has not converged (after {best.ascent.iterations} iterations, the "

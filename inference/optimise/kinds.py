@@ -1,0 +1,65 @@
+"""What goes round the climbs. Only through here does `optimize` meet what an embedding adds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentzoo.gp.support.notes import note
+from latentzoo.gp.tracing.joint import Joint
+
+from ..checks.approximation import check_approximations
+from ..checks.jitter import check_jitter
+from ..core.problem import Problem
+from ..modes.landscape import Landscape
+from ..results.fit import Fit
+from .objectives import Limits, Objective
+from .principal_components import principal_shift
+
+
+@dataclass
+class Plan:
+    """For a model whose inputs are not among its parameters."""
+
+    problem: Problem
+
+    def check_method(self, method: str) -> None:
+        """Warn if it is known to fail on this model."""
+
+    def shift(self, joint: Joint, starts: np.ndarray) -> np.ndarray | float:
+        """What to add to each random start."""
+        return 0.0
+
+    def stages(self, objective: Objective, theta: np.ndarray) -> list[Limits]:
+        """Limits to climb within, one after another, before climbing freely."""
+        return []
+
+    def check_fit(self, fit: Fit, landscape: Landscape | None) -> None:
+        check_approximations(self.problem, fit)
+        check_jitter(self.problem, fit, landscape)
+
+
+class EmbeddingPlan(Plan):
+    """For a GPLVM."""
+
+    def check_method(self, method: str) -> None:
+        joint = self.problem.joint
+        outputs = sum(shape[1] for shape in joint.field_shapes.values())
+        if method == "map" and np.prod(joint.shapes[str(joint.latent_inputs)][1:]) >= outputs:
+            note(
+                "with a latent dimension for each column, the MAP fit copies the data and its "
+                'noise collapses: use method="variational", or fewer latent dimensions'
+            )
+
+    def shift(self, joint: Joint, starts: np.ndarray) -> np.ndarray:
+        assert self.problem.joint.embedding
+        return principal_shift(joint, self.problem.joint.embedding, starts)
+
+    def stages(self, objective: Objective, theta: np.ndarray) -> list[Limits]:
+        return objective.annealing(theta)
+
+    def check_fit(self, fit: Fit, landscape: Landscape | None) -> None:
+        """The checks do not apply, since any inducing points are fitted to a bound."""
+
+
+def plan_for(problem: Problem) -> Plan:
+    return EmbeddingPlan(problem) if problem.joint.latent_inputs else Plan(problem)
