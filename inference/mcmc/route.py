@@ -55,6 +55,11 @@ class Route(NamedTuple):
 def requested_variant(model: Model, sampler: str, variant: str) -> str:
     """The keyword's, or else that of the model's wrapper. Both names are checked."""
     variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
+    check_names(sampler, variant)
+    return variant
+
+
+def check_names(sampler: str, variant: str) -> None:
     check_choice("sampler", sampler, SAMPLERS)
     check_choice("variant", variant, COORDINATES)
     if variant == "tuned" and sampler not in ("auto", "hmc", "nuts"):
@@ -63,7 +68,6 @@ def requested_variant(model: Model, sampler: str, variant: str) -> str:
         raise ValueError(
             f"the block sampler has its own coordinates: leave out variant {variant!r}"
         )
-    return variant
 
 
 def why_not_apart(joint: Joint, structure: Structure) -> str | None:
