@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from numpyro.handlers import Messenger
 
-from latentzoo.gp.conditioning.variants import unwrap
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count, check_mapping
@@ -26,8 +25,8 @@ from latentzoo.inference.core.run_size import check_run_size
 from latentzoo.inference.mcmc import route
 from latentzoo.inference.mcmc.runner import Runner
 from latentzoo.inference.results.build import build_fit
-from latentzoo.inference.results.convergence import as_draws, entries
-from latentzoo.inference.results.gplvm_invariants import comparable
+from latentzoo.inference.results.kinds import results_of
+from latentzoo.inference.results.measures import entries
 
 from ..predictive.simulate import require_data, require_no_factor, simulate
 from .ranks import RANKS, Calibration
@@ -84,8 +83,7 @@ def calibrate(
     Returns:
         A result with `.ok`, `.table`, `.ranks` and `.plot()`.
     """
-    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
-    route.check_names(sampler, variant)
+    variant = route.requested_variant(model, sampler, variant)
     check_count("replicates", replicates, 20, MOST_REPEATS)
     check_count("draws", draws, RANKS)
     check_count("seed", seed, 0)
@@ -112,22 +110,22 @@ def calibrate(
             truth = {name: values[number] for name, values in truths.items()}
             values = _quantities(problem, truth, fits[number], drawn)
             ranks.append(_ranks(values, rng))
-            chain = as_draws(values.to_numpy()[None, 1:])
-            ess = pd.Series(arviz_compat.bulk_ess(chain)["value"], values.columns)
+            ess = pd.Series(arviz_compat.bulk_ess(values.to_numpy()[None, 1:]), values.columns)
             effective.append(ess.where(values[1:].nunique() > 1, 0))  # ArviZ rewards a stuck chain
     subject = f"{chosen.sampler} ({chosen.variant}) on {name_of(problem.model)}"
     return Calibration.of(subject, pd.DataFrame(ranks), pd.DataFrame(effective))
 
 
 def _quantities(problem: Problem, truth: dict[str, Any], fit: float, drawn: Draws) -> pd.DataFrame:
-    """A row for the truth and then for each draw. A GPLVM's are those that rotation leaves."""
+    """A row for the truth and then for each draw."""
     sites = {
         name: np.concatenate([truth[name][None, None], values], 1)
         for name, values in drawn.posterior.items()
         if name in truth
     }
     columns = {}
-    for name, site in comparable(build_fit(problem, Draws(sites, {}, {}), {})).items():
+    stacked = build_fit(problem, Draws(sites, {}, {}), {})
+    for name, site in results_of(stacked).comparable().items():
         values = entries(site)[0]
         for entry in np.unique(np.linspace(0, values.shape[1] - 1, _ENTRIES_PER_SITE).astype(int)):
             columns[f"{name}[{entry}]" if site.ndim > 2 else str(name)] = values[:, entry]

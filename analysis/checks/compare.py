@@ -8,19 +8,13 @@ import xarray as xr
 from scipy import stats
 
 from latentzoo.inference.core import arviz_compat
-from latentzoo.inference.results.convergence import (
-    LEAST_DRAWS,
-    ROUGH_RHAT,
-    Convergence,
-    as_draws,
-    entries,
-)
-from latentzoo.inference.results.declared import embedding_of
+from latentzoo.inference.results.convergence import Convergence
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_invariants import comparable
 from latentzoo.inference.results.groups import group, is_optimised
+from latentzoo.inference.results.kinds import results_of
+from latentzoo.inference.results.measures import LEAST_DRAWS, entries
 
-from ..gplvm.conclusions import comparison_columns
+from ..kinds import analysis_of
 
 _FALSE_ALARM_RATE = 1e-3
 _Moments = dict[str, tuple[np.ndarray, np.ndarray]]  # by site: estimates, and their errors
@@ -43,7 +37,8 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     `ess_per_second`, is not the reference, and agrees with nothing. The rate for c_IMA is missing
     if that has not mixed.
 
-    An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing.
+    An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing. It is
+    the reference only if no run was sampled.
 
     Args:
         fits: runs by name, such as {"block": fit}.
@@ -55,9 +50,9 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
         raise ValueError('compare takes a dict of named fits, such as {"block": fit}')
     table = pd.DataFrame([_efficiency(fit) for fit in fits.values()], index=pd.Index(list(fits)))
     ranked = table.sort_values(["converged", "ess_bulk"], ascending=False, kind="stable")
-    ranked = ranked.loc[sorted(ranked.index, key=lambda name: is_optimised(fits[name]))]
+    sampled = [name for name in ranked.index if not is_optimised(fits[name])]
     unmixed = table.pop("unmixed")
-    reference = unmixed[ranked.index].idxmin()
+    reference = unmixed.loc[sampled or ranked.index].idxmin()
     moments = {name: _moments(fit) for name, fit in fits.items()}
     gaps = [_gaps(each, moments[reference]) for each in moments.values()]
     table["max_z"] = [gap.max() if gap.size else np.nan for gap in gaps]
@@ -75,8 +70,8 @@ def _efficiency(fit: Fit) -> dict[str, object]:
     found = Convergence.of(fit)
     ess = found.table[["ess_bulk", "ess_tail"]].min(skipna=False)
     bulk, tail = (0.0, 0.0) if found.stuck_chains else ess
-    embeds = embedding_of(fit) and not is_optimised(fit)
-    unmixed = bool(embeds) and not found.table["r_hat"].max() <= ROUGH_RHAT
+    analysis, sampled = analysis_of(fit), not is_optimised(fit)
+    unmixed = sampled and not analysis.can_be_ranked(found)
     return {
         "sampler": fit.sampler,
         "variant": fit.variant,
@@ -89,7 +84,7 @@ def _efficiency(fit: Fit) -> dict[str, object]:
         "seconds": sum(fit.seconds.values()),
         "converged": not found.faults,
         "unmixed": unmixed,
-    } | (comparison_columns(fit, found) if embeds else {})
+    } | (analysis.columns(found) if sampled else {})
 
 
 def observations(fit: Fit) -> list[bytes]:
@@ -101,12 +96,12 @@ def _moments(fit: Fit) -> _Moments:
     def measure(site: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
         values = entries(site)
         mean, sd = values.mean((0, 1)), values.std((0, 1))
-        unit = as_draws((values - mean) / np.where(sd > 0, sd, 1))
+        unit = (values - mean) / np.where(sd > 0, sd, 1)
         with np.errstate(all="ignore"):
-            errors = [sd * arviz_compat.mcse(unit, of)["value"].values for of in ("mean", "sd")]
+            errors = [sd * arviz_compat.mcse(unit, method=of) for of in ("mean", "sd")]
         return np.concatenate([mean, sd]), np.nan_to_num(np.concatenate(errors))
 
-    draws = comparable(fit)
+    draws = results_of(fit).comparable()
     enough = draws.sizes["draw"] >= LEAST_DRAWS
     return {str(name): measure(site) for name, site in draws.items() if enough}
 

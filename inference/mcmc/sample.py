@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from latentzoo.gp.conditioning.variants import unwrap
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.notes import ConvergenceWarning, note
 from latentzoo.gp.support.threads import one_thread_at_a_time
@@ -22,11 +21,11 @@ from ..core.run_size import check_run_size
 from ..results.build import build_fit
 from ..results.convergence import Convergence
 from ..results.fit import Fit
-from ..results.gplvm_modes import record_modes
 from ..results.groups import ROUTE
+from ..results.kinds import results_of
 from . import route
 from .checkpoints import Checkpoints, reserving_checkpoint
-from .resume import Continuation, defaults_as_before, route_as_before
+from .resume import Continuation, defaults_as_before
 from .runner import Runner, RunState, random_key
 from .stopping import StoppingRule
 
@@ -74,7 +73,9 @@ def sample(
         sampler_options: keywords of the sampler's kernel, such as `target_accept_prob`.
         checkpoint: a run file to write as sampling goes, on Ctrl-C, and at the end.
         resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
-            The draws are those of an unbroken run. Other data or settings are refused.
+            The draws are those of an unbroken run. Other data or settings are refused. A GPLVM's
+            tuned run from before replica exchange goes on exactly, but on one level, and not with
+            the draws of an unbroken run.
         until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
         time_limit: seconds after which to return the draws so far. With `until_ess`, the default is
             an hour.
@@ -85,8 +86,7 @@ def sample(
         The `Fit`, whose `idata` holds the draws.
     """
     began = time.perf_counter()
-    variant = (unwrap(model)[1] or variant) if variant == "auto" else variant
-    route.check_names(sampler, variant)
+    variant = route.requested_variant(model, sampler, variant)
     check_run_size(chains, warmup, draws)
     check_count("seed", seed, 0)
     check_mapping("init", init)
@@ -98,7 +98,7 @@ def sample(
     problem = Problem(model, args, model_options, model_kwargs, defaults_as_before(earlier))
     joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
     if earlier:
-        sampler, variant = route_as_before(earlier, sampler, variant)
+        sampler, variant = route.as_before(earlier, sampler, variant)
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])
     if earlier:
         chosen = chosen._replace(reason=earlier.reason, grounds=earlier.idata.attrs.get(ROUTE))
@@ -106,7 +106,7 @@ def sample(
     check_run_size(chains, warmup, draws, joint)
     settings = {**chosen._asdict(), "seed": seed, "warmup": warmup}
     settings[ROUTE] = str(settings.pop("grounds"))
-    settings["log_likelihood"] = kind = _log_likelihood_kind(problem, earlier)
+    settings["log_likelihood"] = kind = route.log_likelihood_kind(joint, structure, earlier)
     tuning = {"chains": chains, "init": dict(init or {}), "sampler_options": options}
     continuation = Continuation(problem, settings | tuning, earlier)
     rule.continue_from(earlier)
@@ -149,8 +149,7 @@ def sample(
             check_jitter(problem, fit, landscape)
             began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
             check_modes(landscape, fit, began_at_peaks)
-            if joint.embedding:
-                record_modes(fit)
+            results_of(fit).record_findings()
 
     if checkpoints.result_too or found is None:
         checkpoints.write(fit)
@@ -187,11 +186,3 @@ def _run_to_the_end(
             found = Convergence.of(fit) if run.iteration > runner.warmup else None
         if found is None or not rule.raise_goal(fit, found):
             return run, fit, found
-
-
-def _log_likelihood_kind(problem: Problem, earlier: Fit | None) -> str:
-    if earlier:
-        return earlier.idata.attrs.get("log_likelihood", "given_latents")
-    joint, structure = problem.joint, problem.structure
-    closed_form = structure.gaussian and not route.why_not_apart(joint, structure)
-    return "leave_one_out" if closed_form and not joint.latent_inputs else "given_latents"
