@@ -37,10 +37,8 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
     shared = {n: s.shared() for n, s in fixed.items()}
 
     def whitened(sites: dict[str, Sites]) -> realise:
-        sites = {
-            n: Sites(s.precision[:, :1], s.target) if shared[n] else s for n, s in sites.items()
-        }
-        return realise(lambda mark: sample_whitened(mark, sites[mark.name]))
+        slim = {name: site.slim(shared[name]) for name, site in sites.items()}
+        return realise(lambda mark: sample_whitened(mark, slim[mark.name]))
 
     if not (follows and structure.parameters_first):
         return lambda: _run(model, whitened(fixed))

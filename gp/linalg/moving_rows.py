@@ -1,7 +1,7 @@
 """The evidence as one row's input moves, with the others held, by rank-one updates.
 
-Columns that share their precision form a group. Each group has a table of S above the weights, where
-S is an inverse covariance or its low-rank counterpart, so one product scores every place on offer.
+Columns that share their precision form a group. Each has a table of S above the weights, where S
+is an inverse covariance or its low-rank counterpart, so one product scores every place on offer.
 """
 
 from collections.abc import Callable

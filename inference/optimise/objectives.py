@@ -170,7 +170,7 @@ class Marginal(Objective):
         total, marks = execution.log_density + extra, dict(execution.marks)
         for name, sites in list(beliefs.items()):
             prior: Any = marks[name].prior
-            slim = Sites(sites.precision[:, :1], sites.target) if self.shared[name] else sites
+            slim = sites.slim(self.shared[name])
             if name in point.locations:
                 x, variance = moments.get(name, (prior.x, None))
                 prior = InducingPrior(prior.kernel, x, point.locations[name], prior.jitter)

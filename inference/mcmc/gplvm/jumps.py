@@ -7,7 +7,7 @@ forward proposal densities with any Jacobian. `scaling` is `Target.stretch`.
 from jax import Array
 from jax import numpy as jnp
 
-from .target import ScaledLatents
+from .target import ScaledLatents, axes_scaled
 
 KINDS = ("turn", "stretch")
 
@@ -32,7 +32,7 @@ def turn(
     """All rows turn, and the lengthscales follow so that each axis of z keeps its spread."""
     places = point.places @ _orthogonal(normal, _between(0.1, 3, uniform[0]), uniform[1] < 0.3)
     before, after = (jnp.log(jnp.sum(each**2, 0)) / 2 for each in (point.places, places))
-    of_one_axis = jnp.sum(jnp.abs(scaling) > 1e-6, 1) == 1  # a shared lengthscale need not change
+    of_one_axis = axes_scaled(scaling).sum(1) == 1  # a shared lengthscale need not change
     others = point.others + of_one_axis * (scaling @ (before - after))
     return ScaledLatents(places, others, point.white), jnp.zeros(())
 

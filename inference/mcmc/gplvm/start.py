@@ -9,7 +9,7 @@ from latentzoo.gp.conditioning.laplace import Expansion
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.lbfgs import climb
 
-from .target import ScaledLatents, Target
+from .target import ScaledLatents, Target, axes_scaled
 
 _BLURS = (0.7, 0.5, 0.35, 0.25, 0.15, 0.05)
 _STEPS = 60
@@ -24,7 +24,7 @@ class AnnealedStart:
     def __init__(self, target: Target, stretch: np.ndarray, held: np.ndarray, blur: float) -> None:
         self.target, self.blurs = target, [each for each in _BLURS if each >= blur]
         given, self.size = target.split(held), int(np.prod(target.shape))
-        free = ~given.others & (np.abs(stretch) < 1e-6).all(1)
+        free = ~given.others & ~axes_scaled(stretch).any(1)
         # Scaled so that the few parameters that every row informs do not set the length of a step.
         self.spread = np.append(np.ones(self.size), free * 2 / np.sqrt(self.size))
         if given.places.any():

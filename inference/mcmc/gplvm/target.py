@@ -167,6 +167,11 @@ class Target:
         return density + total
 
 
+def axes_scaled(stretch: Any) -> Any:
+    """From `Target.stretch`, whether each of the other parameters sets each axis's lengthscale."""
+    return abs(stretch) > 1e-6
+
+
 def blurred(sites: Sites, blur: Array) -> tuple[Sites, Array]:
     """With added noise whose sd is `blur` times the size of the data.
 

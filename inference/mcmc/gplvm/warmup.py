@@ -18,7 +18,7 @@ from jax import numpy as jnp
 from ..runner import Position
 from .ladder import Hold, Ladder, evenly_rejecting
 from .state import Tally, TunedState
-from .target import Target
+from .target import Target, axes_scaled
 
 _REPLICAS = 6
 _MOST_LEVELS = 24
@@ -31,20 +31,26 @@ _SHORTEST_WINDOW, _SHORTEST_SEARCH = 10, 50
 _HEATS = (0.5, 0.35, 0.25, 0.17, 0.12, 0.08)
 _MELTED = 0.3
 _LEVELS_PER_REJECTION = 1.6
-_HOLD_STIFFNESS = 8.0  # times the precision at the cold level
+# Times the precision at the cold level. A stiffer hold keeps the lengthscales from wandering where
+# they move fastest, and under a softer one the hot levels drift away and replicas never return.
+_HOLD_STIFFNESS = 2.0
 _TRIPS_WANTED = 1.0  # in each iteration
+_SHORTEST_LADDER, _MOST_MOVES = 10, 128
+_WARMUP_EFFORT = 0.5  # as a share of the moves that a draw can afford
+_BRIEF, _LONG = 88e3, 340e3  # microseconds for one draw of one chain
 
 
 def affordable_moves(target: Target) -> int:
     """Of one level, in each iteration. It is from sizes and not a clock, so that seeds reproduce.
 
-    A default run then takes at most about 20 minutes on two cores, or 5 for 60 Gaussian rows.
+    A default run then takes about four minutes on two cores for up to 60 rows. It takes up to 15
+    for more rows, or where only that pays for a short ladder.
     """
     rows = target.shape[0]
-    algebra = rows * target.rank * (0.25 + 0.0016 * target.rank) * target.factorisations
-    microseconds = 300 + 12 * rows + algebra + 0.6 * rows * target.outputs
-    allowed = np.interp(rows, [60, 100], [80e3, 340e3]) if target.integrated else 340e3
-    return int(np.clip(allowed / microseconds, 1, 64))
+    algebra = rows * target.rank * (0.17 + 0.0021 * target.rank) * target.factorisations
+    microseconds = 250 + 9 * rows + algebra + 0.5 * rows * target.outputs
+    moves = np.interp(rows, [60, 100], [_BRIEF, _LONG]) / microseconds
+    return int(np.clip(max(moves, min(_SHORTEST_LADDER, _LONG / microseconds)), 1, _MOST_MOVES))
 
 
 class Schedule:
@@ -77,10 +83,10 @@ class Schedule:
         return self._first_blur * remaining / max(self.annealed, 1)
 
     def first_sweeps(self) -> np.int64:
-        return self._sweeps(self.replicas, 6 if self.replicas > 1 else 4)
+        return self._sweeps(self.replicas, 6 if self.replicas > 1 else 4, _WARMUP_EFFORT)
 
-    def _sweeps(self, levels: int, wanted: float) -> np.int64:
-        affordable = max(round(self.budget / levels), 3 if levels == 1 else 1)
+    def _sweeps(self, levels: int, wanted: float, effort: float = 1.0) -> np.int64:
+        affordable = max(round(effort * self.budget / levels), 3 if levels == 1 else 1)
         return np.int64(self.options["sweeps"] or np.clip(np.ceil(wanted), 1, affordable))
 
     def blank_tally(self) -> Tally:
@@ -118,7 +124,7 @@ class Schedule:
                 disagreement = _disagreement(mean[:, :_PAIRS], square[:, :_PAIRS])
                 state = self._heated(state, disagreement, iteration == self._searching[-1])
         elif len(betas) > 1 and iteration not in self._searching:
-            state = self._respaced(state)
+            state = self._respaced(state, _WARMUP_EFFORT if iteration < self.adapt_at[-1] else 1.0)
         return state._replace(warmup=state.warmup._replace(tally=self.blank_tally()))
 
     def _with_mass(self, state: TunedState, iteration: int) -> TunedState:
@@ -143,7 +149,7 @@ class Schedule:
     def _with_hold(self, state: TunedState, means: np.ndarray, squares: np.ndarray) -> TunedState:
         """From the cold level's moments. Lengthscales are held only in their sorted order."""
         aim, variance = means.mean(0), np.mean(squares - means**2, 0)
-        held = np.append((np.abs(state.aids.stretch) < 1e-6).all(1), np.ones(self.target.shape[1]))
+        held = np.append(~axes_scaled(state.aids.stretch).any(1), np.ones(self.target.shape[1]))
         centre = state.aids.hold.centre + aim - state.warmup.aim
         hold = Hold(centre, _HOLD_STIFFNESS * held / np.maximum(variance, 1e-4))
         return state._replace(
@@ -167,7 +173,7 @@ class Schedule:
         betas = np.geomspace(1, hottest, self._levels(self._barrier(hottest)))
         slots = np.arange(self.slots)
         state = _from_slots(state, slots % self.replicas + self.replicas * (slots < len(betas) / 2))
-        sweeps = self._sweeps(len(betas), np.inf)
+        sweeps = self._sweeps(len(betas), np.inf, _WARMUP_EFFORT)
         return state._replace(ladder=Ladder.of(betas, self.slots), sweeps=sweeps)
 
     def _barrier(self, hottest: float) -> float:
@@ -177,7 +183,7 @@ class Schedule:
     def _levels(self, barrier: float) -> int:
         return self.options["levels"] or min(_levels_for(barrier), self.budget, _MOST_LEVELS)
 
-    def _respaced(self, state: TunedState) -> TunedState:
+    def _respaced(self, state: TunedState, effort: float) -> TunedState:
         (old, levels, *_), tally = state.ladder, state.warmup.tally
         rejections = 1 - tally.p_swap[: levels - 1] / tally.sweeps
         betas = evenly_rejecting(old[:levels], rejections, self._levels(rejections.sum()))
@@ -185,7 +191,7 @@ class Schedule:
         nearest = np.abs(np.log(padded.betas[:, None] / old[:levels])).argmin(1)
         wanted = _TRIPS_WANTED * tally.sweeps / max(tally.round_trips, 1e-3)
         state = _from_slots(state, nearest)
-        return state._replace(ladder=padded, sweeps=self._sweeps(len(betas), wanted))
+        return state._replace(ladder=padded, sweeps=self._sweeps(len(betas), wanted, effort))
 
 
 def _levels_for(barrier: float) -> int:
