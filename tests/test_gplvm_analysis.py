@@ -19,6 +19,7 @@ from scipy import linalg, special, stats
 import latentzoo as lz
 from latentzoo.analysis.gplvm.importance_sampling import NewRows, draw_places
 from latentzoo.analysis.gplvm.orient import least_contrast, over_grams
+from latentzoo.analysis.plots.decoder import _against_prior
 from latentzoo.inference.core.problem import Problem
 from latentzoo.inference.results.gplvm_frame import frames
 from latentzoo.inference.results.groups import group
@@ -210,6 +211,12 @@ def test_the_plots_show_the_fit(oriented):
     first = figures[0].axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(first, lz.embedding(oriented)[::2])
     assert f"{lz.c_ima_bound(2, 4):.3g}" in figures[3].axes[0].get_legend().texts[-1].get_text()
+
+
+@pytest.mark.parametrize(("factor", "place"), [(2, "above"), (1, "close to"), (0.5, "below")])
+def test_the_plot_of_c_ima_says_where_the_posterior_lies(factor, place):
+    prior, posterior = np.random.default_rng(0).exponential(size=(2, 2, 25, 12))
+    assert f"is {place} the prior's" in _against_prior(prior, factor * posterior)
 
 
 def test_rows_with_parameters_of_their_own_are_not_placed():

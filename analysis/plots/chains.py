@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from latentzoo.inference.core import arviz_compat
@@ -57,11 +58,15 @@ def plot_chains(fit: Fit) -> dict[str, Figure]:
 
 def plot_c_ima_by_chain(fit: Fit) -> Figure:
     """Each chain's distribution of c_IMA."""
-    draws = group(fit, "posterior")["c_ima"].values
     figure = Figure((6.4, 2.8), layout="constrained")
-    axes, edges = figure.subplots(), np.histogram_bin_edges(draws[np.isfinite(draws)], 30)
+    draw_c_ima_by_chain(figure.subplots(), fit)
+    return figure
+
+
+def draw_c_ima_by_chain(axes: Axes, fit: Fit) -> None:
+    draws = group(fit, "posterior")["c_ima"].values
+    edges = np.histogram_bin_edges(draws[np.isfinite(draws)], 30)
     for chain, values in enumerate(draws):
         axes.hist(values, edges.tolist(), histtype="step", label=f"chain {chain}")
     axes.set(xlabel="c_IMA", ylabel="draws")
     axes.legend()
-    return figure

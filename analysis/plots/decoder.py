@@ -67,6 +67,17 @@ def plot_decoder(fit: Fit, *, mode: Mode = None) -> Figure:
     return figure
 
 
+def _against_prior(prior: np.ndarray, posterior: np.ndarray) -> str:
+    """From contrasts with shape (chain, draw, row). Draws this far apart count as independent."""
+    gaps = np.mean(posterior - prior, 2)
+    clear = abs(gaps.mean()) > 3 * gaps.std() / np.sqrt(gaps.size)
+    place = ("above" if gaps.mean() > 0 else "below") if clear else "close to"
+    return (
+        f"In these draws, the posterior's mean is {place} the prior's.\n"
+        "The bound is on the prior's mean alone."
+    )
+
+
 @one_thread_at_a_time
 @plain_text
 def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
@@ -74,6 +85,7 @@ def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
 
     The theory is about the contrast of a drawn Jacobian, so the first panel shows that for both, at
     each row. The sites are the contrast of E[JᵀJ], which is smaller, and have a panel of their own.
+    The title says on which side of the prior the posterior lies: `diagnose` says whether it holds.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
@@ -91,12 +103,13 @@ def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
     figure.suptitle(shown_mode(fit), fontsize="medium")
     panels = figure.subplots(1, 1 + bool(sites), squeeze=False)[0]
 
-    contrasts = {name: np.ravel(c_ima(jacobians)) for name, jacobians in drawn.items()}
+    contrasts = {name: c_ima(jacobians) for name, jacobians in drawn.items()}
+    panels[0].set_title(_against_prior(**contrasts), fontsize="medium")
     bound = c_ima_bound(latent_dim, outputs)
     top = 1.1 * max(bound, *(np.quantile(each, 0.9) for each in contrasts.values()))
     for colour, (name, values) in zip(("0.5", "C0"), contrasts.items(), strict=True):
-        shares = np.full(len(values), 1 / len(values))
-        panels[0].hist(values, 40, range=(0, top), weights=shares, color=colour, alpha=0.4)
+        shares = np.full(values.size, 1 / values.size)
+        panels[0].hist(values.ravel(), 40, range=(0, top), weights=shares, color=colour, alpha=0.4)
         panels[0].axvline(values.mean(), color=colour, label=f"{name}, mean {values.mean():.3g}")
     exact = expected_c_ima(latent_dim, outputs)
     panels[0].axvline(exact, color="k", ls=":", label=f"exact mean under IMA, {exact:.3g}")

@@ -12,6 +12,7 @@ from latentzoo.inference.results.gplvm_frame import frames, lengthscales
 from latentzoo.inference.results.groups import group, is_optimised
 
 from ..gplvm.modes import Mode, in_mode, shown_mode
+from .chains import draw_c_ima_by_chain
 from .style import NotebookFigure, plain_text
 
 _MOST_COLOURS, _MOST_ANNOTATIONS = 10, 60
@@ -55,7 +56,10 @@ def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
     variances = np.maximum(variances, 0) * np.quantile(squares, _WITHIN_ONE_SD, 1)[:, None]
     widths, heights = 2 * np.sqrt(variances).T
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    style = {"facecolor": _scatter_by_label(axes, points, labels), "alpha": 0.15, "zorder": 0}
+    # A wide ellipse is paler, so that a few loosely placed rows do not hide the rest.
+    areas = widths * heights + 1e-300
+    alpha = np.clip(0.14 * np.median(areas) / areas, 0.035, 0.2)
+    style = {"facecolor": _scatter_by_label(axes, points, labels), "alpha": alpha, "zorder": 0}
     axes.add_collection(
         EllipseCollection(
             widths,
@@ -68,6 +72,8 @@ def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
         )
     )
     axes.set(xlabel=AXIS_NAMES[0], ylabel=AXIS_NAMES[1])
+    reach = np.median(heights) / 2
+    axes.update_datalim([points.min(0) - reach, points.max(0) + reach])
     axes.set_aspect("equal", "datalim")
 
 
@@ -117,7 +123,9 @@ def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
     fit = in_mode(fit, mode, warn=False)
     latent_dim = frames(fit).points.shape[3]
     if (site := lengthscales(fit)) is None:
-        raise ValueError("relevance is read from a site named lengthscale, and this fit has none")
+        raise ValueError(
+            "relevance is read from a site that holds the lengthscale: this fit has none"
+        )
     relevance = np.ones(latent_dim) / site.values.reshape(site.shape[0] * site.shape[1], -1)
     if not is_optimised(fit):
         relevance = -np.sort(-relevance)
@@ -132,19 +140,22 @@ def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
 
 
 @plain_text
-def plot_gplvm(fit: Fit, labels: Any = None) -> Figure:
-    """The embedding, beside c_IMA along each chain or each restart."""
-    figure = NotebookFigure((10, 4.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw_embedding(left, in_mode(fit, None, warn=False), labels)
+def plot_gplvm(fit: Fit, labels: Any = None, mode: Mode = None) -> Figure:
+    """The embedding, beside c_IMA: its posterior in each chain, or its path in each restart."""
+    figure = NotebookFigure((10, 4.8), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+    _draw_embedding(left, in_mode(fit, mode, warn=False), labels)
     if "c_ima" not in group(fit, "posterior"):
         right.remove()
         return figure
-    contrasts = group(fit, "optimisation" if is_optimised(fit) else "posterior")["c_ima"]
-    run, step = contrasts.dims
-    for number, series in enumerate(contrasts):
-        series = series.dropna(step)
-        right.plot(series[step], series, linewidth=0.7, label=f"{run} {number}")
-    right.set(xlabel=step, ylabel="c_IMA")
-    right.legend()
+    if is_optimised(fit):
+        contrasts = group(fit, "optimisation")["c_ima"]
+        run, step = contrasts.dims
+        for number, series in enumerate(contrasts):
+            series = series.dropna(step)
+            right.plot(series[step], series, linewidth=0.7, label=f"{run} {number}")
+        right.set(xlabel=step, ylabel="c_IMA")
+        right.legend()
+    else:
+        draw_c_ima_by_chain(right, fit)
     return figure

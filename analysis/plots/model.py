@@ -12,7 +12,7 @@ from latentzoo.inference.results.groups import DRAW_DIMS, group, with_role
 from latentzoo.inference.storage.run_file import missing_arguments, named_arguments
 
 from ..kinds import Mode
-from .embedding import plot_embedding, plot_gplvm
+from .embedding import plot_gplvm
 from .processes import plot_intensity, plot_volatility
 from .response import plot_response
 from .style import NotebookFigure, plain_text
@@ -39,7 +39,7 @@ def plot_model(fit: Fit, mode: Mode = None) -> tuple[Figure, str]:
     declared = declaration(fit)
     if embedding_of(fit) and declared.picture is None:
         caption = "Each row's mean place in the latent space, within one standard deviation."
-        return plot_gplvm(fit) if mode is None else plot_embedding(fit, mode=mode), caption
+        return plot_gplvm(fit, mode=mode), caption
     if declared.picture == Picture.INTENSITY:
         return plot_intensity(fit), "The posterior mean intensity, under the points."
     if declared.picture == Picture.VOLATILITY:
