@@ -18,6 +18,14 @@ RESULTS = {
     "compare_in_arviz": (3, "assert lz.compare(fits)['agrees']['non-centered NUTS']"),
     "gplvm_counts": (2, "assert np.corrcoef(rates[0], counts[0])[0, 1] > 0.9"),
     "gplvm_oil_flow": (4, "assert covered > 0.75 and wrong < 0.2"),
+    "gplvm_samplers": (
+        1,
+        """
+        assert len(table) == 10 and rates["default"] > 0
+        mixed = table["c_ima"][rates.notna()]
+        assert len(mixed) > 3 and (abs(mixed / mixed["default"] - 1) < 0.3).all()
+        """,
+    ),
     "zoo/coal_mining": (1, "assert all(lz.diagnose(each).ok for each in fits.values())"),
     "zoo/pound_dollar": (1, "assert lz.diagnose(fit).ok and 0.3 < sd.median() < 2"),
     "zoo/wine_cultivars": (1, "assert wrong < 0.2"),
@@ -64,6 +72,12 @@ def test_the_ima_figures_in_quick_mode(name, tmp_path):
 
 def test_the_example_plan_is_valid():
     assert len(read_plan(EXAMPLES / "study.toml")[0]) == 6
+
+
+def test_the_gplvm_s_plan_has_nine_pairs_and_the_default():
+    cells = read_plan(EXAMPLES / "gplvm_study.toml")[0]
+    routes = {(cell.labels["sampler"], cell.labels["variant"]) for cell in cells}
+    assert len(cells) == len(routes) == 10 and ("auto", "auto") in routes
 
 
 @pytest.mark.slow

@@ -84,6 +84,9 @@ def test_the_grid_runs_the_block_sampler_once_and_names_follow_the_contents():
     [
         ("samplers", "sampler", "has 'sampler'"),
         ('"mala"', '"gibbs"', "sampler must be one of"),
+        ("seeds", 'routes = "auto"\nseeds', "routes must be a list"),
+        ("seeds", 'routes = [{ kernel = "nuts" }]\nseeds', "each route has 'kernel'"),
+        ("seeds", 'routes = [{ sampler = "gibbs" }]\nseeds', "sampler must be one of"),
         ("[0]", "[0, 0]", "different values"),
         ("[0]", "[0", "not valid TOML"),
         ("rows.csv", "absent.csv", "no table at"),

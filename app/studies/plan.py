@@ -63,9 +63,17 @@ def _data(plan: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _routes(plan: dict[str, Any]) -> list[tuple[str, str]]:
-    """The block sampler has its own coordinates, so it runs once whatever the variants."""
+    """The grid, and then any further `routes`.
+
+    The block sampler has its own coordinates, so it runs once whatever the variants.
+    """
     pairs = itertools.product(_axis(plan, "samplers"), _axis(plan, "variants"))
     routes = [(sampler, "auto" if sampler == "block" else variant) for sampler, variant in pairs]
+    if not isinstance(further := plan.get("routes", []), list):
+        raise ValueError('the plan\'s routes must be a list, such as [{ sampler = "auto" }]')
+    for each in further:
+        named = _section("each route", each, ["sampler", "variant"])
+        routes.append((named.get("sampler", "auto"), named.get("variant", "auto")))
     for pair in routes:
         route.check_names(*pair)
     return list(dict.fromkeys(routes))
@@ -106,7 +114,7 @@ def read_plan(path: Path) -> tuple[list[Cell], int]:
         plan = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
-    _section("the plan", plan, ["models", "data", *_AXES, "settings"])
+    _section("the plan", plan, ["models", "data", *_AXES, "routes", "settings"])
     settings = _section("[settings]", plan.get("settings", {}), list(_SETTINGS))
     chains = settings.get("chains", 4)
     check_run_size(chains, settings.get("warmup"), settings.get("draws", 1000))
