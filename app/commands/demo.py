@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import numpyro.distributions as dist
 from sklearn.datasets import load_wine
 
 from latentzoo.analysis.checks.compare import compare
@@ -44,11 +46,12 @@ def run(folder: Path, overwrite: bool) -> None:
     say(f"\nWhat `diagnose` says of mala-centered:\n{diagnose(fits['mala-centered'])}")
 
     wines = load_wine(as_frame=True).frame[::6]
-    labels = wines.pop("target").rename("cultivar")
-    say(f"\nA GPLVM on {len(wines)} rows of scikit-learn's wine data\n")
-    embedded = quietly(
-        sample, models.gplvm, wines, chains=2, warmup=200, until_ess=400, time_limit=120
-    )
+    labels = wines.pop("target").rename("cultivar") + 1
+    say(f"\nA GPLVM on {len(wines)} rows of scikit-learn's wine data.")
+    priors = {"lengthscale": dist.LogNormal(np.log(1.5), 0.1)}
+    say("Both lengthscales have a prior near 1.5, so that the picture uses both latents.\n")
+    length = {"chains": 2, "warmup": 200, "draws": 400, "until_ess": 400, "time_limit": 110}
+    embedded = quietly(sample, models.gplvm, wines, priors=priors, **length)
     save(embedded, folder / "gplvm.nc")
     low, middle, high = embedded.idata.posterior["c_ima"].quantile([0.05, 0.5, 0.95]).values
     say(f"c_IMA has median {middle:.2f} and 90% interval {low:.2f} to {high:.2f}")
