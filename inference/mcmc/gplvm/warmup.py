@@ -160,9 +160,10 @@ class Schedule:
         beta, levels = state.ladder.betas[0], self.options["levels"]
         melted = disagreement < _MELTED and not (beta == 1 and levels)
         if beta == 1 and melted:
-            steps = disagreement * float(state.warmup.tally.sweeps)  # between independent draws
+            # Between independent draws of most distances. The slowest few take many times longer.
+            steps = disagreement * float(state.warmup.tally.sweeps)
             ladder = Ladder.of(np.ones(1), self.slots)
-            return state._replace(ladder=ladder, sweeps=self._sweeps(1, steps / 2))
+            return state._replace(ladder=ladder, sweeps=self._sweeps(1, 2 * steps))
         if beta == 1:  # spare slots keep the cold replicas
             state = _from_slots(state, np.arange(self.slots) % self.replicas)
         hotter = next((each for each in self._heats if each < beta), beta)
