@@ -20,7 +20,7 @@ from .mass import Mass
 from .rows import RowScan
 from .target import Density, ScaledLatents, Target
 
-_LEAPFROG_STEPS = 8
+_LEAPFROG_STEPS, _USUAL_TREE = 8, 32
 _COPY_NOISE = 3.0  # in standard deviations of each parameter, given all else
 
 
@@ -42,10 +42,14 @@ class Level(NamedTuple):
 
 class Moves:
     def __init__(self, target: Target, kernel: str, options: Mapping[str, Any]) -> None:
-        self.target, self.kernel, self.options = target, kernel, options
+        self.target, self.kernel = target, kernel
         self.rows = RowScan(target)
         scans = ["row"] if len(self.rows.movable) > 1 else []
         self.kinds = [*scans, *islice(cycle(jumps.KINDS), options["jumps"] * target.unbounded)]
+        self.depth = int(np.ravel(options["max_tree_depth"])[-1])
+        steps = min(2**self.depth, _USUAL_TREE) if kernel == "nuts" else _LEAPFROG_STEPS
+        # Roughly, where the defaults have 1: half is the trajectory, and a jump is a fortieth.
+        self.work = 0.45 + steps / (2 * _LEAPFROG_STEPS) + options["jumps"] / 40
         self._density = jax.jit(target.density)  # traced once, though used often
         self._scales = jax.jit(target.scales)
 
@@ -76,8 +80,7 @@ class Moves:
         step_size = level.step_size * jax.random.uniform(for_jitter, minval=0.6, maxval=1.2)
         fixed = {"adapt_step_size": False, "adapt_mass_matrix": False, "potential_fn": potential}
         if self.kernel == "nuts":
-            depth = int(np.ravel(self.options["max_tree_depth"])[-1])
-            kernel = NUTS(step_size=step_size, max_tree_depth=depth, **fixed)
+            kernel = NUTS(step_size=step_size, max_tree_depth=self.depth, **fixed)
         else:
             kernel = HMC(
                 step_size=step_size, num_steps=_LEAPFROG_STEPS, trajectory_length=None, **fixed

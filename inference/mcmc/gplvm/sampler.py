@@ -58,7 +58,7 @@ class TunedSampler:
         self.target, self.starts = Target(joint, structure), starts
         self.moves = Moves(self.target, kernel, self.options)
         anneals = structure.gaussian and not starts.held[joint.entries(self.target.site)].any()
-        self.schedule = Schedule(self.target, warmup, anneals, self.options)
+        self.schedule = Schedule(self.target, warmup, anneals, self.options, self.moves.work)
         self.adapt_at: Sequence[int] = self.schedule.adapt_at
 
     def _advance(self, key: Array, state: TunedState, slot: Array) -> tuple[TunedState, Any]:

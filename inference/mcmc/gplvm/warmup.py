@@ -40,7 +40,7 @@ _WARMUP_EFFORT = 0.5  # as a share of the moves that a draw can afford
 _BRIEF, _LONG = 88e3, 340e3  # microseconds for one draw of one chain
 
 
-def affordable_moves(target: Target) -> int:
+def affordable_moves(target: Target, work: float) -> int:
     """Of one level, in each iteration. It is from sizes and not a clock, so that seeds reproduce.
 
     A default run then takes about four minutes on two cores for up to 60 rows. It takes up to 15
@@ -48,15 +48,17 @@ def affordable_moves(target: Target) -> int:
     """
     rows = target.shape[0]
     algebra = rows * target.rank * (0.17 + 0.0021 * target.rank) * target.factorisations
-    microseconds = 250 + 9 * rows + algebra + 0.5 * rows * target.outputs
+    microseconds = work * (250 + 9 * rows + algebra + 0.5 * rows * target.outputs)
     moves = np.interp(rows, [60, 100], [_BRIEF, _LONG]) / microseconds
     return int(np.clip(max(moves, min(_SHORTEST_LADDER, _LONG / microseconds)), 1, _MOST_MOVES))
 
 
 class Schedule:
-    def __init__(self, target: Target, length: int, anneals: bool, options: Any) -> None:
+    def __init__(
+        self, target: Target, length: int, anneals: bool, options: Any, work: float
+    ) -> None:
         self.target, self.length, self.options = target, length, options
-        self.budget, levels = affordable_moves(target), options["levels"]
+        self.budget, levels = affordable_moves(target, work), options["levels"]
         if (levels or 1) > 1 and length < _SHORTEST_SEARCH:
             raise ValueError(f"a ladder of levels needs a warmup of at least {_SHORTEST_SEARCH}")
         # Too few levels for their span would hardly ever swap.
