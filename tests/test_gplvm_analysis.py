@@ -211,6 +211,7 @@ def test_the_plots_show_the_fit(oriented):
     first = figures[0].axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(first, lz.embedding(oriented)[::2])
     assert f"{lz.c_ima_bound(2, 4):.3g}" in figures[3].axes[0].get_legend().texts[-1].get_text()
+    assert "does not support" in figures[3].axes[0].get_title()
 
 
 @pytest.mark.parametrize(("factor", "place"), [(2, "above"), (1, "close to"), (0.5, "below")])

@@ -37,6 +37,25 @@ def test_stacking_finds_the_shares_of_a_mixture():
     np.testing.assert_allclose(weights, [0.75, 0.25, 0], atol=0.02)
 
 
+def test_stacking_does_not_favour_a_mode_for_having_few_draws(split):
+    """Both modes hold independent draws of one posterior, so neither should lead as a rule."""
+    rng, labels, weights = np.random.default_rng(0), np.repeat([0, 1], [65, 15]), []
+    for _ in range(100):
+        y = rng.normal(size=(12, 4)) * np.sqrt(3)
+        f = 2 / 3 * y + np.sqrt(2 / 3) * rng.normal(size=(2, 40, 12, 4))
+        split.idata.log_likelihood["y"].values[:] = -((y - f) ** 2) / 2
+        weights.append(stacking_weights(gplvm_modes._left_out(split, labels))[1])
+    assert abs(np.mean(weights) - 0.5) < 4 * np.std(weights) / 10
+
+
+def test_chains_that_disagree_are_parted_without_a_clear_gap():
+    centres = np.reshape([3, 5.7, 3, 5.7], (4, 1, 1))
+    features = centres + np.random.default_rng(0).normal(size=(4, 300, 1))
+    assert not split_into_modes(np.concatenate(features)).any()
+    labels = gplvm_modes.split_by_chain(features, np.zeros((4, 300), int))
+    assert (labels.T == [0, 1, 0, 1]).all()
+
+
 @pytest.fixture
 def split(embedded):
     """Each chain is in a mode of its own, and the second predicts better."""
@@ -71,6 +90,25 @@ def test_the_share_of_unmixed_draws_is_not_called_a_probability(split):
     assert table["weight"].tolist() == [0.5, 0.5]
     assert set(table["weighting"]) == {"share of unmixed draws (not a probability)"}
     assert "not a probability" in lz.modes(split.select_chains(0))["weighting"][0]
+
+
+def test_a_lone_mode_that_has_not_mixed_says_so(split):
+    assert "have not mixed" in lz.plot_embedding(split.select_chains(0)).axes[0].get_title()
+
+
+def test_c_ima_is_not_supported_while_the_hyperparameters_disagree(split):
+    rng, groups = np.random.default_rng(0), groups_of(split.idata)
+    groups = {n: g.isel(draw=np.arange(400) % 40, missing_dims="ignore") for n, g in groups.items()}
+    posterior = groups["posterior"]
+    for site in ("c_ima", "noise", "amplitude", "lengthscale"):
+        posterior[site].values[:] = rng.uniform(0.5, 1, posterior[site].shape)
+    split.idata = assemble(groups, split.idata.attrs)
+    assert lz.diagnose(split).conclusions["verdict"]["c_ima"] != "not supported"
+    assert lz.compare({"a": split})["c_ima_ess_per_second"]["a"] > 0
+    split.idata.posterior["noise"].values[1] += 1
+    assert lz.diagnose(split).conclusions["verdict"]["c_ima"] == "not supported"
+    assert "rests on the hyperparameters" in str(lz.diagnose(split))
+    assert np.isnan(lz.compare({"a": split})["c_ima_ess_per_second"]["a"])
 
 
 def test_draws_are_clustered_once_unless_they_change(split, monkeypatch):

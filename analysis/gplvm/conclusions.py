@@ -12,6 +12,7 @@ from latentzoo.inference.results.groups import group, with_role
 
 from .modes import modes
 
+NOT_SUPPORTED = "not supported"
 _MEANINGS = {
     "hyperparameters": "the kernel's and the likelihood's parameters",
     "reconstructions": "f, and so imputed cells",
@@ -39,27 +40,38 @@ def conclusions(fit: Fit, found: Convergence) -> pd.DataFrame:
     table = pd.DataFrame.from_dict(worst, orient="index", columns=["r_hat", "ess"])
     table = table.loc[[subject for subject in _MEANINGS if subject in worst]]
 
+    trusted = ((table.index != "c_ima") | _hyperparameters_agree(table)) & (not found.stuck_chains)
+
     def within(r_hat: float, ess: float) -> pd.Series:
-        return (table["r_hat"] <= r_hat) & (table["ess"] >= ess) & (not found.stuck_chains)
+        return (table["r_hat"] <= r_hat) & (table["ess"] >= ess) & trusted
 
     grades = [within(MOST_RHAT, LEAST_ESS) & (not found.divergences), within(ROUGH_RHAT, ROUGH_ESS)]
-    return table.assign(verdict=np.select(grades, ["supported", "rough"], "not supported"))
+    return table.assign(verdict=np.select(grades, ["supported", "rough"], NOT_SUPPORTED))
+
+
+def _hyperparameters_agree(table: pd.DataFrame) -> bool:
+    """c_IMA scatters widely as the latents turn, which can hide from its R-hat a bias from them."""
+    return bool(table["r_hat"].get("hyperparameters", 1) <= ROUGH_RHAT)
 
 
 def comparison_columns(fit: Fit, found: Convergence) -> dict[str, Any]:
-    verdicts = conclusions(fit, found)["verdict"].rename({"c_ima": "c_ima_verdict"})
+    table = conclusions(fit, found)
+    verdicts = dict(table["verdict"])
     if "c_ima" not in found.table.index:
-        return dict(verdicts)
+        return verdicts
     r_hat, ess, _ = found.table.loc["c_ima"]
-    mixed = r_hat <= ROUGH_RHAT and not found.stuck_chains
+    mixed = r_hat <= ROUGH_RHAT and _hyperparameters_agree(table) and not found.stuck_chains
+    verdicts = {"c_ima_verdict": verdicts.pop("c_ima"), **verdicts}
     rate = ess / fit.seconds["sampling"] if mixed else np.nan
     mean = float(group(fit, "posterior")["c_ima"].mean())
     return {"c_ima": mean, "c_ima_ess_per_second": rate, **verdicts}
 
 
 def describe(table: pd.DataFrame) -> list[str]:
+    caveat = "" if _hyperparameters_agree(table) else ", but it rests on the hyperparameters"
     return [
         f"{subject} ({_MEANINGS[str(subject)]}): {verdict}, R-hat {r_hat:.3f}, ESS {ess:.0f}"
+        + (caveat if subject == "c_ima" and r_hat <= ROUGH_RHAT else "")
         for subject, r_hat, ess, verdict in table.itertuples()
     ]
 

@@ -15,13 +15,14 @@ from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results.declared import require_embedding
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import MODE_ORIENTATIONS, ORIENTATION
-from latentzoo.inference.results.gplvm_modes import Modes
+from latentzoo.inference.results.gplvm_modes import Modes, Weighting
 from latentzoo.inference.results.groups import group
 
 from ..replay.arguments import require_model
 
 Mode = int | str | None
 ALL = "all"
+_UNMIXED = "all draws together, though they have not mixed"
 _CHOSEN = "chosen_mode"  # the attribute of a fit from `in_mode`, which is never stored
 
 
@@ -29,7 +30,8 @@ def modes(fit: Fit) -> pd.DataFrame:
     """The arrangements of the rows that a GPLVM's run found, from most weight to least.
 
     Draws are split in two, again and again, wherever a clear gap parts their distances between
-    rows. There are at most eight modes, and each has at least 3% of the draws.
+    rows. Chains that have not mixed are parted by a smaller one. There are at most eight modes,
+    and each has at least 3% of the draws.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
@@ -71,13 +73,13 @@ def in_mode(fit: Fit, mode: Mode, warn: bool = True) -> Fit:
     if not (chosen == ALL or (isinstance(chosen, Integral) and 0 <= chosen < len(weights))):
         raise ValueError(f'mode must be "all", or from 0 to {len(weights) - 1}, not {mode!r}')
     if len(weights) == 1:
-        chosen, words = ALL, ""
+        chosen, words, warn = ALL, _UNMIXED if weighting == Weighting.UNMIXED else "", False
     elif chosen == ALL:
         words = f"all {len(weights)} modes together"
     else:
         weight = weights[int(chosen)]
         words = f"mode {chosen} of {len(weights)}, with weight {weight:.2f} by {weighting}"
-    if words and warn and mode is None:
+    if warn and mode is None:
         note(f"this uses {words}: see latentzoo.modes, and pass mode= to choose", PredictionWarning)
     groups, attrs = groups_of(fit.idata), {**fit.idata.attrs, _CHOSEN: (str(chosen), words)}
     if chosen != ALL:
@@ -103,7 +105,7 @@ def split_mode(fit: Fit, mode: Mode, options: dict[str, Any]) -> tuple[Mode, dic
 
 
 def shown_mode(chosen: Fit) -> str:
-    """Words on what a fit from `in_mode` holds. There are none if the run has only one mode."""
+    """Words on what a fit from `in_mode` holds. There are none for a lone mode that mixed."""
     return chosen.idata.attrs[_CHOSEN][1]
 
 

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from latentzoo.gp.linalg.small_matrices import half_log_dets, lower_factors
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.tracing.ima import gram_contrast
+from latentzoo.inference.results.convergence import Convergence
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import group, is_optimised
 
+from ..gplvm.conclusions import NOT_SUPPORTED, conclusions
 from ..gplvm.embedding import embedding
 from ..gplvm.modes import Mode, in_mode, shown_mode
 from ..gplvm.orient import over_grams
@@ -72,10 +74,7 @@ def _against_prior(prior: np.ndarray, posterior: np.ndarray) -> str:
     gaps = np.mean(posterior - prior, 2)
     clear = abs(gaps.mean()) > 3 * gaps.std() / np.sqrt(gaps.size)
     place = ("above" if gaps.mean() > 0 else "below") if clear else "close to"
-    return (
-        f"In these draws, the posterior's mean is {place} the prior's.\n"
-        "The bound is on the prior's mean alone."
-    )
+    return f"The posterior's mean is {place} the prior's."
 
 
 @one_thread_at_a_time
@@ -85,7 +84,7 @@ def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
 
     The theory is about the contrast of a drawn Jacobian, so the first panel shows that for both, at
     each row. The sites are the contrast of E[JᵀJ], which is smaller, and have a panel of their own.
-    The title says on which side of the prior the posterior lies: `diagnose` says whether it holds.
+    The title says on which side of the prior the posterior lies, if the run supports its c_IMA.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
@@ -94,6 +93,7 @@ def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
     Returns:
         A Matplotlib figure.
     """
+    verdicts = {} if is_optimised(fit) else conclusions(fit, Convergence.of(fit))["verdict"]
     fit = in_mode(fit, mode, warn=False)
     latent_dim = _need_two_latents(fit).shape[1]
     drawn = prior_and_posterior_jacobians(fit, _DRAWS)
@@ -104,7 +104,9 @@ def plot_c_ima(fit: Fit, *, mode: Mode = None) -> Figure:
     panels = figure.subplots(1, 1 + bool(sites), squeeze=False)[0]
 
     contrasts = {name: c_ima(jacobians) for name, jacobians in drawn.items()}
-    panels[0].set_title(_against_prior(**contrasts), fontsize="medium")
+    unsupported = verdicts.get("c_ima") == NOT_SUPPORTED
+    comment = "This run does not support its c_IMA." if unsupported else _against_prior(**contrasts)
+    panels[0].set_title(f"{comment}\nThe bound is on the prior's mean alone.", fontsize="medium")
     bound = c_ima_bound(latent_dim, outputs)
     top = 1.1 * max(bound, *(np.quantile(each, 0.9) for each in contrasts.values()))
     for colour, (name, values) in zip(("0.5", "C0"), contrasts.items(), strict=True):

@@ -142,12 +142,11 @@ def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
 @plain_text
 def plot_gplvm(fit: Fit, labels: Any = None, mode: Mode = None) -> Figure:
     """The embedding, beside c_IMA: its posterior in each chain, or its path in each restart."""
+    if not np.any(group(fit, "posterior").get("c_ima", 0)):  # it is 0 with one latent
+        return plot_embedding(fit, labels, mode=mode)
     figure = NotebookFigure((10, 4.8), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[3, 2])
     _draw_embedding(left, in_mode(fit, mode, warn=False), labels)
-    if "c_ima" not in group(fit, "posterior"):
-        right.remove()
-        return figure
     if is_optimised(fit):
         contrasts = group(fit, "optimisation")["c_ima"]
         run, step = contrasts.dims

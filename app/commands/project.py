@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from latentzoo.analysis.gplvm.embedding import embedding
-from latentzoo.analysis.gplvm.modes import Mode, in_mode, shown_mode
+from latentzoo.analysis.gplvm.modes import Mode, in_mode, modes, shown_mode
 from latentzoo.analysis.gplvm.project import project
 from latentzoo.analysis.predictive.predict import predict
 from latentzoo.inference.results.fit import Fit
@@ -22,7 +22,8 @@ from .output import say, warn
 
 def in_chosen_mode(fit: Fit, mode: Mode) -> Fit:
     chosen = in_mode(fit, mode, warn=False)
-    if (words := shown_mode(chosen)) and mode is None:
+    if mode is None and len(modes(fit)) > 1:
+        words = shown_mode(chosen)
         warn(f"Warning: this uses {words}: see latentzoo report, and pass --mode to choose")
     return chosen
 

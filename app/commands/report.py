@@ -118,7 +118,10 @@ def _posterior(fits: Mapping[str, Fit], plotted: bool, mode: Mode) -> dict[str, 
                 plot_efficiency(table.dropna(subset="ess_per_second"))
             )
     if plotted and with_role(fits[best], "latent"):
-        figure, found["caption"] = plot_model(fits[best], mode)
+        try:
+            figure, found["caption"] = plot_model(fits[best], mode)
+        except ValueError as error:
+            raise ValueError(f"{best}: {error}") from error
         found["plot"] = _embedded(figure)
     return found | {"model": fits[best].idata.attrs["model"], "best": best}
 

@@ -22,6 +22,7 @@ _LEAST_SHARE, _LEAST_DRAWS = 0.03, 10
 _COMPONENTS, _TRIED = 10, 4  # principal components: to split in, and to start a split along
 # Between the halves' means. Cutting a Gaussian in two gives 2.7 sds, and a uniform 3.5.
 _LEAST_SDS = 3.6
+_LEAST_SDS_OF_CHAINS = 2.0  # no cut is sought there, so a smaller gap is telling
 _LEAST_CHANGE = 0.1  # as a share of the typical distance; averaging over less does no harm
 _STACKED_DRAWS, _STACKING_STEPS = 400, 500
 
@@ -49,11 +50,12 @@ class Modes(NamedTuple):
             return cls(np.zeros((sizes["chain"], sizes["draw"]), int), [1.0], Weighting.OPTIMUM)
         distances = np.nan_to_num(pair_distances(fit, _PAIRS))
         labels = once(split_into_modes, np.concatenate(distances))
-        weights, weighting = np.bincount(labels) / len(labels), Weighting.SHARE
-        if not _has_mixed(fit):
-            weighting = Weighting.UNMIXED
-            if labels.any() and group(fit, "log_likelihood"):
-                weights, weighting = stacking_weights(_left_out(fit, labels)), Weighting.STACKING
+        if not (mixed := _has_mixed(fit)):
+            labels = split_by_chain(distances, labels.reshape(distances.shape[:2])).ravel()
+        weights = np.bincount(labels) / len(labels)
+        weighting = Weighting.SHARE if mixed else Weighting.UNMIXED
+        if not mixed and labels.any() and group(fit, "log_likelihood"):
+            weights, weighting = stacking_weights(_left_out(fit, labels)), Weighting.STACKING
         order = np.argsort(-weights, kind="stable")
         labels = np.argsort(order)[labels].reshape(distances.shape[:2])
         return cls(labels, weights[order].tolist(), weighting)
@@ -97,11 +99,33 @@ def split_into_modes(features: np.ndarray) -> np.ndarray:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def _apart(first: np.ndarray, second: np.ndarray, mean_square: float) -> bool:
+def split_by_chain(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Within each mode, part the chains that disagree though no clear gap lies between them."""
+    labels, mean_square = labels.copy(), np.mean(np.sum(features**2, 2))
+    for mode in range(labels.max() + 1):
+        found: dict[int, np.ndarray] = {}  # by label, the draws of the first chain that has it
+        for own, draws in zip(labels, features, strict=True):
+            if len(draws := draws[own == mode]) < max(_LEAST_SHARE * labels.size, _LEAST_DRAWS):
+                continue
+            alike = (
+                label
+                for label, first in found.items()
+                if not _apart(first, draws, mean_square, _LEAST_SDS_OF_CHAINS)
+            )
+            new = labels.max() + 1
+            label = next(alike, new if found and new < _MOST_MODES else mode)
+            found.setdefault(label, draws)
+            own[own == mode] = label
+    return labels
+
+
+def _apart(
+    first: np.ndarray, second: np.ndarray, mean_square: float, least_sds: float = _LEAST_SDS
+) -> bool:
     gap = first.mean(0) - second.mean(0)
     spread = np.sqrt((np.var(first @ gap) + np.var(second @ gap)) / 2)
     chance = np.sqrt(1 + _COMPONENTS * (1 / len(first) + 1 / len(second)))  # few draws part easily
-    return gap @ gap > max(_LEAST_SDS * chance * spread, _LEAST_CHANGE**2 * mean_square)
+    return gap @ gap > max(least_sds * chance * spread, _LEAST_CHANGE**2 * mean_square)
 
 
 def _best_split(features: np.ndarray, least: float) -> tuple[float, np.ndarray]:
@@ -127,12 +151,17 @@ def _best_split(features: np.ndarray, least: float) -> tuple[float, np.ndarray]:
 
 
 def _left_out(fit: Run, labels: np.ndarray) -> np.ndarray:
-    """By mode, each cell's log density given the others, by truncated importance sampling."""
+    """By mode, each cell's log density given the others, by truncated importance sampling.
+
+    Fewer draws flatter the estimate, so every mode has as many.
+    """
     sites = [site.values.reshape(len(labels), -1) for site in group(fit, "log_likelihood").values()]
-    rows = []
+    rows, count = [], min(np.bincount(labels).min(), _STACKED_DRAWS)
     for mode in range(labels.max() + 1):
         members = np.flatnonzero(labels == mode)
-        terms = np.hstack([site[members[:: -(-len(members) // _STACKED_DRAWS)]] for site in sites])
+        terms = np.hstack(
+            [site[members[np.arange(count) * len(members) // count]] for site in sites]
+        )
         log_weights = np.minimum(-terms, logsumexp(-terms, 0) - np.log(len(terms)) / 2)
         rows.append(logsumexp(log_weights + terms, 0) - logsumexp(log_weights, 0))
     return np.array(rows)
