@@ -80,7 +80,7 @@ class EmbeddingAnalysis(Analysis):
         return bool(found.table["r_hat"].max() <= ROUGH_RHAT)
 
     def columns(self, found: Convergence) -> dict[str, Any]:
-        return comparison_columns(self.fit, found)
+        return comparison_columns(self.fit, found, self.can_be_ranked(found))
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"Modes": modes(self.fit)}

@@ -23,7 +23,7 @@ RESULTS = {
         """
         assert len(table) == 10 and rates["default"] > 0
         mixed = table["c_ima"][rates.notna()]
-        assert len(mixed) > 3 and (abs(mixed / mixed["default"] - 1) < 0.3).all()
+        assert len(mixed) > 1 and (abs(mixed / mixed["default"] - 1) < 0.15).all()
         """,
     ),
     "zoo/coal_mining": (1, "assert all(lz.diagnose(each).ok for each in fits.values())"),
@@ -77,7 +77,7 @@ def test_the_example_plan_is_valid():
 def test_the_gplvm_s_plan_has_nine_pairs_and_the_default():
     cells = read_plan(EXAMPLES / "gplvm_study.toml")[0]
     routes = {(cell.labels["sampler"], cell.labels["variant"]) for cell in cells}
-    assert len(cells) == len(routes) == 10 and ("auto", "auto") in routes
+    assert len(cells) == 2 * len(routes) == 20 and ("auto", "auto") in routes
 
 
 @pytest.mark.slow

@@ -104,11 +104,10 @@ def test_c_ima_is_not_supported_while_the_hyperparameters_disagree(split):
         posterior[site].values[:] = rng.uniform(0.5, 1, posterior[site].shape)
     split.idata = assemble(groups, split.idata.attrs)
     assert lz.diagnose(split).conclusions["verdict"]["c_ima"] != "not supported"
-    assert lz.compare({"a": split})["c_ima_ess_per_second"]["a"] > 0
+    assert np.isnan(lz.compare({"a": split})["c_ima_ess_per_second"]["a"])  # the rest is unmixed
     split.idata.posterior["noise"].values[1] += 1
     assert lz.diagnose(split).conclusions["verdict"]["c_ima"] == "not supported"
     assert "rests on the hyperparameters" in str(lz.diagnose(split))
-    assert np.isnan(lz.compare({"a": split})["c_ima_ess_per_second"]["a"])
 
 
 def test_draws_are_clustered_once_unless_they_change(split, monkeypatch):

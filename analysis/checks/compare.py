@@ -33,9 +33,8 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     errors, and `agrees` says whether chance explains that gap. Both are missing for a run that
     shares no site with the reference, and `agrees` is False for a run on other data.
     A sampled GPLVM also has the mean `c_ima`, `c_ima_ess_per_second`, and a column with the verdict
-    on each subject of `diagnose`. If its R-hat is above 1.05 it has not mixed, so it gets no
-    `ess_per_second`, is not the reference, and agrees with nothing. The rate for c_IMA is missing
-    if that, or a hyperparameter, has not mixed.
+    on each subject of `diagnose`. If its R-hat is above 1.05 it has not mixed, so it gets
+    neither rate, is not the reference, and agrees with nothing.
 
     An optimised fit has no ESS, R-hat or Monte Carlo error, so those entries are missing. It is
     the reference only if no run was sampled.

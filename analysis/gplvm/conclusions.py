@@ -54,15 +54,13 @@ def _hyperparameters_agree(table: pd.DataFrame) -> bool:
     return bool(table["r_hat"].get("hyperparameters", 1) <= ROUGH_RHAT)
 
 
-def comparison_columns(fit: Fit, found: Convergence) -> dict[str, Any]:
-    table = conclusions(fit, found)
-    verdicts = dict(table["verdict"])
+def comparison_columns(fit: Fit, found: Convergence, mixed: bool) -> dict[str, Any]:
+    verdicts = dict(conclusions(fit, found)["verdict"])
     if "c_ima" not in found.table.index:
         return verdicts
-    r_hat, ess, _ = found.table.loc["c_ima"]
-    mixed = r_hat <= ROUGH_RHAT and _hyperparameters_agree(table) and not found.stuck_chains
+    ess = found.table["ess_bulk"]["c_ima"]
     verdicts = {"c_ima_verdict": verdicts.pop("c_ima"), **verdicts}
-    rate = ess / fit.seconds["sampling"] if mixed else np.nan
+    rate = ess / fit.seconds["sampling"] if mixed and not found.stuck_chains else np.nan
     mean = float(group(fit, "posterior")["c_ima"].mean())
     return {"c_ima": mean, "c_ima_ess_per_second": rate, **verdicts}
 
