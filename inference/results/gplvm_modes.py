@@ -156,7 +156,7 @@ def _left_out(fit: Run, labels: np.ndarray) -> np.ndarray:
     Fewer draws flatter the estimate, so every mode has as many.
     """
     sites = [site.values.reshape(len(labels), -1) for site in group(fit, "log_likelihood").values()]
-    rows, count = [], min(np.bincount(labels).min(), _STACKED_DRAWS)
+    rows, count = [], min(int(np.bincount(labels).min()), _STACKED_DRAWS)
     for mode in range(labels.max() + 1):
         members = np.flatnonzero(labels == mode)
         terms = np.hstack(
