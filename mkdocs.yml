@@ -23,6 +23,7 @@ validation:
 
 # The hook adds the pages that lie outside docs/, under their paths in the repository.
 not_in_nav: |
+  /benchmarks/results/
   /examples/
   /LICENSE.md
 
