@@ -39,8 +39,8 @@ def projection(fit: lz.Fit, draws: int | None = None) -> Row:
 
 def large() -> Iterator[Row]:
     began = time.perf_counter()
-    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, draws=100, progress=False)
-    row = {"seconds": time.perf_counter() - began}
+    fit = lz.sample(lz.models.gplvm, TRAIN, progress=False)
+    row = {"seconds": time.perf_counter() - began, "cpu_seconds": time.process_time()}
     row["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     verdict = lz.diagnose(fit)
     row |= {"gradients": float(fit.idata.sample_stats["n_steps"].mean())}

@@ -53,6 +53,7 @@ def measure(name: str, rows: str, seed: str = "0") -> dict[str, Any]:
     y, began = table(name, int(rows)), time.perf_counter()
     fit = lz.sample(lz.models.gplvm, y, seed=int(seed), progress=False, **TABLES[name][1])
     row = {"run": f"{name}-{rows}-{seed}", "seconds": time.perf_counter() - began}
+    row["cpu_seconds"] = time.process_time()
     verdict, stats = lz.diagnose(fit), fit.idata.sample_stats
     row |= {
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

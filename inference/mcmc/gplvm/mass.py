@@ -4,7 +4,8 @@ The full curvature turns with the latents, so any fixed copy of it goes stale as
 or the whole embedding turns. Its average over rotations is one matrix between rows, applied to each
 latent dimension alike, and it does not. It is estimated as the covariance of the gradients that
 warm-up computes anyway. With many rows it is kept as a diagonal plus its smooth, soft directions,
-so that time and memory stay linear.
+so that time and memory stay linear. Its overall size follows the other parameters, since less noise
+makes every place stiffer.
 """
 
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from .target import ScaledLatents
 _MOST_DIRECTIONS = 200
 _SOFTEST = 1e-6
 _FIRST_SCALE = 0.1
+_LEAST_FACTOR, _MOST_FACTOR = 0.05, 2.0
+_RIDGE = 0.05
 
 
 class Mass(NamedTuple):
@@ -31,14 +34,19 @@ class Mass(NamedTuple):
     directions: Any  # V
     gains: Any
     others: Any
+    centre: Any  # of the other parameters
+    slopes: Any  # in them, of the log of a factor on `rows`
 
     @classmethod
     def first(cls, point: ScaledLatents) -> "Mass":
         rows = len(point.places)
         count, others = min(rows, _MOST_DIRECTIONS), np.full(len(point.others), rows**-0.5)
-        return cls(
-            np.full((rows, 1), _FIRST_SCALE), np.zeros((rows, count)), np.zeros(count), others
-        )
+        plain = np.full((rows, 1), _FIRST_SCALE), np.zeros((rows, count)), np.zeros(count)
+        return cls(*plain, others, 0 * others, 0 * others)
+
+    def at(self, others: Array) -> "Mass":
+        factor = jnp.exp(self.slopes @ (others - self.centre))
+        return self._replace(rows=self.rows * jnp.clip(factor, _LEAST_FACTOR, _MOST_FACTOR))
 
     def _stretched(self, places: Array, gains: Array) -> Array:
         return places + self.directions @ ((places.T @ self.directions) * gains).T
@@ -67,16 +75,19 @@ class Scores(NamedTuple):
     rows: Any
     smooth: Any  # between the columns of the basis
     others: Any
+    trend: Any  # between 1, the other parameters, and the log length of the places' gradient
 
     @classmethod
     def none(cls, mass: Mass) -> "Scores":
-        smooth = np.zeros((len(mass.gains),) * 2)
-        return cls(np.float64(0), np.zeros(len(mass.rows)), smooth, np.zeros(len(mass.others)))
+        smooth, trend = (np.zeros((size, size)) for size in (len(mass.gains), len(mass.others) + 2))
+        return cls(np.float64(0), np.zeros(len(mass.rows)), smooth, 0 * mass.others, trend)
 
-    def add(self, grad: ScaledLatents, beta: Array, basis: Array) -> "Scores":
+    def add(self, others: Array, grad: ScaledLatents, beta: Array, basis: Array) -> "Scores":
         places = grad.places / jnp.sqrt(beta * grad.places.shape[1])
         seen = places.T @ basis
-        new = Scores(1, jnp.sum(places**2, 1), seen.T @ seen, grad.others**2)
+        line = jnp.hstack([1, others, jnp.log(jnp.sum(places**2) + _SOFTEST) / 2])
+        trend = jnp.outer(line, line)
+        new = Scores(1, jnp.sum(places**2, 1), seen.T @ seen, grad.others**2, trend)
         return jax.tree.map(jnp.add, self, new)
 
     def mass(self, basis: np.ndarray, latent_dim: int) -> Mass:
@@ -88,7 +99,14 @@ class Scores(NamedTuple):
         doubt = (1 + latent_dim * self.count / len(axes)) ** -3
         gains = np.maximum((1 - doubt) * stiffness + doubt, _SOFTEST) ** -0.5 - 1
         others = 1 / np.sqrt(self.others / self.count + _SOFTEST)
-        return Mass(rows, directions @ axes, gains, others)
+        return Mass(rows, directions @ axes, gains, others, *self._regression())
+
+    def _regression(self) -> tuple[np.ndarray, np.ndarray]:
+        means = self.trend[0, 1:] / self.count
+        covariance = self.trend[1:, 1:] / self.count - np.outer(means, means)
+        own = covariance[:-1, :-1]
+        ridge = np.diag((_RIDGE + len(own) / self.count) * np.diag(own) + _SOFTEST)
+        return means[:-1], -np.linalg.solve(own + ridge, covariance[:-1, -1])
 
 
 def smooth_basis(places: np.ndarray) -> np.ndarray:

@@ -65,11 +65,11 @@ class Moves:
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, point))
 
         key, for_jitter, for_copy = jax.random.split(key, 3)
-        # A long lengthscale squeezes its axis, so the mass must follow it. A mass may not read what
-        # the trajectory moves, so it reads a noisy copy, which is drawn and then conditioned on.
+        # The mass must follow the noise, and a long lengthscale that squeezes its axis. It may not
+        # read what the trajectory moves, so it reads a noisy copy, which is then conditioned on.
         noise = _COPY_NOISE * aids.mass.others
         copy = point.others + noise * jax.random.normal(for_copy, noise.shape)
-        mass = aids.mass.within(self.target.prior_curvature(copy))
+        mass = aids.mass.at(copy).within(self.target.prior_curvature(copy))
 
         def potential(step: Array) -> Array:
             moved = mass.shift(point, unravel(step))

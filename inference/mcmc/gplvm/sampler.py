@@ -75,7 +75,7 @@ class TunedSampler:
         step_size *= jnp.exp(miss * 3 / (4 + warmup.tally.sweeps) ** 0.75)
         scores = jax.lax.cond(
             warmup.left > 0,
-            lambda: warmup.scores.add(grad, beta, warmup.basis),
+            lambda: warmup.scores.add(point.others, grad, beta, warmup.basis),
             lambda: warmup.scores,
         )
         state = state._replace(
