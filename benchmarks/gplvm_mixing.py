@@ -19,8 +19,6 @@ import shared_data
 from sklearn import datasets
 
 import latentzoo as lz
-from latentzoo.inference.core.arviz_compat import rhat
-from latentzoo.inference.results.gplvm_invariants import pair_distances
 
 
 def ink() -> np.ndarray:
@@ -49,6 +47,15 @@ def table(name: str, rows: int) -> np.ndarray:
     return data[:rows] if name == "oil" else data[spaced]
 
 
+def median_distance_r_hat(fit: lz.Fit) -> float:
+    """Between 200 random pairs of rows, in lengthscales."""
+    draws, rng = fit.idata.posterior, np.random.default_rng(0)
+    points = draws["z"].values / draws["lengthscale"].values[:, :, None]
+    pairs = [rng.choice(points.shape[2], 2, replace=False) for _ in range(200)]
+    distances = (np.linalg.norm(points[:, :, i] - points[:, :, j], axis=-1) for i, j in pairs)
+    return float(np.median([az.rhat(each) for each in distances]))
+
+
 def measure(name: str, rows: str, seed: str = "0") -> dict[str, Any]:
     y, began = table(name, int(rows)), time.perf_counter()
     fit = lz.sample(lz.models.gplvm, y, seed=int(seed), progress=False, **TABLES[name][1])
@@ -59,9 +66,10 @@ def measure(name: str, rows: str, seed: str = "0") -> dict[str, Any]:
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "levels": stats["levels"].mean().item(),
         "round_trips": stats["round_trips"].sum().item(),
+        "retries": stats["retries"].sum().item(),
     }
     row |= {"divergences": verdict.divergences, "modes": len(lz.modes(fit))}
-    row["median_distance_r_hat"] = np.median(rhat(pair_distances(fit)))
+    row["median_distance_r_hat"] = median_distance_r_hat(fit)
     for subject, measures in verdict.conclusions.iterrows():
         row |= dict(measures.add_prefix(f"{subject}_"))
     site = fit.idata.posterior["c_ima"].values

@@ -18,6 +18,7 @@ from latentzoo.inference.core.starts import Starts
 from latentzoo.inference.mcmc.gplvm import jumps, rows
 from latentzoo.inference.mcmc.gplvm.ladder import Hold, Ladder, evenly_rejecting
 from latentzoo.inference.mcmc.gplvm.sampler import TunedSampler
+from latentzoo.inference.mcmc.gplvm.trajectory import retrying_hmc
 
 REPLICATES = 2000
 TABLE = np.random.default_rng(0).normal(size=(6, 3))
@@ -143,3 +144,21 @@ def test_a_ladder_that_never_rejects_makes_a_round_trip_in_every_two_sweeps():
 def test_levels_crowd_where_swaps_are_rejected():
     betas = evenly_rejecting(np.array([1, 0.5, 0.25]), np.array([0.9, 0.3]), 5)
     np.testing.assert_allclose(betas, 0.5 ** np.array([0, 1 / 3, 2 / 3, 1, 2]), rtol=0.01)
+
+
+def test_a_retried_trajectory_keeps_a_density_with_a_stiff_side():
+    """Half-normals of sd 1 and 0.1 meet at zero, and the step is unstable on the narrow one."""
+
+    def potential(x):
+        return jnp.sum(jnp.where(x > 0, x, 10 * x) ** 2) / 2
+
+    rng, count = np.random.default_rng(0), 40_000
+    exact = np.abs(rng.normal(size=(count, 1))) * np.where(rng.random((count, 1)) < 1 / 11, -0.1, 1)
+    move = jax.jit(jax.vmap(lambda key, x: retrying_hmc(key, potential, x, 0.6)))
+    x = exact
+    for seed in range(5):
+        x, _, stats = move(jax.random.split(jax.random.PRNGKey(seed), count), x)
+    assert np.mean(stats["retries"]) > 0.1 and not np.any(stats["diverging"])
+    for statistic in (lambda v: v < 0, np.abs, lambda v: v > 1.5):
+        change = np.asarray(statistic(x), float) - statistic(exact)
+        assert abs(change.mean()) < 4 * change.std() / np.sqrt(count)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
-from numpyro.infer import HMC, NUTS
+from numpyro.infer import NUTS
 
 from latentzoo.gp.conditioning.laplace import Expansion
 
@@ -19,8 +19,9 @@ from .ladder import Hold
 from .mass import Mass
 from .rows import RowScan
 from .target import Density, ScaledLatents, Target
+from .trajectory import LEAPFROG_STEPS, Outcome, retrying_hmc
 
-_LEAPFROG_STEPS, _USUAL_TREE = 8, 32
+_USUAL_TREE = 32
 _COPY_NOISE = 3.0  # in standard deviations of each parameter, given all else
 
 
@@ -47,9 +48,9 @@ class Moves:
         scans = ["row"] if len(self.rows.movable) > 1 else []
         self.kinds = [*scans, *islice(cycle(jumps.KINDS), options["jumps"] * target.unbounded)]
         self.depth = int(np.ravel(options["max_tree_depth"])[-1])
-        steps = min(2**self.depth, _USUAL_TREE) if kernel == "nuts" else _LEAPFROG_STEPS
+        steps = min(2**self.depth, _USUAL_TREE) if kernel == "nuts" else LEAPFROG_STEPS
         # Roughly, where the defaults have 1: half is the trajectory, and a jump is a fortieth.
-        self.work = 0.45 + steps / (2 * _LEAPFROG_STEPS) + options["jumps"] / 40
+        self.work = 0.45 + steps / (2 * LEAPFROG_STEPS) + options["jumps"] / 40
         self._density = jax.jit(target.density)  # traced once, though used often
         self._scales = jax.jit(target.scales)
 
@@ -78,21 +79,16 @@ class Moves:
 
         # A fixed step would resonate, and could never enter a place that is stiffer than most.
         step_size = level.step_size * jax.random.uniform(for_jitter, minval=0.6, maxval=1.2)
+        move = self._nuts if self.kernel == "nuts" else retrying_hmc
+        step, grad, stats = move(key, potential, zeros, step_size)
+        return mass.shift(point, unravel(step)), mass.at_point(unravel(grad)), stats
+
+    def _nuts(self, key: Array, potential: Any, position: Array, step_size: Array) -> Outcome:
         fixed = {"adapt_step_size": False, "adapt_mass_matrix": False, "potential_fn": potential}
-        if self.kernel == "nuts":
-            kernel = NUTS(step_size=step_size, max_tree_depth=self.depth, **fixed)
-        else:
-            kernel = HMC(
-                step_size=step_size, num_steps=_LEAPFROG_STEPS, trajectory_length=None, **fixed
-            )
-        end = kernel.sample(kernel.init(key, 0, zeros, (), {}), (), {})
+        kernel = NUTS(step_size=step_size, max_tree_depth=self.depth, **fixed)
+        end = kernel.sample(kernel.init(key, 0, position, (), {}), (), {})
         stats = {"acceptance_rate": end.accept_prob, "diverging": end.diverging}
-        stats |= {"n_steps": end.num_steps, "energy": end.energy}
-        return (
-            mass.shift(point, unravel(end.z)),
-            mass.at_point(unravel(end.z_grad)),
-            stats,
-        )
+        return Outcome(end.z, end.z_grad, stats | {"n_steps": end.num_steps, "energy": end.energy})
 
     def metropolis(
         self, key: Array, point: ScaledLatents, level: Level, aids: Aids

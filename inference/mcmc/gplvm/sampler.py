@@ -36,7 +36,7 @@ OPTIONS = {
 }
 _MOST = {"levels": 100, "sweeps": 10_000}
 _FIRST_STEP = 0.1
-_TOTALS = ("diverging", "n_steps", "round_trips")  # over an iteration's sweeps; the rest are means
+_TOTALS = ("diverging", "retries", "n_steps", "round_trips")  # over the sweeps; the rest are means
 
 
 class TunedSampler:
