@@ -1,6 +1,6 @@
 """Whether the default GPLVM converges on real tables, and how its c_IMA compares with the prior's.
 
-Usage: python benchmarks/gplvm_mixing.py TABLE-ROWS[-SEED]..., such as wine-60 or oil-30-1.
+Usage: python benchmarks/gplvm_mixing.py TABLE-ROWS[-SEED[-CHAINS]]..., as in wine-60 oil-30-1.
 The tables are the keys of `TABLES`. Each run has a fresh process, for its time and memory.
 """
 
@@ -56,10 +56,15 @@ def median_distance_r_hat(fit: lz.Fit) -> float:
     return float(np.median([az.rhat(each) for each in distances]))
 
 
-def measure(name: str, rows: str, seed: str = "0") -> dict[str, Any]:
+def measure(name: str, rows: str, seed: str = "0", chains: str = "4") -> dict[str, Any]:
     y, began = table(name, int(rows)), time.perf_counter()
-    fit = lz.sample(lz.models.gplvm, y, seed=int(seed), progress=False, **TABLES[name][1])
-    row = {"run": f"{name}-{rows}-{seed}", "seconds": time.perf_counter() - began}
+    options = {"seed": int(seed), "chains": int(chains), **TABLES[name][1]}
+    fit = lz.sample(lz.models.gplvm, y, progress=False, **options)
+    row = {
+        "run": f"{name}-{rows}-{seed}",
+        "chains": int(chains),
+        "seconds": time.perf_counter() - began,
+    }
     row["cpu_seconds"] = time.process_time()
     verdict, stats = lz.diagnose(fit), fit.idata.sample_stats
     row |= {
