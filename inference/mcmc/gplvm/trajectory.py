@@ -54,7 +54,8 @@ def retrying_hmc(
         stage, _, rises = carried
         return (stage == _FIRST) | ((stage <= _REVERSE) & (rises[_FIRST] > _DIVERGENT))
 
-    _, proposal, rises = jax.lax.while_loop(goes_on, attempt, (0, start, jnp.zeros(3)))
+    begun = jnp.array(_FIRST), start, jnp.zeros(3)
+    _, proposal, rises = jax.lax.while_loop(goes_on, attempt, begun)
     retried, diverged, retries_in_reverse = rises > _DIVERGENT
     # The way back is open only if the first trajectory from the proposal would diverge as well.
     p_first, p_retry = acceptance(-rises[_FIRST]), acceptance(-rises[_RETRY]) * retries_in_reverse
