@@ -39,7 +39,7 @@ def projection(fit: lz.Fit, draws: int | None = None) -> Row:
 
 def large() -> Iterator[Row]:
     began = time.perf_counter()
-    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, progress=False)
+    fit = lz.sample(lz.models.gplvm, TRAIN, chains=2, draws=100, progress=False)
     row = {"seconds": time.perf_counter() - began, "cpu_seconds": time.process_time()}
     row["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     verdict = lz.diagnose(fit)
