@@ -1,6 +1,7 @@
 from . import datasets as datasets
 from . import kernels as kernels
 from . import models as models
+from . import terms as terms
 from .analysis.checks.calibrate import calibrate as calibrate
 from .analysis.checks.check_model import check_model as check_model
 from .analysis.checks.compare import compare as compare
@@ -42,6 +43,7 @@ from .gp.support.notes import LatentzooWarning as LatentzooWarning
 from .gp.support.notes import PredictionWarning as PredictionWarning
 from .gp.tracing.ima import record_ima as record_ima
 from .gp.tracing.latent_gp import latent_gp as latent_gp
+from .gp.tracing.latent_sum import latent_sum as latent_sum
 from .inference.mcmc.kernels.mala import MALA as MALA
 from .inference.mcmc.kernels.manifold_mala import ManifoldMALA as ManifoldMALA
 from .inference.mcmc.kernels.rmhmc import RMHMC as RMHMC

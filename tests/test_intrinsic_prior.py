@@ -13,7 +13,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import latentzoo as lz
-from latentzoo.gp.priors.base import Prior
+from latentzoo.gp.priors.base import HasDensity
 from latentzoo.gp.tracing.mark import Mark, latent
 
 STEPS = np.diff(np.eye(6), axis=0)
@@ -33,7 +33,7 @@ class Given(NamedTuple):
 
 
 @dataclass
-class RandomWalk(Prior):
+class RandomWalk(HasDensity):
     """Flat in its level."""
 
     sd: Any

@@ -28,7 +28,7 @@ from latentzoo.inference.results.build import build_fit
 from latentzoo.inference.results.kinds import results_of
 from latentzoo.inference.results.measures import entries
 
-from ..predictive.simulate import require_data, require_no_factor, simulate
+from ..predictive.simulate import require_data, require_proper_prior, simulate
 from .ranks import RANKS, Calibration
 
 _ENTRIES_PER_SITE = 3
@@ -92,7 +92,7 @@ def calibrate(
     problem, options = Problem(model, args, model_options, model_kwargs), sampler_options or {}
     layout, structure = problem.layout, problem.structure
     require_data(layout)
-    require_no_factor(layout)
+    require_proper_prior(layout)
     chosen = route.choose(problem.joint, structure, sampler, variant, options)
     warmup = chosen.default_warmup(problem.joint.size) if warmup is None else warmup
     truths, fits = jax.device_get(simulate(layout, jax.random.PRNGKey(seed), replicates))

@@ -13,6 +13,7 @@ from jax import numpy as jnp
 
 from latentzoo.gp.conditioning.variants import VARIANTS
 from latentzoo.gp.conditioning.verification import require_repeatable
+from latentzoo.gp.priors.base import HasDensity
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.messages import Model
 from latentzoo.gp.support.threads import one_thread_at_a_time
@@ -187,19 +188,24 @@ def _check_gradient(joint: Joint, points: list[np.ndarray]) -> None:
 def _check_variant(problem: Problem, variant: Callable[[Model], Model], key: Array) -> None:
     """Its density must be the model's, times the Jacobian from its own sites to the fields.
 
-    Where that is too large to build, it is constant in the latents, so only those are varied.
+    Where that is too large to build, it is constant in the latents, so only those are varied. A sum
+    need have no such Jacobian, so its own sites' densities are taken on trust.
     """
     joint, own = problem.joint, Joint(variant(problem.joint.model), fields_apart=False)
     _check_gradient(own, points := _points(own, key))
     shared = own.entries(*joint.shapes)
-    latent = np.delete(np.arange(own.size), shared)
+    plain = joint.field_shapes.keys() - joint.sums
+    sites = {f"{name}{ending}" for name in plain for ending in ("", "_white", "_distinct")}
+    latent, of_sums = own.entries(*sites), own.shapes.keys() - sites - joint.shapes.keys()
     small = len(latent) <= _MOST_FOR_DETERMINANT
 
     def excess(point: Array) -> tuple[Array, Array]:
         def fields_at(values: Array) -> tuple[Array, Any]:
             density, trace, marks = own.run(point.at[latent].set(values))
             fields = {name: mark.field_of(trace[name]["value"]) for name, mark in marks.items()}
-            return jnp.concatenate([each.ravel() for each in fields.values()]), (density, fields)
+            density -= sum(trace[name]["fn"].log_prob(trace[name]["value"]) for name in of_sums)
+            stacked = jnp.concatenate([jnp.zeros(0), *(fields[n].ravel() for n in sorted(plain))])
+            return stacked, (density, fields)
 
         volume = jnp.zeros(())
         if small:
@@ -208,7 +214,7 @@ def _check_variant(problem: Problem, variant: Callable[[Model], Model], key: Arr
         else:
             density, fields = fields_at(point[latent])[1]
         rest, _, marks = joint.run(point[shared], fields)
-        priors = sum(marks[name].prior.log_density(field) for name, field in fields.items())
+        priors = sum(marks[n].prior_as(HasDensity, "a check").log_density(fields[n]) for n in plain)
         return density - volume - rest - priors, density
 
     if not small:

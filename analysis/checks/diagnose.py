@@ -136,7 +136,7 @@ def _listed(values: pd.Series, style: str) -> str:
 
 
 def _other_route(fit: Fit) -> dict[str, str] | str:
-    if not with_role(fit, "latent"):
+    if not with_role(fit, "latent", "term"):
         return "a non-centered form of any hierarchical prior"
     return _OTHER_ROUTES.get(
         fit.idata.attrs.get(ROUTE), {"sampler": "nuts", "variant": "riemannian"}

@@ -57,9 +57,9 @@ def predict(
         new_options: any of the model's arguments, by name.
 
     Returns:
-        A Dataset with each latent under its own name, `y`, and the response's `mean`: for two
-        classes, the probability of the later one in the `class` coordinate, and for more, that of
-        each. With several observed sites, each has its own name and `<name>_mean`.
+        A Dataset with each latent and term at the rows under its own name, `y`, and the response's
+        `mean`: for two classes, the probability of the later one in the `class` coordinate, and for
+        more, that of each. With several observed sites, each has its own name and `<name>_mean`.
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
@@ -72,7 +72,7 @@ def predict(
     shared = shared if has_new_rows(arguments) else sampled
     redrawn = [name for name in sampled if name not in shared]
     note_effects(arguments, layout, shared, read_beside(arguments, layout, redrawn, placed))
-    count = max((layout.shapes[name][0] for name in layout.costly_to_join), default=0)
+    count = layout.costly_to_join
     whole = count <= MOST_JOINT_POINTS if joint is None else joint
     if joint is None and not whole:
         note(

@@ -45,7 +45,12 @@ def require_data(layout: Layout) -> None:
         raise ValueError("the model observes nothing: pass its data, which gives the shapes too")
 
 
-def require_no_factor(layout: Layout) -> None:
+def require_proper_prior(layout: Layout) -> None:
+    if layout.flat:
+        raise ValueError(
+            f"the slope of term {layout.flat[0]!r} has a flat prior, which cannot be simulated: "
+            "give it a slope_sd"
+        )
     if layout.factors:
         raise ValueError(
             f"the factor {layout.factors[0]!r} changes the model's prior, which then cannot be "
@@ -80,7 +85,7 @@ def prior_predictive(
     check_count("seed", seed, 0)
     layout = Problem(model, args, model_options, model_kwargs).layout
     require_data(layout)
-    require_no_factor(layout)
+    require_proper_prior(layout)
     drawn = simulate(layout, jax.random.PRNGKey(seed), draws)[0]
     sites = layout.dataset({name: values[None] for name, values in drawn.items()})
     responses = list(layout.observed)

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from scipy import sparse
+
 from latentzoo.gp.support.data import note_unaligned, shape_of
 from latentzoo.gp.support.messages import Model
 from latentzoo.inference.core.layout import Layout
@@ -72,6 +74,8 @@ class NewArguments:
     def _runs_over_rows(self, name: str) -> bool:
         length = shape_of(self.stored[name])[:1]
         if self.declared.arguments is None:
+            if self.training.terms and sparse.issparse(self.stored[name]):
+                return False  # a graph or a precision, which is over levels
             return bool(self.row_counts.intersection(length))
         return self.declared.by_row(name) and bool(length)
 

@@ -26,7 +26,7 @@ from .arguments import require_model
 _BATCH = 20
 _HIDDEN_STREAM = 2**30  # apart from the streams that are numbered by latent
 Draw = dict[str, Array]
-Fitted = dict[str, tuple[Mark, Array]]  # each mark of the fitted model, and its field
+Fitted = dict[str, tuple[Mark, Any]]  # each mark of the fitted model, and its field
 
 
 class Replay:
@@ -55,7 +55,7 @@ class Replay:
         labels = posterior["draw"] if draws == stored else np.arange(draws)
         self.coords = {"chain": posterior["chain"], "draw": labels}
         self._picks = np.arange(draws) * stored // draws
-        self._values = {n: posterior[n].values for n in with_role(fit, *SAMPLED, "latent")}
+        self._values = {n: posterior[n].values for n in with_role(fit, *SAMPLED, "latent", "term")}
         self._values |= extra or {}
         self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}
@@ -67,7 +67,7 @@ class Replay:
         return {name: values[chains, self._picks[draws]] for name, values in self._values.items()}
 
     def _marks(self, draw: Draw) -> list[Mark]:
-        stored = realise(lambda mark: draw[mark.name])
+        stored = realise(lambda mark: mark.value_in(draw))
         with handlers.block(), handlers.substitute(data=draw), collecting_marks() as marks, stored:
             self.model()
         return marks
@@ -92,19 +92,22 @@ class Replay:
                 key, own = jax.random.split(key)
                 fields[mark.name] = mark, completed_field(mark, draw[mark.name], own)
             else:
-                fields[mark.name] = mark, mark.field_of(draw[mark.name])
+                fields[mark.name] = mark, mark.field_in(draw)
         return fields
 
     def _sites_at(self, draw: Draw) -> dict[str, Sites]:
         joint, key = deferring_ima(self.model)[0], jax.random.PRNGKey(0)
-        fields = {name: field for name, (_, field) in self._stored_fields(key, draw).items()}
+        fields = {
+            name: mark.field_of(mark.value_of(field)) if mark.terms else field
+            for name, (mark, field) in self._stored_fields(key, draw).items()
+        }
         return sites_around(joint, joint.start(key, draw), fields)
 
     def fields(self, key: Array, draw: Draw) -> Fitted:
         fields = self._stored_fields(jax.random.fold_in(key, _HIDDEN_STREAM), draw)
         for number, (name, sites) in enumerate(self.sites.items()):
             mark = fields[name][0]
-            fields[name] = mark, mark.prior.draw_given(sites, jax.random.fold_in(key, number))
+            fields[name] = mark, mark.draw_given(sites, jax.random.fold_in(key, number))
         return fields
 
     def over_draws(

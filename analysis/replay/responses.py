@@ -14,7 +14,6 @@ from jax import numpy as jnp
 from numpyro import handlers
 from numpyro.handlers import Messenger
 
-from latentzoo.gp.priors.base import Predictive
 from latentzoo.gp.support.declaration import Picture
 from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.joint import base_distribution, is_response
@@ -73,11 +72,13 @@ class Setup(NamedTuple):
             own_key, held = jax.random.fold_in(field_key, len(fitted)), {n: draw[n] for n in kept}
             held |= {name: place(own_key, draw, fitted) for name, place in self.placed.items()}
 
+            terms: Draw = {}
+
             def conditional(mark: Mark) -> Array:
                 old, field = fitted[mark.name]
                 if joint is not None:
-                    prior = old.prior_as(Predictive, "a prediction")
-                    field = prior.predict(field, mark.prior, numpyro.prng_key(), joint)
+                    field = old.predict(field, mark, numpyro.prng_key(), joint)
+                terms.update(mark.terms_at_rows(field))
                 return mark.record(field)
 
             with (
@@ -89,9 +90,10 @@ class Setup(NamedTuple):
             ):
                 layout.model()
             latents = {name: trace[name]["value"] for name in layout.latents}
-            return latents | _responses(trace, responses)
+            return latents | terms | _responses(trace, responses)
 
         values = replay.over_draws(one_draw, seed, activity, large)
+        layout.dims |= {term: layout.dims[latent] for term, latent in layout.terms.items()}
         for name in responses:
             draw, mean = output_names(name, responses)
             by_class = mean in values and values[mean].ndim > values[draw].ndim

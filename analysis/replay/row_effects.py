@@ -33,7 +33,7 @@ def shared_parameters(arguments: NewArguments) -> list[str]:
     """The sampled sites that carry over. One with a value for each row is drawn afresh."""
     names, shapes = with_role(arguments.fit, "parameter"), arguments.training.shapes
     if absent := [
-        name for name in (*names, *with_role(arguments.fit, "latent")) if name not in shapes
+        name for name in (*names, *with_role(arguments.fit, "latent", "term")) if name not in shapes
     ]:
         raise ValueError(f"this is not the fitted model: it has no site {absent[0]!r}")
     if not has_new_rows(arguments):
@@ -123,7 +123,7 @@ def require_fitted_levels(arguments: NewArguments, shared: list[str]) -> None:
         return
     for name, new in arguments.new.items():
         if (codes := _codes(new)).size and (fitted := _codes(arguments.stored.get(name))).size:
-            with suppress(IndexError):  # NumPy's own arrays do not take a far index
+            with suppress(IndexError, ValueError):  # NumPy's arrays and terms refuse a far index
                 _note_unfitted_codes(arguments, held, name, codes, fitted)
 
 

@@ -42,7 +42,7 @@ def draw_fields(joint: Joint, theta: Array, key: Array) -> Fields:
     sites, marks = exact_sites(joint, theta), joint.run(theta).marks
     keys = jax.random.split(key, len(sites))
     return {
-        name: marks[name].prior.draw_given(site, key)
+        name: marks[name].draw_given(site, key)
         for (name, site), key in zip(sites.items(), keys, strict=True)
     }
 

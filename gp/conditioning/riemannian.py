@@ -11,7 +11,7 @@ from numpyro import handlers
 from ..linalg.gaussian_sites import Sites
 from ..support.messages import statically
 from ..tracing.joint import Joint, starting_trace, supplying
-from ..tracing.mark import realise, sample_noncentered, sample_whitened
+from ..tracing.mark import realise, sample_noncentered
 from .laplace import Laplace
 from .marginal import exact_sites
 from .structure import prove
@@ -38,7 +38,7 @@ def whiten(model: Callable[[], Any]) -> Callable[[], Any]:
 
     def whitened(sites: dict[str, Sites]) -> realise:
         slim = {name: site.slim(shared[name]) for name, site in sites.items()}
-        return realise(lambda mark: sample_whitened(mark, slim[mark.name]))
+        return realise(lambda mark: mark.sample_whitened(slim[mark.name]))
 
     if not (follows and structure.parameters_first):
         return lambda: _run(model, whitened(fixed))

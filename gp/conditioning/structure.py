@@ -7,7 +7,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax import numpy as jnp
 from numpyro.infer.util import potential_energy
 
 from ..jaxpr.dependence import Dependence, Obstacle, dependence
@@ -80,7 +79,7 @@ def prove(joint: Joint) -> Structure:
         normal.update({name: type(fn) is dist.Normal for name, fn in families.items()})
         sizes.update({name: np.size(site["value"]) for name, site in sites.items()})
         parts = {name: (fn.loc, fn.scale) for name, fn in families.items() if type(fn) in LOCATED}
-        priors = [mark.prior.draw(jnp.ones(mark.field_shape)) for mark in marks.values()]
+        priors = numbers_in([mark.prior.fingerprint() for mark in marks.values()])
         return {name: site_log_density(site) for name, site in sites.items()}, parts, priors
 
     altered = statically(lambda: _altered(joint))

@@ -13,7 +13,9 @@ from numpyro.distributions.transforms import biject_to
 
 from ..conditioning.marginal import exact_sites
 from ..jaxpr.dependence import dependence
+from ..priors.base import HasDensity
 from ..priors.dense import DensePrior
+from ..sums.prior import SumPrior
 from ..support.notes import note
 from ..tracing import likelihood_information
 from ..tracing.joint import (
@@ -50,7 +52,7 @@ def read_terms(model: Callable[[], Any], values: Values) -> Terms:
     """The terms of a model whose marks are sampled in any of the three variants."""
     trace, marks = _run(model, values)
     terms = Terms([], [], {})
-    for mark in marks:
+    for mark in (mark for mark in marks if not mark.terms):  # a sum's sites describe themselves
         names = (mark.white_name, f"{mark.name}_distinct", mark.name)
         if (name := next((name for name in names if name in trace), None)) is None:
             continue  # a handler renamed the site, which then counts as any other prior
@@ -132,9 +134,9 @@ def _run(model: Callable[[], Any], values: Values) -> tuple[Trace, list[Mark]]:
 
 
 def _covariance(mark: Mark) -> Array:
-    if isinstance(mark.prior, DensePrior):
+    if isinstance(mark.prior, DensePrior | SumPrior):
         return mark.prior.covariance()
-    root = mark.prior.draw(jnp.eye(mark.prior.rows))
+    root = mark.prior_as(HasDensity, "a metric").draw(jnp.eye(mark.prior.rows))
     return root @ root.T
 
 
@@ -191,6 +193,12 @@ def _add_site(terms: Terms, site: Site, free: Array | None) -> None:
     """A response adds its Fisher information. So does a prior, with its curvature in `free`."""
     distribution, value = base_distribution(site["fn"]), site["value"]
     count = _count(site)
+    if describe := site["infer"].get("gaussian"):
+        residual, covariance = describe(value)
+        terms.gaussians.append(
+            Gaussian(residual[None, :, None], covariance[None], count[None, None], {})
+        )
+        return
     if free is not None:
         distribution, value = _untransformed(distribution, value)
     batch = jnp.shape(value)[: jnp.ndim(value) - distribution.event_dim]

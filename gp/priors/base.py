@@ -50,13 +50,6 @@ class Prior(ABC):
         """Of its draws. They set scales for tuning, and need not be exact."""
 
     @abstractmethod
-    def log_density(self, field: Field) -> Scalar: ...
-
-    @abstractmethod
-    def draw(self, white: Field) -> Field:
-        """Map standard normal noise to a draw, which has no part in any flat direction."""
-
-    @abstractmethod
     def condition(self, sites: Sites) -> Factorised: ...
 
     def noise_shape(self, outputs: int) -> tuple[int, ...]:
@@ -81,7 +74,18 @@ class Prior(ABC):
         return self.condition(sites).field(white)
 
 
-class Whitenable(Prior):
+class HasDensity(Prior):
+    """The field itself can be sampled, which is not so of a sum with more rows than levels."""
+
+    @abstractmethod
+    def log_density(self, field: Field) -> Scalar: ...
+
+    @abstractmethod
+    def draw(self, white: Field) -> Field:
+        """Map standard normal noise to a draw, which has no part in any flat direction."""
+
+
+class Whitenable(HasDensity):
     """`draw` multiplies by an invertible root of the covariance, so it can be non-centered."""
 
     @abstractmethod
@@ -103,7 +107,7 @@ class Approximate(Prior):
         """Whether the lengthscales outrun the approximation, in each way that they could."""
 
 
-class RestrictedSites(Prior):
+class RestrictedSites(HasDensity):
     """It can be conditioned only on a special form of precision, so never integrated out."""
 
     @abstractmethod

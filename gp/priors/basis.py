@@ -111,9 +111,12 @@ class BasisPrior(KernelPrior, Approximate):
         evidence = fit / 2 - half_log_det(weights.factors)
         return Conditioned(self.waves, scales, weights, kept, jitter * pull, jitter, evidence)
 
-    def whitening(self, sites: Sites) -> Whitening:
+    def low_rank(self) -> LowRank:
         features = self.waves.matrix() * self._scales().T
-        return LowRank(jnp.full(self.rows, self.added_variance()), features).whitening(sites)
+        return LowRank(jnp.full(self.rows, self.added_variance()), features)
+
+    def whitening(self, sites: Sites) -> Whitening:
+        return self.low_rank().whitening(sites)
 
     def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         """Beyond the fitted range the waves die away, so the variance they lose is put back."""

@@ -50,6 +50,9 @@ class InducingPrior(Differentiable, Approximate):
     def covariance_at(self, points: Array) -> LowRank:
         return self._covariance(self.projection(), self.added_variance(), points)
 
+    def low_rank(self) -> LowRank:
+        return self.covariance_at(self.x)
+
     def _covariance(self, projection: Array, jitter: ArrayLike, points: Array) -> LowRank:
         features = product(self.kernel.matrix(points, self.locations), projection)
         left = jax.vmap(self.kernel.evaluate)(points, points) - jnp.sum(features**2, 1)
@@ -59,45 +62,45 @@ class InducingPrior(Differentiable, Approximate):
         return 2, self.rows, outputs
 
     def draw(self, white: Array) -> Array:
-        return self.covariance_at(self.x).factor().draw(white)
+        return self.low_rank().factor().draw(white)
 
     def log_density(self, field: Array) -> Array:
-        return self.covariance_at(self.x).factor().log_density(field)
+        return self.low_rank().factor().log_density(field)
 
     def log_evidence(self, sites: Sites, gaps: Gaps | None = None) -> Array:
-        covariance = self.covariance_at(self.x)
+        covariance = self.low_rank()
         if gaps is not None:
             return low_rank_evidence(covariance, sites, gaps)
         return low_rank.log_evidence(covariance, sites.root, sites.root * sites.target)
 
     def mean_given(self, sites: Sites) -> tuple[Array, Array]:
-        covariance = self.covariance_at(self.x)
+        covariance = self.low_rank()
         weights = low_rank.weights(covariance, sites.root, sites.root * sites.target)
         return covariance.times(weights), weights
 
     def draw_given(self, sites: Sites, key: Array) -> Array:
         white, noise = jax.random.normal(key, (2, *sites.target.shape))
-        covariance = self.covariance_at(self.x)
+        covariance = self.low_rank()
         prior_draw = covariance.factor().draw(white)
         residual = sites.root * (sites.target - prior_draw) - noise
         return prior_draw + covariance.times(low_rank.weights(covariance, sites.root, residual))
 
     def condition(self, sites: Sites) -> Conditioned:
-        covariance = self.covariance_at(self.x)
+        covariance = self.low_rank()
         factors = in_turn(covariance.site_factor, sites.root.T)
         return Conditioned(covariance.factor(), factors, sites.root, sites.target)
 
     def whitening(self, sites: Sites) -> Whitening:
-        return self.covariance_at(self.x).whitening(sites)
+        return self.low_rank().whitening(sites)
 
     def shortfalls(self) -> dict[Shortfall, Array]:
-        left = jnp.mean(self.covariance_at(self.x).diagonal - self.added_variance())
+        left = jnp.mean(self.low_rank().diagonal - self.added_variance())
         return {Shortfall.TOO_SHORT: left > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())}
 
     def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
         if isinstance(given, WeightPosterior):
             return given
-        left, features = self.covariance_at(self.x)
+        left, features = self.low_rank()
         if isinstance(given, Sites):
             precision, given = given.precision / (1 + given.precision * left[:, None]), given.target
         else:

@@ -66,20 +66,20 @@ class MarkovPrior(KernelPrior):
         found = self.kernel.matrix(distinct, np.zeros(1)) / self._variance()
         return found[places] * np.isfinite(gaps)[:, None]
 
-    def _chain(self) -> Chain:
+    def chain(self) -> Chain:
         slope, zero = self._correlations(np.diff(self.x[:, 0], prepend=-np.inf)), jnp.zeros(())
         return Chain(slope, zero, jnp.sqrt(self._variance() * (1 - slope**2)), zero)
 
     def draw(self, white: Array) -> Array:
-        return self._chain().field(white)
+        return self.chain().field(white)
 
     def log_density(self, field: Array) -> Array:
-        chain = self._chain()
+        chain = self.chain()
         volume = field.shape[1] * jnp.sum(jnp.log(chain.sd))
         return standard_normal_log_density(chain.whiten(field)) - volume
 
     def condition(self, sites: Sites) -> Chain:
-        slope, _, sd, _ = prior = self._chain()
+        slope, _, sd, _ = prior = self.chain()
         own = jnp.broadcast_to(sites.precision, sites.target.shape)
 
         def pass_back(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -98,7 +98,7 @@ class MarkovPrior(KernelPrior):
         return Chain(slope * kept, shift, sd * jnp.sqrt(kept), evidence)
 
     def whitening(self, sites: Sites) -> Whitening:
-        prior, given = self._chain(), self.condition(sites)
+        prior, given = self.chain(), self.condition(sites)
         return Whitening(
             to_white=lambda xi: prior.whiten(given.field(xi)),
             from_white=lambda white: given.whiten(prior.field(white)),

@@ -15,12 +15,12 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import potential_energy
 
-from ..priors.base import RestrictedSites, Whitenable
+from ..priors.base import RestrictedSites
 from ..support.declaration import hearing_declarations, merged
 from .embedding import Embedding, find_embedding
 from .mark import Mark, collecting_marks, realise
 
-Fields = dict[str, Array]
+Fields = dict[str, Any]  # an array for each mark, though a sum may be given term by term
 Site = dict[str, Any]
 
 
@@ -113,6 +113,8 @@ class Joint:
         self.field_shapes: dict[str, tuple[int, int]] = {}
         self.noise_shapes: dict[str, tuple[int, ...]] = {}
         self.restricted_sites: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
+        self.smooths: dict[str, tuple[str, int]] = {}  # each process's mark, and its own rows
+        self.sums: dict[str, list[str]] = {}  # the marks that have terms, and their names
         self.embedding: Embedding | None = None
         self.computed_inputs: list[str] = []  # marks whose inputs are computed, and not declared
         jax.eval_shape(self._measure)
@@ -138,8 +140,10 @@ class Joint:
             self.noise_shapes[mark.name] = mark.prior.noise_shape(mark.field_shape[1])
             if isinstance(mark.prior, RestrictedSites):
                 self.restricted_sites[mark.name] = mark.prior.precision_projection()
-        whitenable = all(isinstance(mark.prior, Whitenable) for mark in marks)
-        self.usual_variant = "noncentered" if whitenable else "centered"
+            self.smooths |= {n: (mark.name, s.prior.rows) for n, s in mark.smooths().items()}
+            if mark.terms:
+                self.sums[mark.name] = [term.name for term in mark.terms]
+        self.usual_variant = "noncentered" if all(mark.has_white for mark in marks) else "centered"
 
     @property
     def latent_inputs(self) -> str | None:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from ..kernels.base import Kernel
 from ..priors import select
 from ..priors.approximation import Approximation
+from ..priors.base import KernelPrior
 from ..priors.jitter import default_jitter
 from ..support.data import as_coordinates
 from .mark import Mark, latent
@@ -58,31 +59,48 @@ def latent_gp(
     Returns:
         f.
     """
+    how = Approximation(approximation, inducing, basis, boundary)
+    prior, field_rows = process_prior(name, kernel, x, jitter, merge_duplicates, structure, how)
+    rows = prior.rows if field_rows is None else len(field_rows)
+    shape = (rows,) if outputs is None else (rows, outputs)
+    mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
+    return latent(Mark(name, prior, mean, scale, outputs, field_rows, x))
+
+
+def require_float64() -> None:
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError(
             "Gaussian process covariances need float64. "
             "Add this line before you run the model: numpyro.enable_x64()"
         )
+
+
+def process_prior(
+    name: str,
+    kernel: Kernel,
+    x: ArrayLike,
+    jitter: ArrayLike | None,
+    merge_duplicates: bool,
+    structure: str | None,
+    how: Approximation,
+) -> tuple[KernelPrior, np.ndarray | None]:
+    """The prior, and each row's place among its points unless that is its own."""
+    require_float64()
     if not isinstance(kernel, Kernel):
         raise TypeError(f"the kernel of {name!r} must be a latentzoo kernel, not {kernel!r}")
-    given = x if isinstance(x, Array) else as_coordinates(f"the inputs of {name!r}", x)
-    if not isinstance(given, jax.core.Tracer) and not np.isfinite(given).all():
+    points: Any = x if isinstance(x, Array) else as_coordinates(f"the inputs of {name!r}", x)
+    if not isinstance(points, jax.core.Tracer) and not np.isfinite(points).all():
         raise ValueError(f"the inputs x of {name!r} contain NaN or infinity")
-    shape = np.shape(given)[:1] + (() if outputs is None else (outputs,))
-    mean, scale = _fitting(name, "mean", mean, shape), _fitting(name, "scale", scale, shape)
-    points: Any = given
-    field_rows, how = None, Approximation(approximation, inducing, basis, boundary)
+    field_rows = None
     if merge_duplicates or structure is not None:
-        points, field_rows = select.distinct(name, given, sort=structure is not None)
+        points, field_rows = select.distinct(name, points, sort=structure is not None)
     if jitter is None and structure != "markov":
         jitter = default_jitter(name, kernel, points)
     if structure is None:
-        prior = select.approximate(name, kernel, points, jitter, how)
-    elif not how.allows_exact:
+        return select.approximate(name, kernel, points, jitter, how), field_rows
+    if not how.allows_exact:
         raise ValueError(f"structure={structure!r} is exact, so it takes no approximation")
-    else:
-        prior = select.structured(structure, kernel, points, jitter)
-    return latent(Mark(name, prior, mean, scale, outputs, field_rows, x))
+    return select.structured(structure, kernel, points, jitter), field_rows
 
 
 def _fitting(site: str, what: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:

@@ -26,16 +26,20 @@ _MOST_CORRELATION, _MOST_ERRORS = 0.15, 5.0
 
 def check_approximations(problem: Problem, fit: Fit) -> None:
     joint = problem.joint
-    names = [name for name in joint.field_shapes if describe(name, problem.constants)]
+    names = [name for name in joint.smooths if describe(name, problem.constants)]
     if not names or problem.structure.altered:
         return
     # The slopes are residuals if each row has its own term, and a neighbour if inputs are data.
     has_residuals = problem.structure.orthogonal and not joint.latent_inputs
 
     def measure(theta: Array, fields: Fields) -> Any:
-        priors: Any = {name: mark.prior for name, mark in joint.run(theta, fields).marks.items()}
+        marks, found = joint.run(theta, fields).marks, {}
         grads = jax.grad(joint.log_density, 1)(theta, fields) if has_residuals else {}
-        return {n: (priors[n].shortfalls(), priors[n].x, grads.get(n)) for n in names}
+        for name in names:
+            smooth: Any = marks[owner := joint.smooths[name][0]].smooths()[name]
+            residuals = smooth.gather(grads[owner]) if grads else None
+            found[name] = smooth.prior.shortfalls(), smooth.prior.x, residuals
+        return found
 
     flaws = []
     for name, (flags, x, grads) in over_draws(joint, fit, _DRAWS, measure).items():
@@ -44,7 +48,7 @@ def check_approximations(problem: Problem, fit: Fit) -> None:
             found.add(Shortfall.RESIDUALS)
         if found:
             prior, ways = describe(name, problem.constants), ", and ".join(sorted(found))
-            remedy = cure(name, problem.constants, found, joint.field_shapes[name][0], row_limit())
+            remedy = cure(name, problem.constants, found, joint.smooths[name][1], row_limit())
             flaws.append(Advice(f"The prior of {prior} is not adequate: {ways}.", [remedy]))
     record_flaws(fit, SHORTFALL, flaws)
 

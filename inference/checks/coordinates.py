@@ -23,8 +23,8 @@ def over_draws(joint: Joint, fit: Fit, most: int, compute: Callable[[Array, Fiel
         fields = {}
 
         def stored(mark: Mark) -> Array:
-            fields[mark.name] = mark.field_of(draw[mark.name])
-            return draw[mark.name]
+            fields[mark.name] = mark.field_of(value := mark.value_in(draw))
+            return value
 
         with (
             handlers.block(),
@@ -39,5 +39,9 @@ def over_draws(joint: Joint, fit: Fit, most: int, compute: Callable[[Array, Fiel
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     count = min(most, chains * draws)
     picks = np.divmod(np.arange(count) * chains * draws // count, draws)
-    values = {name: posterior[name].values[picks] for name in (*joint.shapes, *joint.field_shapes)}
+    names = [
+        *joint.shapes,
+        *(n for mark in joint.field_shapes for n in joint.sums.get(mark, [mark])),
+    ]
+    values = {name: posterior[name].values[picks] for name in names}
     return jax.device_get(jit_lightly(lambda rows: jax.lax.map(at_draw, rows))(values))

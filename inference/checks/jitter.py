@@ -9,7 +9,6 @@ from jax import Array
 
 from latentzoo.gp.conditioning.marginal import grad_and_curvature
 from latentzoo.gp.priors.approximation import describe
-from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.jitter import jitter_constant
 from latentzoo.gp.support.advice import Advice
 from latentzoo.gp.tracing.joint import Fields
@@ -34,7 +33,8 @@ def _loads(landscape: Landscape | None) -> dict[str, float]:
     theta, _, expansion = landscape.peaks[0].place
     sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
     jitters = landscape.kernels.jitters(theta)
-    return {n: jitter * float(sites[n].precision.sum(0).max()) for n, jitter in jitters.items()}
+    totals = {name: float(site.precision.sum(0).max()) for name, site in sites.items()}
+    return {n: jitter * totals[landscape.joint.smooths[n][0]] for n, jitter in jitters.items()}
 
 
 def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:
@@ -52,12 +52,12 @@ def lower_jitter(problem: Problem, landscape: Landscape | None) -> bool:
 
 def _least(problem: Problem, name: str) -> float:
     rounding = _ROUNDING_APPROXIMATED if describe(name, problem.constants) else _ROUNDING
-    return rounding * problem.joint.field_shapes[name][0]
+    return rounding * problem.joint.smooths[name][1]
 
 
 def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> None:
     joint, fixed = problem.joint, set[str]()
-    if not joint.field_shapes or problem.structure.altered:
+    if not joint.smooths or problem.structure.altered:
         return
     if max(_loads(landscape).values(), default=np.inf) < _MOST_SHARE / 4:
         return
@@ -65,7 +65,7 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
 
     def measure(theta: Array, fields: Fields) -> Any:
         marks = joint.run(theta, fields).marks
-        priors = {n: m.prior for n, m in marks.items() if isinstance(m.prior, KernelPrior)}
+        priors = {n: each.prior for mark in marks.values() for n, each in mark.smooths().items()}
         # A jitter that the model computes from its parameters is meant as a part of it.
         fixed.update(n for n, p in priors.items() if not isinstance(p.jitter, jax.core.Tracer))
         jitters = {name: prior.added_variance() for name, prior in priors.items()}
@@ -75,8 +75,9 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
     flaws = []
     for name, jitter in jitters.items():
         default = problem.constants.get(jitter_constant(name))
-        precision = 1 / np.maximum(values[name].var(0), 1e-300) if has_spread else values[name]
-        moves = not has_spread or values[name].var(0).any()
+        own = values[joint.smooths[name][0]]
+        precision = 1 / np.maximum(own.var(0), 1e-300) if has_spread else own
+        moves = not has_spread or own.var(0).any()
         share = np.median(jitter) * np.median(precision)
         if share <= _MOST_SHARE or not moves or (default is None and name not in fixed):
             continue

@@ -9,6 +9,8 @@ from latentzoo.gp.conditioning.log_likelihood import given_latents, leave_one_ou
 from latentzoo.gp.conditioning.marginal import draw_fields
 from latentzoo.gp.tracing.joint import Fields, Joint, is_latent
 
+MOST_KEPT_ROWS = 20_000  # of a sum. Past this, nothing is kept for each row and draw.
+
 
 class Draws(NamedTuple):
     """Arrays by name, for each ArviZ group that has chains and draws."""
@@ -27,9 +29,11 @@ def record(
     """
     if joint.field_shapes and not fields:
         fields = draw_fields(joint, theta, key)
-    trace = joint.run(theta, fields).trace
+    _, trace, marks = joint.run(theta, fields)
     kept = (n for n, site in trace.items() if is_latent(site) or site["type"] == "deterministic")
     sites = {name: jax.numpy.asarray(trace[name]["value"]) for name in kept}
+    if long := [m.name for m in marks.values() if m.terms and m.prior.rows > MOST_KEPT_ROWS]:
+        return Draws({name: site for name, site in sites.items() if name not in long}, {}, {})
     terms = given_latents(trace)
     if integrable is not None:
         terms |= leave_one_out(integrable, integrable.flatten(trace))

@@ -11,7 +11,6 @@ import xarray as xr
 from numpyro import handlers
 
 from latentzoo.gp.conditioning.log_likelihood import unmasked
-from latentzoo.gp.priors.base import Predictive
 from latentzoo.gp.support.data import as_array
 from latentzoo.gp.support.declaration import hearing_declarations, merged
 from latentzoo.gp.support.dropped_columns import Dropped
@@ -43,7 +42,10 @@ class Layout:
         self._with_gaps: list[str] = []  # the responses whose hidden entries are only fillers
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.latents: list[str] = []
-        self.costly_to_join: list[str] = []  # the latents whose joint prediction is cubic
+        self.terms: dict[str, str] = {}  # each term's sum
+        self._levels: dict[str, Any] = {}  # the labels along their dimensions
+        self.flat: list[str] = []  # the terms with a flat prior
+        self.costly_to_join = 0  # the most rows of a process whose joint prediction is cubic
         self.factors: list[str] = []
         jax.eval_shape(self._read)
 
@@ -102,8 +104,16 @@ class Layout:
         for name in (mark.white_name, f"{mark.name}_distinct"):
             self.dims[name] = [*merged, *dims[len(merged) :]]
         self.latents.append(mark.name)
-        if isinstance(mark.prior, Predictive) and not mark.prior.predicts_jointly:
-            self.costly_to_join.append(mark.name)
+        if any(not each.prior.predicts_jointly for each in mark.smooths().values()):
+            self.costly_to_join = max(self.costly_to_join, *shape[:1], 0)
+        for term in mark.terms:
+            if term.name in self.terms:
+                raise ValueError(f"two sums have a term named {term.name!r}: rename one")
+            self.dims[term.name], self.terms[term.name] = list(term.axes), mark.name
+            self._levels |= term.axes
+            self.flat += [term.name] if term.has_flat_prior else []
+        if mark.terms:
+            del self.dims[mark.white_name]  # it is not by row
 
     def observed_data(self) -> xr.Dataset:
         values = self.observed
@@ -138,8 +148,8 @@ class Layout:
             dims = [d if d and d not in values else f"{name}_dim_{i}" for i, d in enumerate(known)]
             variables[name] = ([*leading, *dims], np.asarray(value))
         bare = xr.Dataset(variables)
-        sizes = bare.sizes.items()
-        sites = bare.assign_coords({d: self.coords.get(str(d), np.arange(n)) for d, n in sizes})
+        sizes, labels = bare.sizes.items(), self._levels | self.coords
+        sites = bare.assign_coords({d: labels.get(str(d), np.arange(n)) for d, n in sizes})
         return self.with_dropped_columns(sites) if self.whole else sites
 
     def with_dropped_columns(self, sites: xr.Dataset) -> xr.Dataset:

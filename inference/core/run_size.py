@@ -17,7 +17,10 @@ def check_run_size(chains: int, warmup: int | None, draws: int, joint: Joint | N
     check_count("draws", draws, 1)
     chains, warmup = int(chains), int(warmup or 0)  # NumPy's integers could overflow
     parameters = joint.size if joint else 1
-    latents = sum(map(math.prod, joint.field_shapes.values())) if joint else 0
+    shapes = (
+        [shape for n, shape in joint.field_shapes.items() if n not in joint.sums] if joint else []
+    )
+    latents = sum(map(math.prod, shapes))
     positions = f"{warmup:,} positions of warmup in each of {chains:,} chain(s)"
     check_room(positions, chains * warmup * parameters)
     each = 8 * chains * (parameters + latents + 1)  # a draw has at least one statistic

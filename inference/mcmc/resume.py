@@ -37,7 +37,9 @@ def defaults_as_before(earlier: Fit | None) -> dict[str, Any]:
     """The constants that keep a run's model as it continues, though defaults may have changed."""
     if earlier and earlier.constants.get(FORMAT_1):  # it keeps its class order and units of time
         return dict(earlier.constants)
-    return defaults_of_run(with_role(earlier, "latent"), earlier.constants) if earlier else {}
+    return (
+        defaults_of_run(with_role(earlier, "latent", "term"), earlier.constants) if earlier else {}
+    )
 
 
 def _named(tree: Tree) -> dict[str, np.ndarray]:

@@ -30,6 +30,7 @@ _CHUNK_SECONDS = 1.0
 class Position(NamedTuple):
     theta: Array
     fields: Fields  # empty unless the sampler holds the Gaussian fields apart from θ
+    terms: Fields = {}  # noqa: RUF012 (never changed) those of each sum among the fields
 
 
 class Sampler(Protocol):
@@ -139,7 +140,8 @@ class Runner:
         def keep(key: Array, first: Array, count: Array, positions: Position) -> Draws:
             def step(row: Array, _: Tree) -> tuple[Tree, Tree]:
                 position = jax.tree.map(lambda rows: rows[row], positions)
-                return (), record(_at_iteration(key, first + row), *position)
+                own = _at_iteration(key, first + row)
+                return (), record(own, position.theta, position.fields | position.terms)
 
             return _repeat(step, (), count)[1]
 

@@ -13,7 +13,6 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.kernels.base import Kernel
-from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.tracing.joint import Joint
 
@@ -54,10 +53,10 @@ class Kernels:
     def __init__(self, joint: Joint) -> None:
         def describe(theta: Array) -> tuple[Array, dict[str, Any]]:
             correlations, jitters = [jnp.zeros(1)], {}
-            for name, mark in joint.run(theta).marks.items():
-                if isinstance(mark.prior, KernelPrior):
-                    correlations.append(_correlations(mark.inputs, mark.prior.kernel))
-                    jitters[name] = mark.prior.added_variance()
+            for mark in joint.run(theta).marks.values():
+                for name, (prior, inputs, _) in mark.smooths().items():
+                    correlations.append(_correlations(inputs, prior.kernel))
+                    jitters[name] = prior.added_variance()
             return jnp.concatenate(correlations), jitters
 
         self._describe = jit_lightly(lambda thetas: jax.lax.map(describe, thetas))

@@ -91,16 +91,16 @@ class Objective:
     def draws(self, point: Parameters, prepared: Any, key: Array) -> tuple[Array, Fields]:
         """The θ and fields that the fit keeps, stacked. For a mode, there is one of each."""
         _, marks, beliefs = self.evaluate(point, prepared)
-        means = {name: _mean_field(marks[name], belief)[None] for name, belief in beliefs.items()}
-        return point.theta[None], means
+        means = {name: _mean_field(marks[name], belief) for name, belief in beliefs.items()}
+        return jax.tree.map(lambda each: each[None], (point.theta, means))
 
 
-def _mean_field(mark: Mark, belief: Any) -> Array:
+def _mean_field(mark: Mark, belief: Any) -> Any:
     if isinstance(belief, Sites):
         precision = jnp.broadcast_to(belief.precision, belief.target.shape)
-        return mark.prior.mean_given(Sites(precision, belief.target))[0]
+        return mark.mean_given(Sites(precision, belief.target))
     assert isinstance(mark.prior, InducingPrior)
-    return mark.prior.covariance_at(mark.prior.x).features @ belief.mean
+    return mark.prior.low_rank().features @ belief.mean
 
 
 class Marginal(Objective):

@@ -22,11 +22,12 @@ def build_fit(
     """`sampled` is the variant's own density, if inference did not run on the problem's."""
     model, joint, layout = problem.model, problem.joint, problem.layout
     versions = {f"{package}_version": version(package) for package in PACKAGES}
-    used = (describe(name, problem.constants) for name in layout.latents)
+    used = (describe(name, problem.constants) for name in joint.smooths)
     attrs = {"model": name_of(model), **attrs, **versions, "model_digest": source_digest(model)}
     attrs["approximation"] = "; ".join(filter(None, used)) or "none"
     roles = dict.fromkeys((sampled or joint).shapes, "auxiliary")
     roles |= dict.fromkeys(joint.shapes, "parameter") | dict.fromkeys(layout.latents, "latent")
+    roles |= dict.fromkeys(layout.terms, "term")
     roles[joint.latent_inputs or ""] = "embedding"
     groups = {"posterior": layout.dataset(draws.posterior).assign_attrs(attrs)}
     groups["log_likelihood"] = layout.log_likelihoods(draws.log_likelihood)

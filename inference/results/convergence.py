@@ -19,7 +19,7 @@ _STUCK_SHARE = 0.01  # a chain that moves in fewer of its iterations than this i
 def _stuck_chains(fit: Run) -> list[int]:
     draws = group(fit, "posterior")
     stuck = np.zeros(draws.sizes["chain"], bool)
-    moving = with_role(fit, *SAMPLED, "latent", "auxiliary")
+    moving = with_role(fit, *SAMPLED, "latent", "term", "auxiliary")
     for name in moving if draws.sizes["draw"] >= LEAST_DRAWS else []:
         values = entries(draws[name])
         stuck |= (values[:, 1:] != values[:, :-1]).any(2).mean(1) < _STUCK_SHARE

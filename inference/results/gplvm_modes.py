@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from latentzoo.gp.support.remembering import remembered
+
 from ..core.arviz_compat import assemble, groups_of
 from .gplvm_frame import MODE_ORIENTATIONS, ORIENTATION
 from .gplvm_invariants import pair_distances
 from .groups import DRAW_DIMS, Run, group, is_optimised
-from .measures import once, worst_measures
+from .measures import worst_measures
 
 ROUGH_RHAT, ROUGH_ESS = 1.05, 100  # enough for a rough answer
 _MODE_WEIGHTS = "mode_weights"  # the attribute that goes with the statistic "mode"
@@ -49,7 +51,7 @@ class Modes(NamedTuple):
             sizes = group(fit, "posterior").sizes
             return cls(np.zeros((sizes["chain"], sizes["draw"]), int), [1.0], Weighting.OPTIMUM)
         distances = np.nan_to_num(pair_distances(fit, _PAIRS))
-        labels = once(split_into_modes, np.concatenate(distances))
+        labels = split_into_modes(np.concatenate(distances))
         if not (mixed := _has_mixed(fit)):
             labels = split_by_chain(distances, labels.reshape(distances.shape[:2])).ravel()
         weights = np.bincount(labels) / len(labels)
@@ -82,6 +84,7 @@ def _has_mixed(fit: Run) -> bool:
     return bool(r_hat <= ROUGH_RHAT and bulk >= ROUGH_ESS)
 
 
+@remembered(32)
 def split_into_modes(features: np.ndarray) -> np.ndarray:
     """A label for each row, by bisecting k-means. Only a split across a clear gap is made."""
     least = max(_LEAST_SHARE * len(features), _LEAST_DRAWS)

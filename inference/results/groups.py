@@ -64,8 +64,9 @@ def is_optimised(fit: Run) -> bool:
 def with_role(fit: Run, *roles: str) -> list[str]:
     """The posterior's sites in these roles, in that order.
 
-    A "parameter" is moved by the sampler, a "latent" is a `latent_gp`, an "embedding" is the latent
-    inputs of one, "auxiliary" sites belong to a variant, and the rest are "derived".
+    A "parameter" is moved by the sampler, a "latent" is a `latent_gp` or a `latent_sum`, a "term"
+    is a part of the latter, an "embedding" is the latent inputs of the former, "auxiliary" sites
+    belong to a variant, and the rest are "derived".
     """
     sites = group(fit, "posterior").items()
     return [str(name) for role in roles for name, site in sites if site.attrs.get("role") == role]

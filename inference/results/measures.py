@@ -1,35 +1,17 @@
 """R-hat and ESS of an array of draws."""
 
-import functools
-import hashlib
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentzoo.gp.support.remembering import remembered
+
 from ..core import arviz_compat
 
-T = TypeVar("T")
 LEAST_DRAWS = 8  # ArviZ splits chains in two, and needs four draws in each half
 _BATCH_NUMBERS = 2**20
-
-
-@functools.lru_cache(256)
-def _slot(compute: Callable[..., Any], contents: Hashable) -> list[Any]:
-    return []
-
-
-def once(compute: Callable[..., T], *arrays: np.ndarray) -> T:
-    """`compute(*arrays)`, remembered by their contents, since a fit's draws can be edited.
-
-    Printing, diagnosing, comparing and plotting all ask for the same things.
-    """
-    digests = (hashlib.sha1(np.ascontiguousarray(a).data, usedforsecurity=False) for a in arrays)
-    slot = _slot(compute, (*(a.shape for a in arrays), *(each.digest() for each in digests)))
-    slot[:] = slot or [compute(*arrays)]
-    return slot[0]
 
 
 def entries(site: xr.DataArray) -> np.ndarray:
@@ -44,6 +26,7 @@ def _in_batches(values: np.ndarray) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(values[..., first : first + step])
 
 
+@remembered(256)  # printing, diagnosing, comparing and plotting all ask for the same draws
 def _measure(values: np.ndarray) -> np.ndarray:
     """R-hat, bulk ESS and tail ESS, with a column for each entry that varies."""
     if not np.isfinite(values).all():
@@ -63,6 +46,6 @@ def worst_measures(values: np.ndarray) -> list[float] | None:
     """The worst R-hat, bulk ESS and tail ESS among a site's entries, or None for a constant."""
     if values.shape[1] < LEAST_DRAWS:
         return [np.nan] * 3
-    found = [np.zeros((3, 0)), *(once(_measure, batch) for batch in _in_batches(values))]
+    found = [np.zeros((3, 0)), *map(_measure, _in_batches(values))]
     r_hat, bulk, tail = (pd.Series(row) for row in np.hstack(found))
     return [r_hat.max(), bulk.min(skipna=False), tail.min(skipna=False)] if len(bulk) else None

@@ -30,7 +30,7 @@ def entry_label(site: xr.DataArray, index: Sequence[Any]) -> str:
 
 
 def _small_sites(fit: Run) -> list[str]:
-    names, sites = with_role(fit, "parameter", "derived"), group(fit, "posterior")
+    names, sites = with_role(fit, "parameter", "term", "derived"), group(fit, "posterior")
     return [name for name in names if np.prod(sites[name].shape[2:]) <= _MOST_ENTRIES]
 
 

@@ -83,11 +83,15 @@ class BlockSampler:
             return log_marginal(self.joint, theta)
         return log_surrogate(self.joint, theta, expansion)
 
+    def _noise(self, white: Array) -> dict[str, Array]:
+        return ravel_pytree({n: jnp.zeros(shape) for n, shape in self.noise_shapes.items()})[1](
+            white
+        )
+
     def _correction(
         self, theta: Array, white: Array, conditioned: dict[str, Any], expansion: Expansion
     ) -> tuple[Array, Fields]:
-        unravel = ravel_pytree({n: jnp.zeros(shape) for n, shape in self.noise_shapes.items()})[1]
-        fields = {name: conditioned[name].field(noise) for name, noise in unravel(white).items()}
+        fields = {name: conditioned[name].field(u) for name, u in self._noise(white).items()}
         sites = expansion.at(theta)[0]
         approximation = sum(sites[name].log_density(field) for name, field in fields.items())
         return self.joint.log_density(theta, fields) - approximation, fields
@@ -187,7 +191,9 @@ class BlockSampler:
         point = state.point
         stats |= {name: stats[name] / sweeps for name in rates}
         stats["lp"] = point.evidence + point.correction - point.white @ point.white / 2
-        return state, Position(point.theta, point.fields), stats | {"sweeps": sweeps}
+        noise = self._noise(point.white).items()
+        terms = {n: point.conditioned[n].terms(u) for n, u in noise if n in self.joint.sums}
+        return state, Position(point.theta, point.fields, terms), stats | {"sweeps": sweeps}
 
     def start(self, key: Array, chains: int) -> list[BlockState]:
         """Each chain starts at a peak, and steps back from it by a random amount."""
@@ -263,7 +269,7 @@ class BlockSampler:
         if last or not self.laplace:
             return *gaussian, None
         picks = np.unique(np.linspace(0, len(draws.theta) - 1, _SITE_DRAWS).astype(int))
-        return *gaussian, self.laplace.around([row(tuple(draws), pick) for pick in picks])
+        return *gaussian, self.laplace.around([row(draws[:2], pick) for pick in picks])
 
     def _refit(self, states: list[BlockState], recent: Any, last: bool) -> dict[str, Any]:
         """New sites, proposal and tuner from the recent draws of these chains."""

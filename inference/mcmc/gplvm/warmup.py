@@ -143,7 +143,7 @@ class Schedule:
         if self.target.laplace is None:
             return state
         picks = range(iteration - self._searching.step, iteration)
-        recent = [jax.tree.map(itemgetter(pick), tuple(visited)) for pick in picks]
+        recent = [jax.tree.map(itemgetter(pick), visited[:2]) for pick in picks]
         return state._replace(
             aids=state.aids._replace(expansion=self.target.laplace.around(recent))
         )

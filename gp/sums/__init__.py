@@ -1,0 +1,1 @@
+"""Sums of Gaussian terms: what a term is, each kind, and how they are conditioned together."""

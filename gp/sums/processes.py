@@ -1,0 +1,38 @@
+"""A Gaussian process as a term."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from jax import Array
+from jax import numpy as jnp
+
+from ..linalg.cholesky import semidefinite_root, solve, upper_factor
+from ..priors.base import Approximate, KernelPrior
+from .components import Component, Process
+from .term import Extension, Factor, Smooth
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GaussianProcess(Factor):
+    prior: KernelPrior
+    inputs: Any
+
+    def components(self) -> list[Component]:
+        return [Process(self.prior)]
+
+    def smooths(self) -> dict[str, Smooth]:
+        gather = partial(self.design.against, levels=self.size)
+        return {self.name: Smooth(self.prior, self.inputs, gather)}
+
+    def extend(self, new: "GaussianProcess", values: Array, key: Array, joint: bool) -> Array:
+        return self.prior.predict(values, new.prior, key, joint)
+
+    def extension(self, new: "GaussianProcess") -> Extension:
+        assert not isinstance(self.prior, Approximate)
+        kernel, points = self.prior.kernel, new.prior.x
+        cross = kernel.matrix(self.prior.x, points)
+        weights = solve(upper_factor(Process(self.prior).covariance()), cross).T
+        left = kernel.matrix(points) - weights @ cross
+        root = semidefinite_root(left + self.prior.added_variance() * jnp.eye(new.size))
+        return Extension(weights.__matmul__, root.__matmul__, new.size)

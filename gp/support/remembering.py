@@ -1,0 +1,40 @@
+"""Keeps the results of slow work on arrays, by the arrays' contents."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+T = TypeVar("T")
+
+
+def _digest(value: Any) -> Hashable:
+    if sparse.issparse(value):
+        matrix = value.tocoo()
+        return matrix.shape, *map(_digest, (matrix.data, *matrix.coords))
+    if not isinstance(value, np.ndarray):
+        return value
+    content = hashlib.sha1(np.ascontiguousarray(value).data, usedforsecurity=False)
+    return value.shape, value.dtype, content.digest()
+
+
+def remembered(most: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Like `functools.lru_cache`, for positional arguments that may be dense or sparse arrays."""
+
+    def decorate(compute: Callable[..., T]) -> Callable[..., T]:
+        @functools.lru_cache(most)
+        def slot_for(contents: Hashable) -> list[T]:
+            return []
+
+        @functools.wraps(compute)
+        def recall(*arguments: Any) -> T:
+            slot = slot_for(tuple(map(_digest, arguments)))
+            slot[:] = slot or [compute(*arguments)]
+            return slot[0]
+
+        return recall
+
+    return decorate
