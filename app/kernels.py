@@ -1,4 +1,7 @@
-"""Covariance functions. They combine with `+` and `*`; amplitudes are standard deviations."""
+"""Covariance functions. They combine with `+` and `*`; amplitudes are standard deviations.
+
+Each takes `dims=`, the input columns that it reads, counting from 0.
+"""
 
 from latentzoo.gp.kernels.base import Additive, Constant, Kernel
 from latentzoo.gp.kernels.dot_product import Linear, Polynomial

@@ -1,8 +1,8 @@
 """The terms of a `latent_sum`.
 
 `sd` is always a standard deviation. Labels, times and graphs are plain data. Levels are the sorted
-labels, or a Categorical's categories. For `by`, numbers multiply the term in each row, which makes a
-varying coefficient, and text or a Categorical gives each group its own copy.
+labels, or a Categorical's categories. For `by`, numbers multiply the term in each row, which makes
+a varying coefficient, and text or a Categorical gives each group its own copy.
 """
 
 from collections.abc import Sequence
@@ -143,16 +143,7 @@ def gp(
         if merge and prior.x.shape[1] == 1:
             firsts = np.unique(codes, return_index=True)[1]
             levels = pd.Index(reading.times_and_labels(x)[1][firsts])
-        term = GaussianProcess(
-            name=name,
-            axes={f"{name}_level": levels},
-            design=Design.picking(codes),
-            variance=prior.variances(),
-            parameters=prior.fingerprint(),
-            prior=prior,
-            inputs=x,
-        )
-        return varying(term, by)
+        return varying(GaussianProcess.of(name, prior, x, {f"{name}_level": levels}, codes), by)
 
 
 def ar1(

@@ -119,7 +119,9 @@ TERMS = {
     ),
     "own precision": (
         lambda sd: T.precision(
-            "u", AREA, [(sd**-2, DEGREES + np.eye(60)), (-0.9 * sd**-2, sparse.csr_array(ADJACENCY))]
+            "u",
+            AREA,
+            [(sd**-2, DEGREES + np.eye(60)), (-0.9 * sd**-2, sparse.csr_array(ADJACENCY))],
         ),
         at(np.linalg.inv(CAR), AREA),
     ),

@@ -6,16 +6,21 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.gp.support.notes import note
+from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.inference.core.arviz_compat import leave_one_out
+from latentzoo.inference.core.draws import MOST_KEPT_ROWS
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, is_optimised
+from latentzoo.inference.results.groups import group, is_optimised, with_role
+from latentzoo.inference.storage.run_file import missing_arguments
 
 from .compare import observations
+from .own_effects import integrated_log_likelihood
 
 _LARGEST_PARETO_K = 0.7
 _LEAST_DRAWS = 100
 
 
+@one_thread_at_a_time
 def loo(fits: Fit | Mapping[str, Fit]) -> pd.DataFrame:
     """Leave-one-out cross-validation.
 
@@ -23,6 +28,9 @@ def loo(fits: Fit | Mapping[str, Fit]) -> pd.DataFrame:
     importance sampling, and `se` is its standard error. `difference` is from the best fit, with
     its own error in `difference_se`. `unreliable` counts the observations whose Pareto k is too
     high for their terms to be trusted, and a warning names the fits that have any.
+
+    Where each observation reads its own row of a `latent_sum`, that row's value is integrated out,
+    so the scores hold when a row has an effect of its own.
 
     Args:
         fits: one sampled fit, or a dict of named ones.
@@ -76,12 +84,22 @@ def _log_likelihoods(name: str, fit: Fit) -> np.ndarray:
     sites = group(fit, "log_likelihood")
     if is_optimised(fit):
         raise ValueError(f"{name} was optimised, but leave-one-out needs a fit from sample")
-    if not sites:
+    if not group(fit, "observed_data"):
         raise ValueError(f"{name} observes nothing, so nothing can be left out")
+    if not sites:
+        raise ValueError(
+            f"{name} has over {MOST_KEPT_ROWS:,} rows, so it keeps no log likelihood: score rows "
+            "that were held out"
+        )
     shape = sites.sizes["chain"], sites.sizes["draw"], -1
     if shape[0] * shape[1] < _LEAST_DRAWS:
         raise ValueError(f"{name} has under {_LEAST_DRAWS} draws, too few for leave-one-out")
     terms = np.concatenate([sites[n].values.reshape(shape) for n in sorted(map(str, sites))], -1)
+    if with_role(fit, "term") and fit.idata.attrs["log_likelihood"] == "given_latents":
+        if fit.model is None or missing_arguments(fit):
+            note(f"{name} was loaded without its model, so no row's own effect is integrated out")
+        elif (integrated := integrated_log_likelihood(fit)) is not None:
+            terms = integrated
     if terms.shape[-1] < 2:
         raise ValueError(f"{name} observes its data as one event, so no part can be left out")
     return terms

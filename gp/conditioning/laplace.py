@@ -48,10 +48,12 @@ class Expansion(NamedTuple):
         change, sites = theta - self.theta, dict(self.sites)
         if self.stretch is not None:
             for name, scale in zip(sorted(sites), jnp.exp(self.stretch @ change), strict=True):
-                sites[name] = Sites(sites[name].precision / scale**2, sites[name].target * scale)
+                sites[name] = sites[name]._make(
+                    (sites[name].precision / scale**2, sites[name].target * scale)
+                )
         change = change if self.followed is None else change[self.followed]
         shift = {name: drift @ change for name, drift in self.drift.items()}
-        sites = {name: Sites(s.precision, s.target + shift[name]) for name, s in sites.items()}
+        sites = {name: s._replace(target=s.target + shift[name]) for name, s in sites.items()}
         return sites, {name: field + shift[name] for name, field in self.anchor.items()}
 
 
@@ -66,7 +68,7 @@ class _Local(NamedTuple):
 
 
 def _centred(sites: dict[str, Sites]) -> dict[str, Sites]:
-    return {name: Sites(site.precision, 0 * site.target) for name, site in sites.items()}
+    return {name: site._replace(target=0 * site.target) for name, site in sites.items()}
 
 
 def log_near_anchor(joint: Joint, theta: Array, expansion: Expansion) -> Array:
@@ -108,7 +110,9 @@ class Laplace:
         """An expansion of the right shapes, filled with zeros."""
         fields, size = self.joint.zero_fields(), self.joint.size
         count = size if self.followed is None else len(self.followed)
-        sites = {name: Sites(field, field) for name, field in fields.items()}
+        sites = {
+            name: self.joint.site_form.independent(field, field) for name, field in fields.items()
+        }
         drift: Any = {name: np.zeros((*field.shape, count)) for name, field in fields.items()}
         return Expansion(np.zeros(size), fields, sites, drift, fields, self.followed)
 
@@ -163,11 +167,11 @@ class Laplace:
         sites: dict[str, Sites] = {}
         drift: dict[str, Any] = {}
         for name, field in anchor.items():
-            precision: Any = np.maximum(mean.curvature[name], mean.floor[name])
-            informed = mean.curvature[name] > mean.floor[name]
-            drift[name] = mean.cross[name] * (informed / precision)[..., None]
-            precision = self.joint.restricted_sites.get(name, np.asarray)(precision)
-            sites[name] = Sites(precision, field + mean.grad[name] / precision)
+            derivatives = (each[name] for each in mean[1:])
+            sites[name], drift[name] = self.joint.site_form.matching(field, *derivatives)
+            if project := self.joint.restricted_sites.get(name):
+                precision: Any = project(np.asarray(sites[name].precision))
+                sites[name] = Sites(precision, field + mean.grad[name] / precision)
         scatter: dict[str, Any] = {n: np.std([at[n] for _, at in points], 0) for n in anchor}
         return Expansion(theta, anchor, sites, drift, scatter, self.followed)
 
@@ -185,7 +189,8 @@ class Laplace:
         zeros = self.joint.zero_fields()
         floors = jax.device_get(self._local(theta, zeros).floor)
         precision = {name: floor / _PRECISION_FLOOR for name, floor in floors.items()}
-        sites = {n: Sites(zeros[n] + precision[n], each) for n, each in direction.items()}
+        form = self.joint.site_form.independent
+        sites = {n: form(zeros[n] + precision[n], each) for n, each in direction.items()}
         smooth, weights = jax.device_get(self._mean(theta, sites, zeros))
         size = {n: np.sqrt(precision[n] * np.mean(each**2)) or 1.0 for n, each in smooth.items()}
         start = tuple(
@@ -233,7 +238,7 @@ class Laplace:
         with np.errstate(all="ignore"):
             for name, site in sites.items():
                 penalty = abs(np.vdot(mean[name], weights[name]))
-                log_density += float(np.vdot(site.precision, scatter[name] ** 2) - penalty) / 2
+                log_density += float(np.vdot(site.diagonal, scatter[name] ** 2) - penalty) / 2
         return log_density if np.isfinite(log_density) else -np.inf
 
     def fit(self, theta: np.ndarray) -> Expansion:

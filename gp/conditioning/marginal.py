@@ -15,7 +15,7 @@ def grad_and_curvature(joint: Joint, theta: Array, fields: Fields) -> tuple[Fiel
     grads, curvatures = {}, {}
     for name, field in fields.items():
         grad = jax.grad(lambda g, name=name: joint.log_density(theta, {**fields, name: g}))
-        grads[name], curvatures[name] = jax.jvp(grad, (field,), (-jnp.ones_like(field),))
+        grads[name], curvatures[name] = joint.site_form.derivatives(grad, field)
     return grads, curvatures
 
 

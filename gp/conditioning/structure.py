@@ -26,6 +26,7 @@ from ..tracing.joint import (
 )
 from ..tracing.likelihood_information import LOCATED
 from ..tracing.mark import collecting_marks, realise, sample_white
+from .stacking import reads_by_row
 from .verification import (
     any_point,
     density_agrees,
@@ -33,6 +34,8 @@ from .verification import (
     require_repeatable,
     without_ima,
 )
+
+_MANY_EFFECTS = 20
 
 
 class Structure(NamedTuple):
@@ -47,6 +50,8 @@ class Structure(NamedTuple):
     coupling: tuple[str, Obstacle] | None = None  # if not pointwise, a site and what is to blame
     custom_derivative: str | None = None  # one of the model's own, which a latent passes through
     refuted: bool = False  # the model's density did not bear the proof out, so nothing is claimed
+    by_row: bool = False  # not orthogonal, but its terms seem to read one row of the latents each
+    effects: tuple[str, ...] = ()  # long Normal sites, which could be terms of a sum
 
 
 def analyse(joint: Joint) -> Structure:
@@ -55,10 +60,13 @@ def analyse(joint: Joint) -> Structure:
     _require_indices_in_range(joint)
     _note_derived_inputs(joint)
     require_embedding_is_inputs(joint)
-    if found.altered or found.nested or not joint.field_shapes:
+    if found.altered or found.nested:
         return found
+    if not joint.field_shapes:
+        return found._replace(effects=_unmarked_effects(joint))
     if density_agrees(joint, found.gaussian, found.scales):
-        return found
+        by_row = not found.orthogonal and found.parameters_first and reads_by_row(joint)
+        return found._replace(by_row=by_row, effects=_unmarked_effects(joint))
     require_repeatable(joint)
     note(
         "the model's density is not what its JAX program implied, so its latents are given no "
@@ -118,6 +126,27 @@ def _require_indices_in_range(joint: Joint) -> None:
             f"the index in {index} lies past the end of its array, and JAX would read the last "
             "entry instead: count from 0, and give the array an entry for each level"
         )
+
+
+def _unmarked_effects(joint: Joint) -> tuple[str, ...]:
+    """Normal sites with many entries that shape no latent's prior, as inputs or lengthscales do."""
+
+    def is_effect(site: str) -> bool:
+        normal = []
+
+        def priors(rest: Fields, own: Fields) -> list[Array]:
+            tracer = numpyro.handlers.trace(without_ima(joint).model)
+            with numpyro.handlers.block(), collecting_marks() as marks, supplying({}):
+                potential_energy(tracer, (), {}, rest | own)
+            normal.append(type(base_distribution(tracer.trace[site]["fn"])) is dist.Normal)
+            return numbers_in([mark.prior.fingerprint() for mark in marks])
+
+        blank = {name: np.zeros(shape) for name, shape in joint.shapes.items()}
+        found = dependence(priors, blank, {site: blank[site]})
+        return normal[0] and not any(each.degree for each in found)
+
+    long = [name for name, shape in joint.shapes.items() if np.prod(shape) >= _MANY_EFFECTS]
+    return () if joint.embedding else tuple(filter(is_effect, long))
 
 
 def _note_derived_inputs(joint: Joint) -> None:

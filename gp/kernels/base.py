@@ -1,6 +1,7 @@
 """What every kernel has, and the sums and products that its operators make."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -92,7 +93,26 @@ def as_points(x: ArrayLike) -> Array:
 
 def lengthscale_of(kernel: Kernel) -> ArrayLike:
     """The distance that the kernel counts as one. A combination of kernels has none of its own."""
-    return getattr(kernel, "lengthscale", np.ones(()))
+    reads_all = getattr(kernel, "dims", None) is None
+    return getattr(kernel, "lengthscale", np.ones(())) if reads_all else np.ones(())
+
+
+@dataclass(eq=False)
+class OnColumns(Kernel):
+    """A kernel that reads the input columns `dims`, counting from 0, or by default all of them."""
+
+    dims: int | Sequence[int] | None = field(default=None, kw_only=True)
+
+    def read(self, points: Array) -> Array:
+        if self.dims is None:
+            return points
+        dims, inputs = np.atleast_1d(self.dims), points.shape[-1]
+        is_subset = dims.ndim == 1 and dims.size == len(set(dims.tolist()) & set(range(inputs)))
+        if dims.dtype.kind not in "iu" or not is_subset:
+            raise ValueError(
+                f"dims must be distinct column numbers from 0 to {inputs - 1}, not {self.dims!r}"
+            )
+        return points[..., dims]
 
 
 def per_input(name: str, value: ArrayLike, points: Array) -> Array:
@@ -106,7 +126,7 @@ def per_input(name: str, value: ArrayLike, points: Array) -> Array:
 
 
 @dataclass(eq=False)
-class Constant(Kernel):
+class Constant(OnColumns):
     """amplitude², the kernel of a random level."""
 
     amplitude: ArrayLike = 1.0
@@ -119,10 +139,11 @@ class Constant(Kernel):
         return jnp.square(jnp.asarray(self.amplitude, float))
 
 
-class Additive(Kernel):
+class Additive(OnColumns):
     """Σᵢ kᵢ(aᵢ, bᵢ). Give one kernel for each coordinate, or a single one that they all share."""
 
-    def __init__(self, *parts: Kernel | list[Kernel]) -> None:
+    def __init__(self, *parts: Kernel | list[Kernel], dims: Sequence[int] | None = None) -> None:
+        self.dims = dims
         self.parts = [k for part in parts for k in ([part] if isinstance(part, Kernel) else part)]
 
     @property
@@ -136,9 +157,11 @@ class Additive(Kernel):
         return [(slice(i, i + 1), part) for i, part in enumerate(parts)]
 
     def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = self.read(a), self.read(b)
         return sum((k.evaluate(a[i], b[i]) for i, k in self._each(len(a))), jnp.zeros(()))
 
     def _matrix(self, a: Array, b: Array) -> Array:
+        a, b = self.read(a), self.read(b)
         terms = (k._matrix(a[:, i], b[:, i]) for i, k in self._each(a.shape[1]))
         return sum(terms, jnp.zeros(()))
 

@@ -1,4 +1,4 @@
-"""Kernels of the product of two points."""
+"""OnColumnss of the product of two points."""
 
 from dataclasses import dataclass
 
@@ -6,23 +6,24 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from .base import Kernel, per_input
+from .base import OnColumns, per_input
 
 
 @dataclass(eq=False)
-class Linear(Kernel):
+class Linear(OnColumns):
     """amplitude² Σ a b / lengthscale²."""
 
     lengthscale: ArrayLike = 1.0
     amplitude: ArrayLike = 1.0
 
     def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = self.read(a), self.read(b)
         lengthscale = per_input("lengthscale", self.lengthscale, a)
         return jnp.square(self.amplitude) * jnp.dot(a / lengthscale, b / lengthscale)
 
 
 @dataclass(eq=False)
-class Polynomial(Kernel):
+class Polynomial(OnColumns):
     """amplitude² (offset + Σ a b / lengthscale²)^degree."""
 
     lengthscale: ArrayLike = 1.0
@@ -31,5 +32,5 @@ class Polynomial(Kernel):
     offset: ArrayLike = 1.0
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        base = Linear(self.lengthscale).evaluate(a, b) + self.offset
+        base = Linear(self.lengthscale, dims=self.dims).evaluate(a, b) + self.offset
         return jnp.square(self.amplitude) * base**self.degree

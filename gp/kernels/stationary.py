@@ -10,7 +10,7 @@ from jax import Array
 from jax import numpy as jnp
 from jax.typing import ArrayLike
 
-from .base import Kernel, per_input
+from .base import OnColumns, per_input
 
 # Below this squared distance a Matern kernel is its Taylor series, which keeps the first and
 # mixed second derivatives right where the square root has none.
@@ -34,7 +34,7 @@ def _squared_distances_jvp(
 
 
 @dataclass(eq=False)
-class _Radial(Kernel):
+class _Radial(OnColumns):
     """amplitude² times a profile of r² = Σ ((a - b) / lengthscale)².
 
     The lengthscale may also be a d by d matrix L, and then r = |L⁻¹ (a - b)|.
@@ -58,6 +58,7 @@ class _Radial(Kernel):
         return jnp.log(jnp.square(self.amplitude)) + volume + unit(squared)
 
     def _scaled(self, gaps: Array) -> Array:
+        gaps = self.read(gaps)
         if jnp.shape(jnp.asarray(self.lengthscale)) == gaps.shape[-1:] * 2:
             return gaps @ jnp.linalg.inv(jnp.asarray(self.lengthscale, float)).T
         return gaps / per_input("lengthscale", self.lengthscale, gaps)
@@ -95,7 +96,7 @@ class RBF(_Radial):
 
     @property
     def spectral(self) -> bool:
-        return self._along_inputs
+        return self._along_inputs and self.dims is None
 
     def log_spectrum(self, frequencies: Any) -> Array:
         constant = frequencies.shape[1] * math.log(2 * math.pi)
@@ -107,7 +108,7 @@ class _Matern(_Radial):
 
     @property
     def spectral(self) -> bool:
-        return self._along_inputs
+        return self._along_inputs and self.dims is None
 
     def log_spectrum(self, frequencies: Any) -> Array:
         half, order = frequencies.shape[1] / 2, self.order
@@ -171,7 +172,7 @@ class RationalQuadratic(_Radial):
 
 
 @dataclass(eq=False)
-class Periodic(Kernel):
+class Periodic(OnColumns):
     """amplitude² exp(-2 Σ sin²(π (a - b) / period) / lengthscale²), summed over coordinates."""
 
     lengthscale: ArrayLike = 1.0
@@ -183,13 +184,14 @@ class Periodic(Kernel):
         return True
 
     def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = self.read(a), self.read(b)
         chord = jnp.sin(jnp.pi * (a - b) / per_input("period", self.period, a))
         scaled = chord / per_input("lengthscale", self.lengthscale, a)
         return jnp.square(self.amplitude) * jnp.exp(-2 * jnp.sum(scaled**2))
 
 
 @dataclass(eq=False)
-class AR1(Kernel):
+class AR1(OnColumns):
     """The stationary distribution of g(t + 1) = persistence g(t) + volatility ε, on one input.
 
     That is volatility² persistence^|a - b| / (1 - persistence²). A negative persistence needs
@@ -208,6 +210,7 @@ class AR1(Kernel):
         return True
 
     def evaluate(self, a: Array, b: Array) -> Array:
+        a, b = self.read(a), self.read(b)
         if len(a) != 1:
             raise ValueError(f"AR1 takes one input, but the points have {len(a)}")
         persistence, lag = jnp.asarray(self.persistence, float), jnp.abs(a[0] - b[0])

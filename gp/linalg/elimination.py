@@ -121,7 +121,7 @@ def _require_room(size: int, needed: float) -> None:
     if needed > memory_limit():
         raise ValueError(
             f"the sparse factor of {size:,} effects needs over {needed / 1e9:,.1f} GB, and this "
-            f"machine has {memory_limit() / 1e9:,.1f} GB: use fewer levels, or terms that cross less"
+            f"machine has {memory_limit() / 1e9:,.1f} GB: use fewer levels, or cross fewer terms"
         )
 
 

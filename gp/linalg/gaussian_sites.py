@@ -22,6 +22,34 @@ class Sites(NamedTuple):
     precision: Float[Array, "rows outputs"]  # R, or one column that all outputs share
     target: Float[Array, "rows outputs"]  # ỹ
 
+    @classmethod
+    def independent(cls, precision: Any, target: Any) -> "Sites":
+        return cls(precision, target)
+
+    @classmethod
+    def derivatives(cls, grad: Callable[[Array], Array], field: Array) -> tuple[Array, Array]:
+        """∂ log p, and -∂² log p in the form of a precision, if the likelihood has that form."""
+        return jax.jvp(grad, (field,), (-jnp.ones_like(field),))
+
+    @classmethod
+    def matching(
+        cls, field: Any, grad: Any, curvature: Any, cross: Any, floor: Any
+    ) -> tuple["Sites", Any]:
+        """Sites with these derivatives at `field`, and the slope of their target in θ.
+
+        `cross` is that of `grad`. No precision is under the `floor`.
+        """
+        precision: Any = np.maximum(curvature, floor)
+        drift = cross * ((curvature > floor) / precision)[..., None]
+        return cls(precision, field + grad / precision), drift
+
+    @property
+    def diagonal(self) -> Any:
+        return self.precision
+
+    def times(self, field: Any) -> Any:
+        return self.precision * field
+
     @property
     def root(self) -> Array:
         informed = self.precision > 0
@@ -36,7 +64,7 @@ class Sites(NamedTuple):
         return Sites(self.precision[:, :1], self.target) if shared else self
 
     def log_density(self, field: Array) -> Array:
-        return -jnp.sum(self.precision * (field - self.target) ** 2) / 2
+        return -jnp.sum(self.times(gap := field - self.target) * gap) / 2
 
 
 def site_factor(covariance: Array, root: Array) -> Array:

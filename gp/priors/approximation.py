@@ -124,7 +124,8 @@ class Approximation(NamedTuple):
             raise ValueError(f"basis functions need the inputs of {name!r} as NumPy data")
         if not spectral:
             raise ValueError(
-                "basis functions need an RBF or Matern kernel, or their sum: use inducing points"
+                "basis functions need an RBF or Matern kernel, or their sum, with no dims: use "
+                "inducing points"
             )
         points = np.reshape(points, (len(points), -1))
         inputs, low, high = points.shape[1], points.min(0), points.max(0)

@@ -66,7 +66,7 @@ class Prior(ABC):
     def mean_given(self, sites: Sites) -> tuple[Field, Field]:
         """The mean of the field given the sites, and the prior's precision times it."""
         mean = self.condition(sites).field(jnp.zeros(self.noise_shape(sites.target.shape[1])))
-        return mean, sites.precision * (sites.target - mean)
+        return mean, sites.times(sites.target - mean)
 
     def draw_given(self, sites: Sites, key: Array) -> Field:
         """One draw of the field given the sites, any of which may have zero precision."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax import numpy as jnp
 
@@ -27,6 +28,11 @@ def varying(term: Term, by: Data | None) -> Term:
         return replace(term, design=term.design._replace(weights=term.design.weights * weights))
     groups, codes = reading.levels_and_codes("groups", by)
     _require_rows("by", (len(codes), 1), term)
+    return grouped(term, groups, Design.picking(codes))
+
+
+def grouped(term: Term, groups: pd.Index, reads: Design) -> Term:
+    """A copy for each group. The design says which copies each row reads."""
 
     def repeated(by_level: Any) -> Any:
         return jnp.repeat(by_level, len(groups)) if np.ndim(by_level) else by_level
@@ -34,7 +40,7 @@ def varying(term: Term, by: Data | None) -> Term:
     return Grouped(
         name=term.name,
         axes=term.axes | {f"{term.name}_group": groups},
-        design=term.design.crossed(Design.picking(codes), len(groups)),
+        design=term.design.crossed(reads, len(groups)),
         variance=repeated(term.variance),
         parameters=term.parameters,
         mean=repeated(term.mean),
@@ -72,7 +78,7 @@ class Grouped(Term):
         if len(unseen := np.unique(used[places[used] < 0])):
             if self.has_flat_prior:
                 raise ValueError(
-                    f"its slope is flat, so it has no prior for the group {listed(wanted[unseen])}: "
+                    f"its slope is flat, so there is no prior for group {listed(wanted[unseen])}: "
                     "fit it with slope_sd"
                 )
             white = jax.random.normal(keys[0], (self.one.noise(), copies[0].size))

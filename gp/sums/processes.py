@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from jax import Array
 from jax import numpy as jnp
 
 from ..linalg.cholesky import semidefinite_root, solve, upper_factor
 from ..priors.base import Approximate, KernelPrior
 from .components import Component, Process
+from .design import Design
 from .term import Extension, Factor, Smooth
 
 
@@ -17,6 +20,25 @@ from .term import Extension, Factor, Smooth
 class GaussianProcess(Factor):
     prior: KernelPrior
     inputs: Any
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        prior: KernelPrior,
+        inputs: Any,
+        axes: dict[str, pd.Index],
+        codes: np.ndarray,
+    ) -> "GaussianProcess":
+        return cls(
+            name=name,
+            axes=axes,
+            design=Design.picking(codes),
+            variance=prior.variances(),
+            parameters=prior.fingerprint(),
+            prior=prior,
+            inputs=inputs,
+        )
 
     def components(self) -> list[Component]:
         return [Process(self.prior)]

@@ -68,7 +68,7 @@ def walk(times: np.ndarray, order: int, period: float | None) -> Structure:
 
 @remembered(16)
 def graph(adjacency: sparse.csr_array) -> Structure:
-    """Each connected part is scaled apart. A lone node is standard normal (Freni-Sterrantino 2018)."""
+    """Each part is scaled apart, and a lone node is standard normal (Freni-Sterrantino 2018)."""
     parts = connected_components(adjacency, directed=False)[1]
     _, firsts, sizes = np.unique(parts, return_index=True, return_counts=True)
     members = sparse.csc_array((sizes[parts] ** -0.5, (np.arange(len(parts)), parts)))

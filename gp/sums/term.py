@@ -66,7 +66,7 @@ class Term(ABC):
 
     @abstractmethod
     def extend(self, new: Any, values: Array, key: Array, joint: bool) -> Array:
-        """Draw the values of `new`, the same term on new data, given these. Neither has the mean."""
+        """Draw the values of `new`, the same term on new data, given these. Both lack the mean."""
 
     def smooths(self) -> dict[str, Smooth]:
         return {}
@@ -109,7 +109,7 @@ def listed(labels: Any) -> str:
 
 
 def places_among(name: str, fitted: pd.Index, new: pd.Index, used: np.ndarray) -> np.ndarray:
-    """Of each new label among the fitted ones, or -1. It warns of any such that a row has `used`."""
+    """Of each new label among the fitted ones, or -1. It warns of any such that is `used`."""
     places, used = fitted.get_indexer(new), np.unique(used)
     if len(unseen := new[used[places[used] < 0]]):
         note(

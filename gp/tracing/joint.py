@@ -15,6 +15,7 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_median
 from numpyro.infer.util import potential_energy
 
+from ..linalg.gaussian_sites import Sites
 from ..priors.base import RestrictedSites
 from ..support.declaration import hearing_declarations, merged
 from .embedding import Embedding, find_embedding
@@ -107,6 +108,8 @@ class Joint:
     Gaussian priors. Otherwise the variant's own sites are parameters like any other.
     """
 
+    site_form = Sites
+
     def __init__(self, model: Callable[[], Any], *, fields_apart: bool = True) -> None:
         self.model, self.fields_apart = model, fields_apart
         self.shapes: dict[str, tuple[int, ...]] = {}
@@ -177,6 +180,14 @@ class Joint:
 
     def zero_fields(self) -> Fields:
         return {name: np.zeros(shape) for name, shape in self.field_shapes.items()}  # type: ignore[misc]
+
+    def from_marks(self, fields: Fields) -> Fields:
+        """Its own fields, from those of the model's marks."""
+        return fields
+
+    def terms_of(self, conditioned: dict[str, Any], noise: Fields) -> Fields:
+        """What a kept draw needs of the model's marks, beyond the fields that this noise gives."""
+        return {name: conditioned[name].terms(noise[name]) for name in noise if name in self.sums}
 
     def unflatten(self, theta: Array) -> dict[str, Array]:
         """Unconstrained values by site. The order is that of `jax.flatten_util.ravel_pytree`."""

@@ -123,7 +123,7 @@ class SumMark(Mark):
         )
 
     def sample_whitened(self, sites: Sites) -> Array:
-        """The noise of the sum given the sites, with the density that gives the terms their prior."""
+        """The noise of the sum given the sites, with a density that gives the terms their prior."""
         given, shape = self.prior.condition(sites), self.prior.noise_shape(1)
 
         def density(noise: Array) -> Array:

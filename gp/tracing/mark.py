@@ -109,7 +109,7 @@ class Mark:
         )
 
     def sample_centered(self) -> Array:
-        """f ~ N(mean, K) itself. Merged rows have no density, so then the site is the distinct g."""
+        """f ~ N(mean, K) itself. Merged rows have no density, so their site is the distinct g."""
         prior = self.prior_as(HasDensity, "a centered form")
 
         def field(white: Array) -> Array:

@@ -13,7 +13,7 @@ from latentzoo.gp.tracing.joint import Fields, Joint
 from latentzoo.gp.tracing.mark import Mark, realise
 
 from ..results.fit import Fit
-from ..results.groups import group
+from ..results.groups import group, with_role
 
 
 def over_draws(joint: Joint, fit: Fit, most: int, compute: Callable[[Array, Fields], Any]) -> Any:
@@ -33,15 +33,12 @@ def over_draws(joint: Joint, fit: Fit, most: int, compute: Callable[[Array, Fiel
             realise(stored),
         ):
             joint.model()
-        return compute(joint.flatten(trace), fields)
+        return compute(joint.flatten(trace), joint.from_marks(fields))
 
     posterior = group(fit, "posterior")
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     count = min(most, chains * draws)
     picks = np.divmod(np.arange(count) * chains * draws // count, draws)
-    names = [
-        *joint.shapes,
-        *(n for mark in joint.field_shapes for n in joint.sums.get(mark, [mark])),
-    ]
+    names = [*joint.shapes, *with_role(fit, "latent", "term")]
     values = {name: posterior[name].values[picks] for name in names}
     return jax.device_get(jit_lightly(lambda rows: jax.lax.map(at_draw, rows))(values))

@@ -33,7 +33,7 @@ def _loads(landscape: Landscape | None) -> dict[str, float]:
     theta, _, expansion = landscape.peaks[0].place
     sites = expansion.sites if expansion else jax.device_get(landscape.exact_sites(theta))
     jitters = landscape.kernels.jitters(theta)
-    totals = {name: float(site.precision.sum(0).max()) for name, site in sites.items()}
+    totals = {name: float(site.diagonal.sum(0).max()) for name, site in sites.items()}
     return {n: jitter * totals[landscape.joint.smooths[n][0]] for n, jitter in jitters.items()}
 
 

@@ -6,6 +6,7 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 from latentzoo.gp.conditioning.marginal import log_marginal
+from latentzoo.gp.conditioning.stacking import Stacked
 from latentzoo.gp.conditioning.structure import Structure, prove, with_parameters
 from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
 from latentzoo.gp.conditioning.verification import without_ima
@@ -73,7 +74,7 @@ def check_names(sampler: str, variant: str) -> None:
 def why_not_apart(joint: Joint, structure: Structure) -> str | None:
     """Why the latents cannot be handled apart from the other parameters, if they cannot."""
     if not joint.field_shapes:
-        return "the model has no latent_gp"
+        return "the model has no latent_gp or latent_sum"
     if structure.refuted:
         return "the model's density is not what its JAX program implied (see check_model)"
     if structure.altered:
@@ -89,7 +90,7 @@ def why_not_pointwise(structure: Structure) -> str:
     if understood:
         return (
             f"a term of site {site!r} reads several latent values, through {operation} (let each "
-            "term read one, and put any sum of latents or smoothing into the kernel)"
+            "term read one row, and put any smoothing into the kernel, or any sum in a latent_sum)"
         )
     return (
         f"site {site!r} reads the latent through {operation}, which the proof cannot follow "
@@ -118,7 +119,7 @@ def why_not_gaussian(joint: Joint, structure: Structure) -> str:
 
 
 def why_block_is_slow(joint: Joint, structure: Structure) -> str | None:
-    if not structure.orthogonal:
+    if not (structure.orthogonal or structure.by_row):
         return why_not_pointwise(structure)
     if not structure.parameters_first:
         return _LATENT_FIRST
@@ -146,11 +147,15 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
         return _LATENT_FIRST
     if not (structure.pointwise or (unpenalised := prove(without_ima(joint))).pointwise):
         return why_not_pointwise(unpenalised)
+    return _why_plain_nuts(joint, set(settings) - TUNED_OPTIONS.keys())
+
+
+def _why_plain_nuts(joint: Joint, settings: Iterable[str]) -> str | None:
     of_plain_nuts = {
         *signature(KERNELS["nuts"]).parameters,
         *(f"{n}_white" for n in joint.field_shapes),
     }
-    if foreign := sorted(of_plain_nuts.intersection(settings) - TUNED_OPTIONS.keys()):
+    if foreign := sorted(of_plain_nuts.intersection(settings)):
         return f"it has no use for the setting {foreign[0]!r}"
     return None
 
@@ -174,7 +179,8 @@ def choose(
     if sampler == "block":
         if barrier:
             raise ValueError(f"the block sampler does not apply, because {barrier}: use nuts")
-        return Route("block", "block", "the block sampler was requested", Grounds.BLOCK)
+        grounds = Grounds.ROW_BLOCKS if structure.by_row else Grounds.BLOCK
+        return Route("block", "block", "the block sampler was requested", grounds)
     if variant == "marginal" and (barrier or not (structure.gaussian or structure.scales)):
         cause = barrier or why_not_gaussian(joint, structure)
         raise ValueError(f"the latent cannot be integrated out, because {cause}")
@@ -183,10 +189,35 @@ def choose(
     if variant != "auto":
         return Route("nuts", variant, f"the {variant} variant was requested, and NUTS runs it")
 
+    default = _default(joint, structure, barrier, settings)
+    return default._replace(reason=default.reason + _rewrite(joint, structure))
+
+
+def _rewrite(joint: Joint, structure: Structure) -> str:
+    """How the model could be written for the block sampler to condition on all its parts."""
+    terms = [f'terms.iid("{site}", labels, sd)' for site in structure.effects]
+    added = not structure.orthogonal and len(joint.field_shapes) > 1
+    if not (terms or (added and joint.field_shapes.keys() - joint.sums)):
+        return ""
+    plain = [f'terms.gp("{n}", kernel, x)' for n in joint.field_shapes if n not in joint.sums]
+    return (
+        "; parts that are added together are sampled faster as one sum, such as "
+        f'latent_sum("eta", {", ".join([*plain, *terms])})'
+    )
+
+
+def _default(
+    joint: Joint, structure: Structure, barrier: str | None, settings: Collection[str]
+) -> Route:
     integrated = (
         "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
     )
     slow = barrier or why_block_is_slow(joint, structure)
+    if slow is None and structure.effects and "sweeps" not in settings:
+        slow = f"it would move the many effects in {structure.effects[0]!r} as hyperparameters"
+    if slow is None and structure.by_row and not (slow := _why_plain_nuts(joint, settings)):
+        reads = "each term of the likelihood reads one row of the latents, so its sites are blocks"
+        return Route("block", "block", reads, Grounds.ROW_BLOCKS)
     if slow is None and scale_is_loose(structure) and "sweeps" not in settings:
         return Route(
             "nuts",
@@ -219,6 +250,13 @@ def as_before(earlier: Fit, sampler: str, variant: str) -> tuple[str, str]:
     return "block" if earlier.sampler == "block" else sampler, variant
 
 
+def structure_as_before(earlier: Fit | None, structure: Structure) -> Structure:
+    """A run that began with a site for each value does not go on with blocks."""
+    if earlier and earlier.idata.attrs.get(ROUTE) != Grounds.ROW_BLOCKS:
+        return structure._replace(by_row=False)
+    return structure
+
+
 def log_likelihood_kind(joint: Joint, structure: Structure, earlier: Fit | None) -> str:
     if earlier:
         return earlier.idata.attrs.get("log_likelihood", "given_latents")
@@ -231,8 +269,9 @@ def landscape_for(
 ) -> Landscape | None:
     """The posterior to search for modes, where the fields can be integrated out cheaply enough."""
     if sampler == "block":
+        joint = Stacked(joint) if structure.by_row else joint
         return Landscape(joint, structure.gaussian, Starts(joint, init))
-    if joint.latent_inputs or why_not_apart(joint, structure):
+    if joint.latent_inputs or why_not_apart(joint, structure) or structure.by_row:
         return None
     integrable = structure.gaussian and joint.size <= _MOST_SEARCHED_PARAMETERS
     if integrable or not why_block_is_slow(joint, structure):

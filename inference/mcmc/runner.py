@@ -30,7 +30,7 @@ _CHUNK_SECONDS = 1.0
 class Position(NamedTuple):
     theta: Array
     fields: Fields  # empty unless the sampler holds the Gaussian fields apart from θ
-    terms: Fields = {}  # noqa: RUF012 (never changed) those of each sum among the fields
+    terms: Fields = {}  # noqa: RUF012 (never changed) from `Joint.terms_of`
 
 
 class Sampler(Protocol):

@@ -96,7 +96,8 @@ def sample(
     earlier = checkpoints.earlier_run(resume)
 
     problem = Problem(model, args, model_options, model_kwargs, defaults_as_before(earlier))
-    joint, structure, options = problem.joint, problem.structure, dict(sampler_options or {})
+    joint, options = problem.joint, dict(sampler_options or {})
+    structure = route.structure_as_before(earlier, problem.structure)
     if earlier:
         sampler, variant = route.as_before(earlier, sampler, variant)
     chosen = route.choose(joint, structure, sampler, variant, [*options, *(init or {})])

@@ -257,6 +257,6 @@ def _promising(walk: Walk) -> list[Place]:
 def _field_gap(first: Expansion, second: Expansion) -> float:
     total = 0.0
     for name, anchor in first.anchor.items():
-        precision = np.minimum(first.sites[name].precision, second.sites[name].precision)
+        precision = np.minimum(first.sites[name].diagonal, second.sites[name].diagonal)
         total += float(np.sum(precision * (anchor - second.anchor[name]) ** 2))
     return total

@@ -32,6 +32,7 @@ class Grounds(StrEnum):
     REQUESTED = "requested"
     BLOCK = "block"
     LOCATION_SCALE = "location_scale"  # the block sampler, where a second latent sets the scale
+    ROW_BLOCKS = "row_blocks"  # the block sampler, with a block of site precision for each row
     LOOSE_SCALE = "loose_scale"  # NUTS, because few rows inform that scale
     TUNED = "tuned"
     UNTUNED = "untuned"  # an embedding that the tuned route does not suit

@@ -191,8 +191,7 @@ class BlockSampler:
         point = state.point
         stats |= {name: stats[name] / sweeps for name in rates}
         stats["lp"] = point.evidence + point.correction - point.white @ point.white / 2
-        noise = self._noise(point.white).items()
-        terms = {n: point.conditioned[n].terms(u) for n, u in noise if n in self.joint.sums}
+        terms = self.joint.terms_of(point.conditioned, self._noise(point.white))
         return state, Position(point.theta, point.fields, terms), stats | {"sweeps": sweeps}
 
     def start(self, key: Array, chains: int) -> list[BlockState]:
