@@ -32,7 +32,7 @@ def gaussian(y=None):
 
 
 def closed_form():
-    """By quadrature over the sd: the log of it at the nodes, and the means of it and of the terms."""
+    """By quadrature over the sd: its mode, and the means of it and of the terms."""
     logs, residual, herds = np.linspace(-2.5, 2.5, 101), Y - 0.3 - X.sum(1) / 2, np.eye(4)[HERD]
     trend = 0.64 * walk(np.arange(6.0), 1)[:, WEEK]
     others = 4 * X @ X.T + trend[WEEK] + 0.25 * np.eye(24)

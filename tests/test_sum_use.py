@@ -79,7 +79,7 @@ def test_a_long_sum_keeps_its_terms_and_nothing_by_row(fit, monkeypatch):
 
 
 def test_a_flat_slope_cannot_be_simulated():
-    with pytest.raises(ValueError, match="'trend' has a flat prior.*slope_sd"):
+    with pytest.raises(ValueError, match=r"'trend' has a flat prior.*slope_sd"):
         lz.prior_predictive(herds, TABLE, Y)
 
 
@@ -166,7 +166,9 @@ BAD = {
     "row 1 of column 0 is nan": lambda: T.linear("u", [1, np.nan, 2, 3], 1.0),
     "needs 3 distinct times": lambda: T.random_walk("u", A % 2, 1.0, 2),
     "round them": lambda: T.random_walk("u", [0, 1e-9, 1, 2], 1.0, 2),
-    "do not determine it in every group": lambda: T.random_walk("u", A, 1.0, 2, by=list("aaab")),
+    "do not determine it in every group": lambda: T.random_walk(
+        "u", [0, 1, 2, 1], 1.0, 2, by=list("aaab")
+    ),
     "correlation must be": lambda: T.iid("u", A, 1.0, design=np.c_[A, A], correlation=1.5),
 }
 
