@@ -33,6 +33,7 @@ nav:
       - getting-started.md
       - models.md
       - adding-a-model.md
+      - sums.md
       - gaussian-priors.md
       - sampling.md
       - optimisation.md
@@ -49,6 +50,7 @@ nav:
       - Speed: benchmarks/README.md
       - benchmarks/samplers.md
       - benchmarks/calibration.md
+      - benchmarks/sums.md
       - benchmarks/gplvm.md
       - benchmarks/ima.md
   - Contributing:

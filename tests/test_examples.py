@@ -26,6 +26,7 @@ RESULTS = {
         assert len(mixed) > 1 and (abs(mixed / mixed["default"] - 1) < 0.15).all()
         """,
     ),
+    "mauna_loa": (1, "assert lz.diagnose(fit).ok and 5 < np.ptp(drawn['season'][0, 0].values) < 8"),
     "zoo/coal_mining": (1, "assert all(lz.diagnose(each).ok for each in fits.values())"),
     "zoo/pound_dollar": (1, "assert lz.diagnose(fit).ok and 0.3 < sd.median() < 2"),
     "zoo/wine_cultivars": (1, "assert wrong < 0.2"),

@@ -62,6 +62,12 @@ def test_the_tutorial():
 
 
 @pytest.mark.slow
+def test_the_page_on_sums():
+    checks = "assert lz.diagnose(fit).ok and fall.mean() < -1 and ahead['trend'].shape[2] == 2"
+    fresh.python(*fresh.blocks("docs/sums.md", "python"), checks)
+
+
+@pytest.mark.slow
 def test_the_zoos_volatility_commands():
     run_commands(fresh.blocks("docs/models.md", "sh")[-1])
     assert pd.read_csv("month.csv")["sd"].between(0.3, 2).sum() == 20

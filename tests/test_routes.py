@@ -22,6 +22,10 @@ def gp(name="f", x=X):
     return lz.latent_gp(name, lz.kernels.Matern52(lengthscale, 0.7), x)
 
 
+def effects(sd):
+    return numpyro.sample("u", dist.Normal(0, sd).expand([30]))[INDEX]
+
+
 def observing(likelihood):
     def model():
         f = gp()
@@ -65,8 +69,10 @@ MODELS = {
     "two, heavy-tailed": (observing(lambda f, s: dist.StudentT(4, f, jnp.exp(gp("g")))), BLOCK),
     "two, curved": (observing(lambda f, s: dist.Normal(jnp.exp(f), jnp.exp(gp("g")))), BLOCK),
     "two, scale first": (observing(lambda f, s: dist.Normal(gp("g"), jnp.exp(f))), MEAN_INTEGRATED),
-    "a sum of latents": (observing(lambda f, s: dist.Laplace(f + gp("g"))), NUTS),
-    "two added": (observing(lambda f, s: dist.Normal(f + gp("g"), s)), NUTS),
+    "a sum of latents": (observing(lambda f, s: dist.Laplace(f + gp("g"))), BLOCK),
+    "two added": (observing(lambda f, s: dist.Normal(f + gp("g"), s)), BLOCK),
+    "two rows": (observing(lambda f, s: dist.Normal(f + gp("g")[::-1], s)), NUTS),
+    "many effects": (observing(lambda f, s: dist.Laplace(f + effects(s))), NUTS),
     "nested": (observing(lambda f, s: dist.Normal(gp("g", f), s)), NUTS),
     "tempered prior": (tempered_prior, NUTS),
     "no mark": (lambda: numpyro.sample("a", dist.Normal()), NUTS),
@@ -123,3 +129,18 @@ def test_impossible_requests_say_why():
         lz.sample(MODELS["exp mean"][0], variant="marginal")
     with pytest.raises(ValueError, match="its own coordinates"):
         lz.sample(lz.centered(MODELS["affine"][0]), sampler="block")
+
+
+@pytest.mark.parametrize(
+    ("name", "rewrite"),
+    [("two added", 'terms.gp("g", kernel, x)'), ("many effects", 'terms.iid("u", labels, sd)')],
+)
+def test_the_reason_shows_added_parts_as_a_sum(name, rewrite):
+    joint = Joint(MODELS[name][0])
+    reason = route.choose(joint, analyse(joint), "auto", "auto").reason
+    assert f'latent_sum("eta", terms.gp("f", kernel, x), {rewrite})' in reason
+
+
+def test_a_setting_of_nuts_keeps_nuts_where_sites_could_be_blocks():
+    joint = Joint(MODELS["two added"][0])
+    assert route.choose(joint, analyse(joint), "auto", "auto", ["max_tree_depth"]).sampler == "nuts"
