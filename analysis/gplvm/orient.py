@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 from dataclasses import replace
 
 import jax
@@ -86,7 +87,7 @@ def over_grams(
     def one_draw(key: Array, draw: Draw) -> Draw:
         (mark, field), (origin, axes) = replay.fields(key, draw)[decoder], frame_of(draw)
         where = None if points is None else origin + points @ axes
-        given = replay.sites.get(mark.name, field)
+        given: Any = replay.sites.get(mark.name, field)
         grams = expected_gram(*require_jacobian(mark).jacobian_moments(given, where))
         return {"summary": summarise(axes @ grams @ axes.T)}
 

@@ -48,9 +48,8 @@ class Expansion(NamedTuple):
         change, sites = theta - self.theta, dict(self.sites)
         if self.stretch is not None:
             for name, scale in zip(sorted(sites), jnp.exp(self.stretch @ change), strict=True):
-                sites[name] = sites[name]._make(
-                    (sites[name].precision / scale**2, sites[name].target * scale)
-                )
+                precision, target = sites[name]
+                sites[name] = type(sites[name])(precision / scale**2, target * scale)
         change = change if self.followed is None else change[self.followed]
         shift = {name: drift @ change for name, drift in self.drift.items()}
         sites = {name: s._replace(target=s.target + shift[name]) for name, s in sites.items()}

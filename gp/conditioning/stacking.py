@@ -114,6 +114,6 @@ def reads_by_row(joint: Joint) -> bool:
         moved = rng.permutation(rows)[:, None] < rows // 2
         changed = {name: g + moved * rng.normal(size=g.shape) for name, g in fields.items()}
         after = np.hstack(jax.tree.leaves(grad(theta, changed)))
-        if not np.allclose(*(each[~moved[:, 0]] for each in (before, after)), 1e-9, 1e-12):
+        if not np.allclose(before * ~moved, after * ~moved, 1e-9, 1e-12):
             return False
     return True

@@ -31,7 +31,7 @@ class BlockSites(Sites):
         values, vectors = np.linalg.eigh(np.nan_to_num(curvature))
         kept = np.maximum(values, floor)
 
-        def with_eigenvalues(these: np.ndarray) -> np.ndarray:
+        def with_eigenvalues(these: np.ndarray) -> Any:
             return vectors * these[:, None] @ vectors.mT
 
         target = field + (with_eigenvalues(1 / kept) @ grad[..., None])[..., 0]

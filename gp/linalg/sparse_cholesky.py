@@ -87,7 +87,7 @@ class SparseFactor:
 
 @partial(jax.jit, static_argnums=0)
 def _factorise(plan: Plan, values: Array) -> SparseFactor:
-    def update(storage: Array, chunk: Array) -> tuple[Array, None]:
+    def update(storage: Array, chunk: Any) -> tuple[Array, None]:
         lower, upper, pivot = take(storage, chunk[1:])
         return added(storage, chunk[0], -lower * upper / pivot), None
 

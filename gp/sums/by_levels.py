@@ -43,7 +43,7 @@ class Pieces(NamedTuple):
             for piece in pieces:
                 if isinstance(piece, Features):
                     found.dense.append((term, piece))
-                elif term.design.index is None:
+                elif term.design.codes is None:
                     found.dense.append((term, Features(piece.root())))
                 else:
                     found.sparse.append((term, piece))

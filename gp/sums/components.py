@@ -128,7 +128,7 @@ class Precision(Component):
     @classmethod
     def intrinsic(cls, structure: Structure) -> "Precision":
         matrix, null, pins, log_det, _ = structure
-        return cls(matrix.shape[0], *matrix.coords, matrix.data, log_det, null, pins)
+        return cls(matrix.shape[0], matrix.row, matrix.col, matrix.data, log_det, null, pins)
 
     def scaled(self, sd: Any) -> "Precision":
         return replace(self, sd=jnp.maximum(self.sd * sd, _LEAST_VARIANCE**0.5))
@@ -271,7 +271,8 @@ class Direction(Component):
         return jnp.zeros(()) if self.flat else standard_normal_log_density(free)
 
     def spread(self, free: Array) -> Array:
-        return free * (self.flat_columns() if self.flat else self.sd * self.column[:, None])
+        flat = self.flat_columns()
+        return free * (self.sd * self.column[:, None] if flat is None else flat)
 
     def pieces(self) -> list[Precision | Features]:
         return [Features(self.root(), self.flat)]

@@ -10,9 +10,9 @@ from ..linalg.sparse_cholesky import added, take
 
 
 class Design(NamedTuple):
-    """Each row reads a few levels, with weights. With no `index`, it reads them all."""
+    """Each row reads a few levels, with weights. With no `codes`, it reads them all."""
 
-    index: np.ndarray | None
+    codes: np.ndarray | None
     weights: Any  # (rows, levels read)
 
     @classmethod
@@ -22,12 +22,12 @@ class Design(NamedTuple):
     @property
     def levels_read(self) -> np.ndarray:
         every = np.broadcast_to(np.arange(self.weights.shape[1]), self.weights.shape)
-        return every if self.index is None else self.index
+        return every if self.codes is None else self.codes
 
     def times(self, values: Any) -> Array:
-        if self.index is None:
+        if self.codes is None:
             return jnp.asarray(self.weights) @ values
-        return jnp.sum(self.weights[..., None] * take(values, self.index), 1)
+        return jnp.sum(self.weights[..., None] * take(values, self.codes), 1)
 
     def against(self, by_row: Array, levels: int) -> Array:
         """The transpose's product."""

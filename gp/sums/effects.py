@@ -56,11 +56,11 @@ class Effects(Factor):
         seen, shape = (places >= 0)[:, None, None], (-1, len(order))
 
         def carry(x: Array) -> Array:
-            return (seen * x.reshape(*shape, x.shape[1])[places][:, order]).reshape(new.size, -1)
+            return (x.reshape(*shape, x.shape[1])[places][:, order] * seen).reshape(new.size, -1)
 
         def fresh(z: Array) -> Array:
             drawn = upper_factor(self.covariance).T @ z.reshape(*shape, z.shape[1])
-            return (~seen * drawn[:, order]).reshape(z.shape)
+            return (drawn[:, order] * ~seen).reshape(z.shape)
 
         return Extension(carry, fresh, new.size)
 
@@ -90,8 +90,8 @@ class OwnPrecision(Factor):
     def components(self) -> list[Component]:
         weights, matrices = zip(*self.parts, strict=True)
         if isinstance(matrices[0], jax.core.Tracer):
-            entries, values = np.divmod(np.arange(self.size**2), self.size), matrices[0].ravel()
-            return [Precision.proper(self.size, *entries, values, None).scaled(self.sd)]
+            every, dense = np.divmod(np.arange(self.size**2), self.size), matrices[0].ravel()
+            return [Precision.proper(self.size, *every, dense, None).scaled(self.sd)]
         entries, table = _aligned(*matrices)
         values, log_det = sum(w * each for w, each in zip(weights, table, strict=True)), None
         if not isinstance(values, jax.core.Tracer):

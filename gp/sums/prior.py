@@ -110,7 +110,7 @@ def _require_informed_slopes(terms: tuple[Term, ...]) -> None:
         for slopes in (each.flat_columns() for each in term.components()):
             if slopes is None:
                 continue
-            columns.append(np.sum(term.design.weights[..., None] * slopes[term.design.index], 1))
+            columns.append(np.sum(term.design.weights[..., None] * slopes[term.design.codes], 1))
             if np.linalg.matrix_rank(stacked := np.hstack(columns)) < stacked.shape[1]:
                 raise ValueError(
                     f"term {term.name!r}: its slope has a flat prior, and the rows do not "

@@ -76,10 +76,10 @@ class Walk(Factor):
         rows = sparse.csr_array(steps.T @ steps)[~known]
         own, links = rows[:, ~known].tocoo(), rows[:, known].tocoo()
         size, sd = own.shape[0], self.sd / np.sqrt(self._structure().scales[0])
-        factor = Precision.proper(size, *own.coords, own.data, 0.0).factor()
+        factor = Precision.proper(size, own.row, own.col, own.data, 0.0).factor()
 
         def carry(x: Array) -> Array:
-            pull = sparse_times(size, *links.coords, -links.data, x)
+            pull = sparse_times(size, links.row, links.col, -links.data, x)
             return at_wanted(x, factor.solve_upper(factor.solve_lower(pull)))
 
         def fresh(z: Array) -> Array:
@@ -106,7 +106,8 @@ def _filling(fitted: np.ndarray, wanted: np.ndarray, period: float | None) -> np
     counts = np.round(np.diff(nodes)[stretches - 1]).clip(1)
     check_room("the steps to the new times", 100 * int(counts.sum()))
     lines = (
-        np.linspace(*nodes[[i - 1, i]], int(n) + 1) for i, n in zip(stretches, counts, strict=True)
+        np.linspace(nodes[i - 1], nodes[i], int(n) + 1)
+        for i, n in zip(stretches, counts, strict=True)
     )
     filled = np.concatenate([fitted, *lines])
     return filled[filled < period] if period else filled
