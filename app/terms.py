@@ -25,7 +25,7 @@ from latentzoo.gp.sums.design import Design
 from latentzoo.gp.sums.effects import Areas, Coefficients, Effects, OwnPrecision
 from latentzoo.gp.sums.processes import GaussianProcess
 from latentzoo.gp.sums.term import Term, about
-from latentzoo.gp.sums.walks import DIGITS, Walk
+from latentzoo.gp.sums.walks import DIGITS, Walk, merged_times
 from latentzoo.gp.support.data import Data
 from latentzoo.gp.support.validation import check_positive
 from latentzoo.gp.tracing.latent_gp import process_prior
@@ -207,7 +207,7 @@ def random_walk(
             times = np.round(times / cyclic, DIGITS) % 1
             times = np.round(times, DIGITS) * cyclic
             labels = np.round(times, DIGITS - 3 - int(np.log10(cyclic)))
-        distinct, firsts, codes = np.unique(times, return_index=True, return_inverse=True)
+        distinct, firsts, codes = merged_times(times)
         sd = reading.parameter("sd", sd)
         slope_sd = None if slope_sd is None else reading.parameter("slope_sd", slope_sd)
         term = Walk(

@@ -25,9 +25,10 @@ SHORT = {"chains": 2, "warmup": 40, "draws": 60, "progress": False}
 
 def herds(table, y=None):
     sd = numpyro.sample("sd", dist.HalfNormal(0.5))
+    level = 0 if y is None else np.log(np.mean(y))  # prediction must not follow it
     eta = lz.latent_sum(
         "eta",
-        T.linear("beta", table[["x"]].assign(one=1), 1.0, mean=[0, 1]),
+        T.linear("beta", table[["x"]].assign(one=1), 1.0, mean=[0, level]),
         T.iid("herd", table["herd"], sd),
         T.random_walk("trend", table["day"], 0.3, 2),
     )
@@ -148,6 +149,13 @@ def test_new_pairs_of_levels_are_drawn_given_the_fitted_ones(kind):
     assert_conditional(old, new, np.kron(SERIES, other), cells(OLD, [0, 1]), cells(NEW, wanted))
 
 
+def test_times_that_differ_by_rounding_are_one_level_of_a_walk():
+    times = 2000 + np.arange(12) / 12
+    old, new = (T.random_walk("u", t, 1.0) for t in (np.r_[times, times[1].round(10)], times[5::6]))
+    extended = old.extend(new, jnp.arange(12.0)[:, None], jax.random.PRNGKey(0), True)
+    np.testing.assert_allclose(extended[:, 0], [5, 11], atol=1e-3)
+
+
 A, EDGES = np.arange(4), np.array([[0, 1], [1, 2]])
 BAD = {
     "edge to the unknown label 7": lambda: T.icar("u", A, np.array([[0, 7]]), 1.0),
@@ -165,7 +173,7 @@ BAD = {
     "sd must be one number": lambda: T.random_walk("u", A, np.ones(4)),
     "row 1 of column 0 is nan": lambda: T.linear("u", [1, np.nan, 2, 3], 1.0),
     "needs 3 distinct times": lambda: T.random_walk("u", A % 2, 1.0, 2),
-    "round them": lambda: T.random_walk("u", [0, 1e-9, 1, 2], 1.0, 2),
+    "round them": lambda: T.random_walk("u", [0, 1e-8, 1, 2], 1.0, 2),
     "do not determine it in every group": lambda: T.random_walk(
         "u", [0, 1, 2, 1], 1.0, 2, by=list("aaab")
     ),

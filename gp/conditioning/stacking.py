@@ -11,6 +11,7 @@ from jax import numpy as jnp
 
 from ..linalg.block_sites import BlockSites
 from ..priors.base import KernelPrior
+from ..priors.dense import DensePrior
 from ..sums.combinations import grouped
 from ..sums.design import Design
 from ..sums.processes import GaussianProcess
@@ -78,7 +79,8 @@ class Stacked(Joint):
                 columns[term.name] = np.broadcast_to(
                     own, (term.design.weights.shape[1], own.shape[1])
                 )
-        prior = StackPrior(tuple(terms), columns)
+        dense = {name: m.prior for name, m in marks.items() if isinstance(m.prior, DensePrior)}
+        prior = StackPrior(tuple(terms), columns, dense if len(dense) == len(marks) else None)
         stack = _StackMark(STACK, prior, outputs=self._ends[-1], members=list(marks.values()))
         return Execution(density, trace, {STACK: stack})
 

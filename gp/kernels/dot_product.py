@@ -1,4 +1,4 @@
-"""OnColumnss of the product of two points."""
+"""Kernels of the product of two points."""
 
 from dataclasses import dataclass
 

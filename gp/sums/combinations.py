@@ -82,7 +82,7 @@ class Grouped(Term):
                     "fit it with slope_sd"
                 )
             white = jax.random.normal(keys[0], (self.one.noise(), copies[0].size))
-            drawn = self.one.root_times(white).reshape(copies.shape)
+            drawn = (self.one.root_times(white) + self.one.mean_column).reshape(copies.shape)
             copies = jnp.where(places[:, None] < 0, drawn, copies)
         extended = self.one.extend(new.one, copies.reshape(self.one.size, -1), keys[1], joint)
         return extended.reshape(new.size, -1)

@@ -99,7 +99,9 @@ class SumPrior(Prior):
                 if type(old := fitted.get(term.name)) is not type(term) or old is None:
                     raise ValueError("the fit has no term of that name and kind")
                 own = jax.random.fold_in(key, number)
-                drawn[term.name] = old.extend(term, terms[term.name], own, joint)
+                # New data may move a mean, but must not move what was fitted.
+                values = old.extend(term, terms[term.name] + old.mean_column, own, joint)
+                drawn[term.name] = values - term.mean_column
         return drawn
 
 

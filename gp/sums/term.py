@@ -58,6 +58,10 @@ class Term(ABC):
         return math.prod(self.shape)
 
     @property
+    def mean_column(self) -> Any:
+        return 0.0 if self.mean is None else self.mean[:, None]
+
+    @property
     def has_flat_prior(self) -> bool:
         return False
 
@@ -66,7 +70,7 @@ class Term(ABC):
 
     @abstractmethod
     def extend(self, new: Any, values: Array, key: Array, joint: bool) -> Array:
-        """Draw the values of `new`, the same term on new data, given these. Both lack the mean."""
+        """Draw the values of `new`, the same term on new data, given these."""
 
     def smooths(self) -> dict[str, Smooth]:
         return {}

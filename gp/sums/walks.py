@@ -14,7 +14,14 @@ from . import structures
 from .components import Component, Direction, Precision
 from .term import Extension, Factor
 
-DIGITS = 9  # times that agree to so many decimals of a cycle, or of a typical gap, are one
+DIGITS = 9  # times that agree to so many decimals of a cycle, or of their range, are one
+
+
+def merged_times(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct ones, the first row of each, and each row's place among them."""
+    distinct, firsts, codes = np.unique(times, return_index=True, return_inverse=True)
+    apart = np.append(True, np.diff(distinct) > 10.0**-DIGITS * np.ptp(distinct))
+    return distinct[apart], firsts[apart], (np.cumsum(apart) - 1)[codes]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

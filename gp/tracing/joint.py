@@ -23,6 +23,7 @@ from .mark import Mark, collecting_marks, realise
 
 Fields = dict[str, Any]  # an array for each mark, though a sum may be given term by term
 Site = dict[str, Any]
+_VAGUE_SHAPE = 0.1
 
 
 class Execution(NamedTuple):
@@ -80,6 +81,15 @@ def supplying(fields: Fields) -> realise:
     return realise(lambda mark: mark.record(fields.get(mark.name, jnp.zeros(mark.field_shape))))
 
 
+def _less_vague(prior: dist.Distribution) -> dist.Distribution:
+    """The median of a prior like Gamma(0.001, 0.001) underflows, so it starts around its mean."""
+    base = base_distribution(prior)
+    if type(base) not in (dist.Gamma, dist.InverseGamma):
+        return prior
+    growth = jnp.where(base.concentration < _VAGUE_SHAPE, 1 / base.concentration, 1)
+    return type(base)(growth * base.concentration, growth * base.rate).expand(prior.shape())
+
+
 def starting_trace(
     model: Callable[[], Any], key: Array, init: Mapping[str, Any] | None = None
 ) -> dict[str, Site]:
@@ -95,7 +105,7 @@ def starting_trace(
             return jnp.broadcast_to(jnp.asarray(init[site["name"]], float), site["fn"].shape())
         if "start" in site["infer"]:
             return site["infer"]["start"](site["kwargs"]["rng_key"])
-        return init_to_median(site, num_samples=5)
+        return init_to_median(site | {"fn": _less_vague(site["fn"])}, num_samples=5)
 
     started = handlers.substitute(handlers.seed(model, key), substitute_fn=start)
     return handlers.trace(started).get_trace()

@@ -148,11 +148,11 @@ class SumMark(Mark):
 
 
 def _site_value(term: Term, values: Array) -> Array:
-    return (values[:, 0] if term.mean is None else values[:, 0] + term.mean).reshape(term.shape)
+    return (values + term.mean_column).reshape(term.shape)
 
 
 def _less_mean(term: Term, value: Array) -> Array:
-    return (value.ravel() if term.mean is None else value.ravel() - term.mean)[:, None]
+    return value.reshape(-1, 1) - term.mean_column
 
 
 def _is_direct(term: Term) -> bool:

@@ -110,7 +110,11 @@ class Layout:
             if term.name in self.terms:
                 raise ValueError(f"two sums have a term named {term.name!r}: rename one")
             self.dims[term.name], self.terms[term.name] = list(term.axes), mark.name
-            self._levels |= term.axes
+            for dim, labels in term.axes.items():
+                if not self._levels.setdefault(dim, labels).equals(labels):
+                    raise ValueError(
+                        f"two terms give {dim!r} other labels: rename a product's factor"
+                    )
             self.flat += [term.name] if term.has_flat_prior else []
         if mark.terms:
             del self.dims[mark.white_name]  # it is not by row

@@ -33,6 +33,7 @@ _LATENT_FIRST = (
     "the prior of another unobserved site depends on the latent (sample that site from a fixed "
     "distribution, and then shift or scale it by the latent)"
 )
+_MANY_EFFECTS = "it would move many Normal effects as hyperparameters"
 _ANYWAY = 'sampler="block" is exact even so, but may mix slowly'
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
@@ -195,14 +196,16 @@ def choose(
 
 def _rewrite(joint: Joint, structure: Structure) -> str:
     """How the model could be written for the block sampler to condition on all its parts."""
-    terms = [f'terms.iid("{site}", labels, sd)' for site in structure.effects]
-    added = not structure.orthogonal and len(joint.field_shapes) > 1
-    if not (terms or (added and joint.field_shapes.keys() - joint.sums)):
+    plain = [name for name in joint.field_shapes if name not in joint.sums]
+    several = len(joint.field_shapes) > 1
+    if not (structure.effects or (plain and several and not structure.orthogonal)):
         return ""
-    plain = [f'terms.gp("{n}", kernel, x)' for n in joint.field_shapes if n not in joint.sums]
+    named = [] if several and structure.orthogonal else plain  # those are not added together
+    terms = [f'terms.gp("{name}", kernel, x)' for name in named]
+    terms += [f'terms.iid("{site}", labels, sd)' for site in structure.effects]
     return (
-        "; parts that are added together are sampled faster as one sum, such as "
-        f'latent_sum("eta", {", ".join([*plain, *terms])})'
+        "; if the model adds up latents or independent effects, write them as one sum, such as "
+        f'latent_sum("eta", {", ".join(terms)}), which is sampled faster'
     )
 
 
@@ -213,11 +216,11 @@ def _default(
         "the latent enters only a Normal mean, affinely, so it is integrated out and redrawn"
     )
     slow = barrier or why_block_is_slow(joint, structure)
-    if slow is None and structure.effects and "sweeps" not in settings:
-        slow = f"it would move the many effects in {structure.effects[0]!r} as hyperparameters"
-    if slow is None and structure.by_row and not (slow := _why_plain_nuts(joint, settings)):
-        reads = "each term of the likelihood reads one row of the latents, so its sites are blocks"
-        return Route("block", "block", reads, Grounds.ROW_BLOCKS)
+    if slow is None and structure.by_row:
+        slow = _MANY_EFFECTS if structure.effects else _why_plain_nuts(joint, settings)
+        if slow is None:
+            reads = "each term of the likelihood reads one row of the latents, so sites are blocks"
+            return Route("block", "block", reads, Grounds.ROW_BLOCKS)
     if slow is None and scale_is_loose(structure) and "sweeps" not in settings:
         return Route(
             "nuts",
@@ -226,6 +229,8 @@ def _default(
             "integrated out and redrawn",
             Grounds.LOOSE_SCALE,
         )
+    if slow is None and structure.effects and "sweeps" not in settings:
+        slow = _MANY_EFFECTS
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
         pointwise = f"each term of the likelihood reads {reads}, and other parameters are few"
