@@ -38,6 +38,7 @@ _ANYWAY = 'sampler="block" is exact even so, but may mix slowly'
 _MOST_BLOCK_PARAMETERS = 80
 _MOST_BLOCK_OUTPUTS = 10
 _MOST_SEARCHED_PARAMETERS = 1000
+_MOST_ROWS_FOR_NUTS = 150
 _FEW_VALUES_FOR_A_SCALE = 40
 _CAREFUL = {"target_accept_prob": 0.99}  # a scale that is too small makes a steep wall
 
@@ -209,6 +210,11 @@ def _rewrite(joint: Joint, structure: Structure) -> str:
     )
 
 
+def _is_small(joint: Joint) -> bool:
+    """Whether its latents are cheap enough for the many gradients that NUTS takes."""
+    return all(rows <= _MOST_ROWS_FOR_NUTS for rows, _ in joint.field_shapes.values())
+
+
 def _default(
     joint: Joint, structure: Structure, barrier: str | None, settings: Collection[str]
 ) -> Route:
@@ -229,7 +235,7 @@ def _default(
             "integrated out and redrawn",
             Grounds.LOOSE_SCALE,
         )
-    if slow is None and structure.effects and "sweeps" not in settings:
+    if slow is None and structure.effects and _is_small(joint) and "sweeps" not in settings:
         slow = _MANY_EFFECTS
     if slow is None:
         reads = "one latent value" if structure.pointwise else "one latent location and one scale"
