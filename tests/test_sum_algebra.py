@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import run_once
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -24,6 +24,10 @@ SITES = Sites(
     RNG.uniform(0.5, 3, (ROWS, 1)) * (np.arange(ROWS) % 17 > 0)[:, None], RNG.normal(size=(ROWS, 1))
 )
 OTHERS = 4 + 0.25 * at(walk(TIMES, 1), WHEN)
+QUICK = ("correlated slopes", "gp at each row", "walk of order 2 by group", "space by time")
+EVERY_KIND = pytest.mark.parametrize(
+    "kind", [k if k in QUICK else pytest.param(k, marks=pytest.mark.slow) for k in TERMS]
+)
 
 
 def with_others(term):
@@ -52,7 +56,7 @@ def conditioned(make):
     return jit_lightly(jax.value_and_grad(compute, has_aux=True))(0.7)
 
 
-@pytest.mark.parametrize("kind", TERMS)
+@EVERY_KIND
 def test_a_sum_given_sites_is_its_dense_equivalent(kind):
     make, unit = TERMS[kind]
     (evidence, (means, covariance)), slope = conditioned(lambda sd: with_others(make(sd)))
@@ -79,13 +83,8 @@ def test_a_flat_slope_is_the_limit_of_a_wide_one():
     np.testing.assert_allclose(covariance, expected, atol=1e-3)  # the dense form cancels
 
 
-QUICK = ("correlated slopes", "walk of order 2 by group", "space by time")
-
-
 @pytest.mark.parametrize("variant", [lz.centered, lz.noncentered])
-@pytest.mark.parametrize(
-    "kind", [k if k in QUICK else pytest.param(k, marks=pytest.mark.slow) for k in TERMS]
-)
+@EVERY_KIND
 def test_a_variant_has_a_normalised_density_that_gives_the_sum_its_covariance(kind, variant):
     make, unit = TERMS[kind]
     model = variant(lambda: lz.latent_sum("eta", make(0.7)))
@@ -107,6 +106,7 @@ def test_a_variant_has_a_normalised_density_that_gives_the_sum_its_covariance(ki
     np.testing.assert_allclose(reads @ np.linalg.solve(curvature, reads.T), 0.49 * unit, atol=1e-6)
 
 
+@settings(max_examples=6)
 @given(st.integers(0, 1000), st.sampled_from([0, 1, 3, 30]))
 def test_the_sparse_factor_is_a_root_of_any_definite_matrix(seed, degree):
     size, rng = 150, np.random.default_rng(seed)

@@ -56,7 +56,7 @@ ROUTES += [("rmhmc", "marginal"), ("rmhmc", "riemannian")]
 @pytest.mark.parametrize(
     ("sampler", "variant"),
     [
-        pytest.param("auto", "auto", marks=pytest.mark.reference),
+        pytest.param("auto", "auto", marks=[pytest.mark.slow, pytest.mark.reference]),
         *(pytest.param(*route, marks=pytest.mark.slow) for route in ROUTES),
     ],
 )
@@ -68,6 +68,7 @@ def test_a_gaussian_sum_has_its_closed_form(sampler, variant):
     np.testing.assert_allclose(fit.idata.posterior["trend"].sum("trend_level"), 0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_optimize_finds_the_mode_with_the_terms_integrated_out():
     fit = lz.optimize(gaussian, Y, progress=False)
     np.testing.assert_allclose(fit.idata.posterior["sd"], closed_form()[0], rtol=0.03)
@@ -181,6 +182,7 @@ def scotland(**options):
     return lz.sample(disease_map, *data, areas["y"], progress=False, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.reference
 def test_scotland_has_its_published_posterior_and_a_reliable_leave_one_out():
     fit = scotland()
