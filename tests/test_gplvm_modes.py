@@ -14,6 +14,7 @@ from scipy.spatial.distance import pdist
 
 import latentzoo as lz
 from latentzoo.commands import report
+from latentzoo.gp.support.remembering import remembered
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results import gplvm_modes
 from latentzoo.inference.results.gplvm_modes import split_into_modes, stacking_weights
@@ -117,7 +118,7 @@ def test_draws_are_clustered_once_unless_they_change(split, monkeypatch):
         calls.append(len(features))
         return split_into_modes(features)
 
-    monkeypatch.setattr(gplvm_modes, "split_into_modes", counted)
+    monkeypatch.setattr(gplvm_modes, "split_into_modes", remembered(4)(counted))
     lz.modes(split), lz.embedding(split, mode=1), lz.diagnose(split)
     assert len(calls) == 1
     split.idata.posterior["z"].values[1] = split.idata.posterior["z"].values[0]
