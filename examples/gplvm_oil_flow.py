@@ -22,7 +22,7 @@ oil, new = lz.datasets.oil_flow()[:100], lz.datasets.oil_flow("test")[:200]
 labels, new_labels = oil.pop("label"), new.pop("label")
 hidden = np.random.default_rng(0).random(oil.shape) < 0.05
 
-fit = lz.sample(lz.models.gplvm, oil.mask(hidden), chains=2, warmup=200, draws=200)  # a short run
+fit = lz.sample(lz.models.gplvm, oil.mask(hidden), chains=2, warmup=200, draws=200)  # minutes
 print(fit, lz.diagnose(fit), lz.modes(fit), sep="\n\n")
 
 low, high = lz.impute(fit)["y"].quantile([0.05, 0.95], ["chain", "draw"]).values
