@@ -81,7 +81,8 @@ def _snapped(coordinates: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 @remembered(16)
 def _order(x: np.ndarray, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
     """The rows from coarse to fine, and their coordinates in that order."""
-    coordinates = _snapped(metric.coordinates(x), metric.coordinates(x))
+    coordinates = metric.coordinates(x)
+    coordinates = _snapped(coordinates, coordinates)
     return (order := max_min_order(coordinates)), coordinates[order]
 
 

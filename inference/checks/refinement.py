@@ -141,12 +141,13 @@ class Refinement:
         problem, constants = self.problem, self.problem.constants
         if near := constants.get(vecchia_constant(name)):
             rows = problem.joint.smooths[name][1]
-            if cure(name, constants, ways, rows, row_limit()) == {"approximation": "none"}:
-                return {vecchia_constant(name): None}  # it costs less than twice the neighbours
-            more = near | {"neighbours": 2 * near["neighbours"]}
+            if isinstance(more := cure(name, constants, ways, rows, row_limit()), str):
+                return None
+            if "neighbours" not in more:
+                return {vecchia_constant(name): None}  # the exact prior costs less
             pairs = rows * more["neighbours"] ** 2
             fits = pairs <= _MOST_PAIRS and problem.with_neighbours({name: more["neighbours"]})
-            return {vecchia_constant(name): more} if fits else None
+            return {vecchia_constant(name): near | more} if fits else None
 
         def inspect(theta: Array) -> Any:
             mark = problem.joint.run(theta).marks[problem.joint.smooths[name][0]]
