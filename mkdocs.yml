@@ -41,6 +41,7 @@ nav:
       - optimisation.md
       - checking-a-fit.md
       - gplvm.md
+      - gplvm-family.md
       - command-line.md
       - studies.md
       - run-files.md

@@ -12,15 +12,15 @@ from latentzoo.inference.results.gplvm_modes import ROUGH_RHAT
 from latentzoo.inference.results.groups import is_optimised, with_role
 
 from .gplvm.conclusions import comparison_columns, conclusions, describe, notes_on_embedding
-from .gplvm.embedding import decoding, points_to_decode
-from .gplvm.modes import Mode, in_mode, modes, split_mode
-from .gplvm.project import placing_fitted_rows
+from .gplvm.embedding import decoding, in_frame, points_to_decode
+from .gplvm.modes import Mode, modes, split_frame
+from .gplvm.project import placing_fitted_rows, placing_new_rows
 from .replay.responses import Setup
 
 
 @dataclass
 class Analysis:
-    """Of a model whose inputs are data. All but the first two members are for sampled runs."""
+    """Of a model whose inputs are data. All but the first three members are for sampled runs."""
 
     fit: Fit
 
@@ -31,6 +31,9 @@ class Analysis:
 
     def for_imputation(self) -> Setup:
         return Setup.at_fitted_rows(self.fit)
+
+    def for_completion(self, y_new: Any, options: dict[str, Any]) -> Setup:
+        raise ValueError("only a GPLVM can fill in new rows: for new inputs, use latentzoo.predict")
 
     def conclusions(self, found: Convergence) -> tuple[pd.DataFrame | None, list[str]]:
         """A verdict on each subject, if they are judged apart: as a table, and in words."""
@@ -57,17 +60,21 @@ class EmbeddingAnalysis(Analysis):
     """Of a GPLVM."""
 
     def for_prediction(self, args: tuple[Any, ...], options: dict[str, Any], mode: Mode) -> Setup:
-        mode, options = split_mode(self.fit, mode, options)
+        mode, units, options = split_frame(self.fit, mode, options)
         if (points := points_to_decode(self.fit, args, options)) is not None:
-            return decoding(in_mode(self.fit, mode), points, options)
-        if mode is not None:
-            raise ValueError("mode is for decoding points of a GPLVM's embedding")
+            return decoding(in_frame(self.fit, mode, units or "lengthscales"), points, options)
+        if mode is not None or units:
+            keyword = "units" if mode is None else "mode"
+            raise ValueError(f"{keyword} is for decoding points of a GPLVM's embedding")
         return super().for_prediction(args, options, None)
 
     def for_imputation(self) -> Setup:
         if is_optimised(self.fit) and with_role(self.fit, "embedding"):
             return placing_fitted_rows(self.fit)
         return super().for_imputation()
+
+    def for_completion(self, y_new: Any, options: dict[str, Any]) -> Setup:
+        return placing_new_rows(self.fit, y_new, options)
 
     def conclusions(self, found: Convergence) -> tuple[pd.DataFrame, list[str]]:
         table = conclusions(self.fit, found)

@@ -10,6 +10,7 @@ from .analysis.checks.kfold import kfold as kfold
 from .analysis.checks.loo import loo as loo
 from .analysis.effects import effects as effects
 from .analysis.effects import exceedance as exceedance
+from .analysis.gplvm.dimensions import dimensions as dimensions
 from .analysis.gplvm.embedding import embedding as embedding
 from .analysis.gplvm.modes import modes as modes
 from .analysis.gplvm.orient import orient as orient
@@ -27,13 +28,16 @@ from .analysis.plots.decoder import plot_c_ima as plot_c_ima
 from .analysis.plots.decoder import plot_decoder as plot_decoder
 from .analysis.plots.embedding import plot_embedding as plot_embedding
 from .analysis.plots.embedding import plot_relevance as plot_relevance
+from .analysis.plots.geodesic import plot_geodesic as plot_geodesic
 from .analysis.plots.model import plot_fit as plot_fit
 from .analysis.plots.terms import plot_terms as plot_terms
+from .analysis.predictive.geodesic import geodesic as geodesic
 from .analysis.predictive.impute import impute as impute
 from .analysis.predictive.predict import predict as predict
 from .analysis.predictive.predict import predict_summary as predict_summary
 from .analysis.predictive.simulate import posterior_predictive as posterior_predictive
 from .analysis.predictive.simulate import prior_predictive as prior_predictive
+from .estimators import GPLVM as GPLVM
 from .gp.conditioning.variants import centered as centered
 from .gp.conditioning.variants import noncentered as noncentered
 from .gp.conditioning.variants import riemannian as riemannian

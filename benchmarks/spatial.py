@@ -149,7 +149,7 @@ def loaloa(approximation: str) -> Row:
     return judged(fit) | {f"{a}_{b}": value for (a, b), value in estimates.stack().items()}
 
 
-_SHORT = {"chains": 2, "warmup": 60, "draws": 100}
+_SHORT = {"chains": 2, "warmup": 50, "draws": 100, "sampler_options": {"sweeps": 1}}
 PROBLEMS: dict[str, Callable[[], Row]] = {
     "heaton": heaton,
     "heaton-two-scales": heaton_two_scales,

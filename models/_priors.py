@@ -39,7 +39,7 @@ def _additive(lengthscale: Array, amplitude: Array) -> Kernel:
     return Additive([RBF(each, share) for each in lengthscale])
 
 
-_NAMED: dict[str, Callable[..., Kernel]] = {
+NAMED: dict[str, Callable[..., Kernel]] = {
     "rbf": RBF,
     "matern12": Matern12,
     "matern32": Matern32,
@@ -103,7 +103,7 @@ def sample_kernel(
         )
     if callable(kernel):
         return kernel()
-    build = _NAMED[check_choice("kernel", kernel, _NAMED)]
+    build = NAMED[check_choice("kernel", kernel, NAMED)]
     median = spread * np.sqrt(len(spread))
     if not isinstance(amplitude, dist.Distribution):
         amplitude = dist.LogNormal(np.log(amplitude), 1)

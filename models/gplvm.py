@@ -1,33 +1,32 @@
 """The Gaussian process latent variable model."""
 
-from typing import Any
-
-import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import numpy as jnp
-
 from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.tracing.ima import record_ima
-from latentzoo.gp.tracing.latent_gp import latent_gp
 
-from ._families.records import FAMILIES, Support
+from ._decoders import sample_decoders
+from ._dynamics import read_times
 from ._inputs import read
-from ._inputs.observations import Observations
-from ._inputs.table import read_table
-from ._latents import latent_prior_of, near_principal_components, priors_for_rows
+from ._inputs.views import Likelihoods, Views, read_views
+from ._latents import priors_for_rows, sample_latents
 from ._options import with_shared_options
-from ._priors import KernelOption, Priors, replace_priors, sample_kernel
+from ._priors import KernelOption, Priors, replace_priors
+
+_BY_ROW = dict.fromkeys(["y", "exposure", "time", "sequence"], "row")
 
 
 @with_shared_options
-@declare(arguments={"y": "row", "exposure": "row"}, response="y", embedding="z", takes_tables=True)
+@declare(arguments=_BY_ROW, response="y", embedding="z", takes_tables=True)
 def gplvm(
     y: read.Data,
     *,
     latent_dim: int = 2,
-    likelihood: str = "gaussian",
+    likelihood: Likelihoods = "gaussian",
     exposure: read.Data | None = None,
+    time: read.Data | None = None,
+    sequence: read.Data | None = None,
+    time_kernel: KernelOption = "matern32",
+    views: Views = None,
+    noise: str = "common",
     approximation: str = "auto",
     inducing: int | None = None,
     jitter: float | None = None,
@@ -40,43 +39,31 @@ def gplvm(
     """A nonlinear embedding of a table's rows, with c_IMA for each draw.
 
     Each column of f is a GP at z, around that column's mean. Sites: `z`, `f`, `lengthscale`,
-    `amplitude`, `noise` or `concentration`, and `c_ima`.
+    `amplitude`, `noise` or `concentration`, and `c_ima`. A view's own have its name and "_" first.
 
     Args:
-        y: the table. NaN and masked cells are missing.
+        y: the table, or a SciPy sparse matrix. NaN and masked cells are missing.
         latent_dim: the number of columns of z.
         likelihood: "gaussian", "bernoulli" with logits f, or "poisson" or "negative_binomial" with
-            mean exposure * exp(f).
-        latent_prior: "normal" or "uniform", with mean 0 and variance 1.
+            mean exposure * exp(f). With views, it may be a dict by view.
+        time: each row's number or date. Each column of z is then a GP over time, of variance 1.
+        sequence: each row's label, where there are several independent recordings.
+        time_kernel: "matern12", "matern32", "matern52" or "rbf", with the site `time_lengthscale`;
+            or a function, as for `kernel`.
+        views: a dict from a name to its columns. Each view has its own kernel and likelihood.
+        noise: one `noise` or `concentration` in "common", or one for each "column".
+        latent_prior: "normal", "uniform", or a "learned" mixture of five normals for each column of
+            z. Each has mean 0 and variance 1.
         scale: for a Gaussian, standardise each "column" apart, or all by one "common" factor.
         ima_weight: times the rows' summed c_IMA, it is taken from the log density.
     """
-    table = read_table(y, likelihood, scale, exposure)
-    distribution = latent_prior_of(latent_prior, latent_dim, table.rough)
-    start = near_principal_components(table.rough, distribution)
-    declare(sites={"z": ["row", "latent"]}, coords={"output": table.names})
-    declare(sites={} if callable(kernel) else {"lengthscale": ["latent"]})
-
-    with replace_priors(priors_for_rows(priors, table.values)):
-        z = numpyro.sample("z", distribution.to_event(2), infer={"start": start})
-        covariance = sample_kernel(kernel, np.ones(latent_dim), 1.0)
-        given: dict[str, Any] = {}
-        if likelihood == "gaussian":
-            given["noise"] = numpyro.sample("noise", dist.LogNormal(np.log(0.25), 1)) * table.spread
-        response = FAMILIES[likelihood].likelihood(**given)
+    times = read_times(time, sequence)
+    tables = read_views(y, times and len(times.points), views, likelihood, scale, exposure)
+    with replace_priors(priors_for_rows(priors, tables)):
+        z = sample_latents(tables, latent_dim, latent_prior, times, time_kernel)
+        decoders = sample_decoders(tables, kernel, latent_dim, noise)
+    how = {"jitter": jitter, "approximation": approximation, "inducing": inducing}
     with record_ima(ima_weight):
-        f = latent_gp(
-            "f",
-            covariance,
-            z,
-            table.centre,
-            jitter=jitter,
-            outputs=len(table.names),
-            scale=table.spread,
-            approximation=approximation,
-            inducing=inducing,
-        )
-    counts = FAMILIES[likelihood].support is Support.COUNT
-    Observations(table.values, table.seen).follow(
-        response(table.exposure * jnp.exp(f) if counts else f)
-    )
+        latents = [decoder.latent(z, **how) for decoder in decoders]
+    for decoder, f in zip(decoders, latents, strict=True):
+        decoder.observe(f, given=y is not None)

@@ -3,7 +3,7 @@
 from latentzoo.gp.conditioning.variants import VARIANTS
 from latentzoo.gp.support.advice import Advice
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import FAULT, group
+from latentzoo.inference.results.groups import FAULT, REMARKS, group
 
 _SAME_OPTIMUM = 1.0  # in log density
 
@@ -27,6 +27,7 @@ def judge_optimum(fit: Fit) -> tuple[list[Advice], list[str], str]:
         gaps = gaps[restarts["finished"].values]
     lower = gaps > max(_SAME_OPTIMUM, attrs["tolerance"])
     notes = ["the parameters are point estimates, so intervals leave out their uncertainty."]
+    notes += attrs.get(REMARKS, "").splitlines()
     if fit.variant in VARIANTS:
         notes.append(
             "this is the joint mode of all sites. A hierarchical prior may have none, and its "

@@ -1,7 +1,7 @@
 """A GPLVM's embedding, and points given in its frame."""
 
-import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,28 @@ import xarray as xr
 from jax import Array
 from numpy.typing import ArrayLike
 
-from latentzoo.gp.support.data import as_array, shape_of, take_rows
+from latentzoo.gp.support.data import as_array
+from latentzoo.gp.support.notes import PredictionWarning, note
+from latentzoo.gp.support.validation import check_choice
+from latentzoo.inference.core.arviz_compat import assemble, groups_of
 from latentzoo.inference.results.declared import declaration, require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import frames
+from latentzoo.inference.results.gplvm_frame import OWN_UNITS, frames, turns_to_agree
 from latentzoo.inference.results.groups import group
 
-from ..replay.arguments import NewArguments, require_model
+from ..replay.arguments import NewArguments
 from ..replay.fitted_draws import Draw, Fitted
 from ..replay.responses import Setup
 from .modes import Mode, in_mode
+from .stand_ins import has_dynamics, stand_ins
 from .undeclared import takes_points
 
 _ORIGIN, _AXES = "/origin", "/axes"  # no site can have these names
+_LEAST_SPREAD_KEPT = 0.9  # by the mean of the draws as they are, of that after aligning them
 
 
-def embedding(fit: Fit, *, mode: Mode = None) -> np.ndarray:
-    """The mean of a GPLVM's latents in lengthscales.
+def embedding(fit: Fit, *, mode: Mode = None, units: str = "lengthscales") -> np.ndarray:
+    """The mean of a GPLVM's latents, by default in lengthscales.
 
     Sampled draws are first centred, and rotated or reflected to agree, starting from the frame of
     the first. An optimised fit keeps its own frame. `orient` turns either to a canonical one. The
@@ -36,11 +41,31 @@ def embedding(fit: Fit, *, mode: Mode = None) -> np.ndarray:
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
         mode: a number from `modes`, or "all" to average them. By default, the leading one.
+        units: "z" takes the latents as they are, for a prior that fixes their axes, as for
+            pseudotime. It warns if the draws turn or flip.
 
     Returns:
         An array of shape (rows, latent dimensions).
     """
-    return frames(in_mode(fit, mode)).points.mean((0, 1))
+    return frames(in_frame(fit, mode, units)).points.mean((0, 1))
+
+
+def in_frame(fit: Fit, mode: Mode, units: str, warn: bool = True) -> Fit:
+    """The fit of `in_mode`, whose frame is in these units."""
+    check_choice("units", units, ["lengthscales", "z"])
+    fit = in_mode(fit, mode, warn)
+    if units != "z":
+        return fit
+    fit = replace(fit, idata=assemble(groups_of(fit.idata), {**fit.idata.attrs, OWN_UNITS: 1}))
+    centred = (z := frames(fit).points) - z.mean(2, keepdims=True)
+    spreads = [np.std(each.mean((0, 1))) for each in (centred, centred @ turns_to_agree(centred))]
+    if spreads[0] < _LEAST_SPREAD_KEPT * spreads[1]:
+        note(
+            "the draws of z turn or flip, so their mean in its own units is a blur: give z a prior "
+            'that fixes its axes, or leave out units="z"',
+            PredictionWarning,
+        )
+    return fit
 
 
 def frame_by_draw(fit: Fit) -> dict[str, np.ndarray]:
@@ -71,27 +96,14 @@ def points_in_frame(fit: Fit, points: ArrayLike) -> np.ndarray:
     return table
 
 
-def table_argument(fit: Fit) -> str:
-    """The argument that holds a GPLVM's data. Undeclared, it is the first."""
-    declared = declaration(fit)
-    named = declared.response if declared.arguments is not None else None
-    return named or next(iter(inspect.signature(require_model(fit)).parameters))
-
-
-def stand_ins(fit: Fit, rows: int) -> dict[str, Any]:
-    """For a GPLVM's data and any inputs of its embedding, to give the model its number of rows."""
-    stored = inspect.signature(require_model(fit)).bind(*fit.args, **fit.kwargs).arguments
-    declared = declaration(fit)
-    names = [table_argument(fit), *filter(declared.by_row, [declared.inputs])]
-    return {n: take_rows(stored[n], np.arange(rows) % shape_of(stored[n])[0]) for n in names if n}
-
-
 def points_to_decode(
     fit: Fit, new_args: tuple[Any, ...], options: Mapping[str, Any]
 ) -> np.ndarray | None:
     """The points that `predict` was given, unless it was given data."""
     found = require_embedding(fit)
-    if not (found.declared or takes_points(fit, len(new_args), options)):
+    if not (
+        found.declared or (not has_dynamics(fit) and takes_points(fit, len(new_args), options))
+    ):
         return None
     if len(new_args) == 1:
         return points_in_frame(fit, new_args[0])

@@ -15,7 +15,6 @@ from jax.scipy.special import logsumexp
 
 from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.linalg.small_matrices import half_log_dets, invert_lower, lower_factors
-from latentzoo.gp.priors.base import Decoder
 
 _PEAKS = 5
 _APART = 0.3  # in lengthscales: the gap between starts, and the longest step of a climb
@@ -25,6 +24,8 @@ _FREEDOM = 5
 _EVEN_SHARE = 0.3  # of the proposals, which ignore how good each peak looks
 _MOST_STARTS = 2000
 _FLAT = 1e-10
+_FULL_CLIMBS = 3
+Decoder = Callable[[Array], tuple[Array, Array]]  # from places to each output's mean and variance
 
 
 class NewRows(NamedTuple):
@@ -79,7 +80,7 @@ def _starts(new: NewRows, z: Array, field: Array, to_frame: Array) -> Array:
 
 def _climb(new: NewRows, decoder: Decoder, start: Array, spread: Array, to_frame: Array) -> _Peak:
     """Damped Gauss-Newton steps, with the decoder's variance held as it is at the start."""
-    variance, axes = decoder(start)[1][:, None], jnp.eye(start.shape[1])
+    variance, axes = decoder(start)[1], jnp.eye(start.shape[1])
 
     def look(z: Array) -> tuple[_Peak, Array]:
         mean, along = jax.linearize(lambda z: decoder(z)[0], z)
@@ -112,12 +113,26 @@ def _climb(new: NewRows, decoder: Decoder, start: Array, spread: Array, to_frame
 def _log_evidence(key: Array, new: NewRows, decoder: Decoder, z: Array) -> Array:
     """The log of an unbiased estimate of p(row | z), which is exact for a Gaussian likelihood."""
     mean, variance = decoder(z)
-    variance = variance[:, None]
     precision, target = _sites(new, mean, variance, 2)
     kept, white = 1 / (1 + precision * variance), jax.random.normal(key, mean.shape)
     change = (1 - kept) * (target - mean) + jnp.sqrt(variance * kept) * white
     ratio = jnp.sum(white**2 - change**2 / variance + jnp.log(kept), 1) / 2
     return new.log_likelihood(mean + change) + ratio
+
+
+def likeliest_places(new: NewRows, decoder: Decoder, z: Array, to_frame: Array) -> Array:
+    """The highest peak of each row. The arguments are as for `draw_places`."""
+
+    def climbed(start: Array) -> _Peak:
+        def again(place: Array, _: None) -> tuple[Array, _Peak]:
+            return (peak := _climb(new, decoder, place, z.std(0), to_frame)).place, peak
+
+        return jax.tree.map(
+            lambda each: each[-1], jax.lax.scan(again, start, length=_FULL_CLIMBS)[1]
+        )
+
+    peaks = jax.lax.map(climbed, _starts(new, z, decoder(z)[0], to_frame))
+    return peaks.place[jnp.argmax(peaks.log_density, 0), jnp.arange(new.rows)]
 
 
 def draw_places(

@@ -94,14 +94,13 @@ def in_mode(fit: Fit, mode: Mode, warn: bool = True) -> Fit:
     return replace(fit, idata=assemble(groups, attrs))
 
 
-def split_mode(fit: Fit, mode: Mode, options: dict[str, Any]) -> tuple[Mode, dict[str, Any]]:
-    """The `mode` keyword goes to a model that has one of its own."""
-    if mode is None:
-        return mode, options
-    own = {*inspect.signature(require_model(fit)).parameters, *fit.kwargs}
-    if "mode" in own:
-        return None, options | {"mode": mode}
-    return mode, options
+def split_frame(fit: Fit, mode: Mode, options: dict[str, Any]) -> tuple[Mode, Any, dict[str, Any]]:
+    """The mode, any units, and the model's options. Either goes to a model that has its own."""
+    own, options = {*inspect.signature(require_model(fit)).parameters, *fit.kwargs}, dict(options)
+    units = None if "units" in own else options.pop("units", None)
+    if mode is not None and "mode" in own:
+        return None, units, options | {"mode": mode}
+    return mode, units, options
 
 
 def shown_mode(chosen: Fit) -> str:

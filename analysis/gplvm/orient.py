@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,16 +10,16 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.support.threads import one_thread_at_a_time
-from latentzoo.gp.tracing.ima import expected_gram, gram_contrast, require_jacobian
-from latentzoo.inference.core import runtime
+from latentzoo.gp.tracing.ima import decoder_grams, gram_contrast
 from latentzoo.inference.core.arviz_compat import assemble, groups_of
-from latentzoo.inference.results.declared import only_decoder, require_embedding
+from latentzoo.inference.results.declared import require_embedding
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_frame import ORIENTATION
-from latentzoo.inference.results.groups import draw_count, group, is_optimised
+from latentzoo.inference.results.groups import group
 
-from ..replay.fitted_draws import Draw, Replay
-from .embedding import embedding, frame_by_draw, frame_of
+from ..replay.fitted_draws import Draw
+from .decoders import replay_of_decoders
+from .embedding import embedding, frame_of
 from .modes import Mode, in_mode, with_orientation
 
 _SWEEPS = 5
@@ -75,20 +74,13 @@ def over_grams(
 
     An optimised fit has one draw, which conditions on the data, as its `c_ima` does.
     """
-    require_embedding(fit)
-    decoder = only_decoder(fit, "a decoder's Jacobians need")
-    runtime.enable_float64()
-    if is_optimised(fit):
-        mean = group(fit, "posterior").mean("draw", keep_attrs=True, keepdims=True)
-        mean = mean.assign_coords(draw=[0])
-        fit = replace(fit, idata=assemble({"posterior": mean}, fit.idata.attrs))
-    replay = Replay(fit, min(draw_count(fit), most_draws or draw_count(fit)), 1, frame_by_draw(fit))
+    replay, names = replay_of_decoders(fit, most_draws), require_embedding(fit).decoders
 
     def one_draw(key: Array, draw: Draw) -> Draw:
-        (mark, field), (origin, axes) = replay.fields(key, draw)[decoder], frame_of(draw)
+        fitted, (origin, axes) = replay.fields(key, draw), frame_of(draw)
         where = None if points is None else origin + points @ axes
-        given: Any = replay.sites.get(mark.name, field)
-        grams = expected_gram(*require_jacobian(mark).jacobian_moments(given, where))
+        given = [replay.sites.get(name, fitted[name][1]) for name in names]
+        grams = decoder_grams([fitted[name][0] for name in names], given, where)
         return {"summary": summarise(axes @ grams @ axes.T)}
 
     return replay.over_draws(one_draw, 0, activity, large=True)["summary"]

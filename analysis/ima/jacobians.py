@@ -13,8 +13,9 @@ from latentzoo.gp.linalg.cholesky import in_turn
 from latentzoo.gp.priors.base import Differentiable
 from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, check_room
+from latentzoo.gp.tracing.mark import Mark
 from latentzoo.inference.core import runtime
-from latentzoo.inference.results.declared import only_decoder
+from latentzoo.inference.results.declared import decoders_of
 from latentzoo.inference.results.fit import Fit
 
 from ..replay.fitted_draws import Draw, Replay
@@ -65,7 +66,7 @@ def posterior_jacobians(
     standardised columns. Each point is drawn apart.
 
     Args:
-        fit: of a model with one `latent_gp`.
+        fit: of a model with one `latent_gp`, or of a GPLVM, whose views' outputs follow in turn.
         points: of shape (n, d), in the frame of that latent's inputs. By default, its own inputs. A
             GPLVM's are z. The other zoo models centre theirs unless the kernel is your own, so
             subtract the fitted columns' centre, `fit.constants["x_columns"]["centre"]`.
@@ -98,13 +99,11 @@ def _jacobians(
     activity: str | None,
     prior_too: bool,
 ) -> dict[str, np.ndarray]:
-    latent = only_decoder(fit, "Jacobians need")
+    latents = decoders_of(fit, "Jacobians need")
     runtime.enable_float64()
     replay = Replay(fit, draws, draws_from_mode=100)
 
-    def one_draw(key: Array, draw: Draw) -> Draw:
-        field_key, key = jax.random.split(key)
-        mark, field = replay.fields(field_key, draw)[latent]
+    def of_latent(mark: Mark, field: Array, key: Array) -> Draw:
         prior = mark.prior_as(Differentiable, "Jacobians")
         where = None if points is None else as_points(points)
         if where is not None and where.shape[1] != prior.x.shape[1]:
@@ -119,5 +118,14 @@ def _jacobians(
             drawn["prior"] = white @ _root(jax.vmap(prior.kernel.derivative_covariance)(prior.x))
         merged = where is None and mark.field_rows is not None
         return {name: each[mark.field_rows] if merged else each for name, each in drawn.items()}
+
+    def one_draw(key: Array, draw: Draw) -> Draw:
+        field_key, key = jax.random.split(key)
+        fitted, keys = (
+            replay.fields(field_key, draw),
+            [key, *jax.random.split(field_key, len(latents))],
+        )
+        drawn = [of_latent(*fitted[name], own) for name, own in zip(latents, keys, strict=False)]
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, -2), *drawn)
 
     return replay.over_draws(one_draw, seed, activity)

@@ -7,10 +7,13 @@ import pandas as pd
 from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
 
+from latentzoo.inference.results.declared import declaration, require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.gplvm_frame import frames, lengthscales
+from latentzoo.inference.results.gplvm_frame import OWN_UNITS, frames, lengthscales
 from latentzoo.inference.results.groups import group, is_optimised
 
+from ..gplvm.dimensions import dimensions
+from ..gplvm.embedding import in_frame
 from ..gplvm.modes import Mode, in_mode, shown_mode
 from .chains import draw_c_ima_by_chain
 from .style import NotebookFigure, plain_text
@@ -21,33 +24,43 @@ AXIS_NAMES = [f"latent {number} (lengthscales)" for number in (1, 2)]
 
 
 @plain_text
-def plot_embedding(fit: Fit, labels: Any = None, *, mode: Mode = None) -> Figure:
-    """The first two latents of each row, in an ellipse that holds 39% of its draws.
+def plot_embedding(
+    fit: Fit, labels: Any = None, *, mode: Mode = None, units: str = "lengthscales"
+) -> Figure:
+    """Each row along the two latents that vary most, in an ellipse that holds 39% of its draws.
 
-    For a Gaussian, that is one standard deviation.
+    For a Gaussian, that is one standard deviation. With dynamics, a line joins rows in time.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
         labels: one for each row. By default, those that `latentzoo fit --label` kept.
         mode: a number from `modes`, or "all" to average them. By default, the leading one.
+        units: as for `embedding`.
 
     Returns:
         A Matplotlib figure.
     """
     figure = NotebookFigure((6, 5), layout="constrained")
-    _draw_embedding(figure.subplots(), in_mode(fit, mode, warn=False), labels)
+    draw_embedding(figure.subplots(), in_frame(fit, mode, units, warn=False), labels)
     return figure
 
 
-def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
-    draws = np.concatenate(frames(fit).points)[..., :2]
+def shown_axes(fit: Fit) -> list[int]:
+    """The two along which the rows spread most, in their own order."""
+    return sorted(np.argsort(-frames(fit).points.mean((0, 1)).std(0), kind="stable")[:2])
+
+
+def draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
+    draws = np.concatenate(frames(fit).points)[..., shown := shown_axes(fit)]
+    unit = "" if OWN_UNITS in fit.idata.attrs else " (lengthscales)"
+    names = [f"latent {axis + 1}{unit}" for axis in shown]
     points, rows = draws.mean(0), np.arange(draws.shape[1])
     labels = _labels(fit, labels, len(rows))
     axes.set_title(shown_mode(fit), fontsize="medium")
     if draws.shape[2] == 1:
         _scatter_by_label(axes, np.column_stack([points, rows]), labels)
         axes.errorbar(points[:, 0], rows, xerr=draws.std(0)[:, 0], fmt="none", c="0.7", zorder=0)
-        axes.set(xlabel=AXIS_NAMES[0], ylabel="row")
+        axes.set(xlabel=names[0], ylabel="row")
         return
     gaps = (draws - points).swapaxes(0, 1)
     variances, directions = np.linalg.eigh(gaps.mT @ gaps / len(draws))
@@ -71,10 +84,17 @@ def _draw_embedding(axes: Any, fit: Fit, labels: Any) -> None:
             **style,
         )
     )
-    axes.set(xlabel=AXIS_NAMES[0], ylabel=AXIS_NAMES[1])
+    for order in orders_in_time(fit):
+        axes.plot(*points[order].T, c="0.6", lw=0.7, zorder=0)
+    axes.set(xlabel=names[0], ylabel=names[1])
     reach = np.median(heights) / 2
     axes.update_datalim([points.min(0) - reach, points.max(0) + reach])
     axes.set_aspect("equal", "datalim")
+
+
+def orders_in_time(fit: Fit) -> list[np.ndarray]:
+    """Of the rows of each sequence, if the model declares them."""
+    return [np.asarray(rows) for rows in declaration(fit).paths or []]
 
 
 def _labels(fit: Fit, labels: Any, rows: int) -> pd.Series | None:
@@ -111,7 +131,8 @@ def _scatter_by_label(axes: Any, points: np.ndarray, labels: pd.Series | None) -
 def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
     """How many lengthscales one standard deviation of each latent spans, with 90% intervals.
 
-    An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted.
+    An axis near zero is hardly used. Sampled axes can swap, so each draw's are sorted. With several
+    views, each has a bar of its information about the axis, as `dimensions` gives it.
 
     Args:
         fit: of a GPLVM, from `sample`, `optimize` or `load`.
@@ -121,6 +142,8 @@ def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
         A Matplotlib figure.
     """
     fit = in_mode(fit, mode, warn=False)
+    if len(require_embedding(fit).decoders) > 1:
+        return _relevance_by_view(fit)
     latent_dim = frames(fit).points.shape[3]
     if (site := lengthscales(fit)) is None:
         raise ValueError(
@@ -139,6 +162,30 @@ def plot_relevance(fit: Fit, *, mode: Mode = None) -> Figure:
     return figure
 
 
+def _relevance_by_view(fit: Fit) -> Figure:
+    found = dimensions(fit, progress=False)
+    information = np.concatenate(found["information"].values)
+    if not is_optimised(fit):  # by who uses an axis, and then by how much
+        users = np.tensordot(
+            np.concatenate(found["used"].values), 2.0 ** np.arange(information.shape[1]), (1, 0)
+        )
+        order = np.lexsort([-information.sum(1), -users])
+        information = np.take_along_axis(information, order[:, None], 2)
+    low, middle, high = np.quantile(information, [0.05, 0.5, 0.95], 0)
+    figure = NotebookFigure((6, 3.4), layout="constrained")
+    axes, numbers, width = figure.subplots(), 1 + np.arange(middle.shape[1]), 0.8 / len(middle)
+    bars = [
+        axes.bar(numbers - 0.4 + (view + 0.5) * width, middle[view], width, yerr=errors)
+        for view, errors in enumerate(np.stack([middle - low, high - middle], 1))
+    ]
+    axes.set_yscale("symlog", linthresh=1)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="latent dimension", ylabel="information about a row's place", xticks=numbers)
+    axes.set_title(shown_mode(fit), fontsize="medium")
+    axes.legend(bars, found["decoder"].values)
+    return figure
+
+
 @plain_text
 def plot_gplvm(fit: Fit, labels: Any = None, mode: Mode = None) -> Figure:
     """The embedding, beside c_IMA: its posterior in each chain, or its path in each restart."""
@@ -146,7 +193,7 @@ def plot_gplvm(fit: Fit, labels: Any = None, mode: Mode = None) -> Figure:
         return plot_embedding(fit, labels, mode=mode)
     figure = NotebookFigure((10, 4.8), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[3, 2])
-    _draw_embedding(left, in_mode(fit, mode, warn=False), labels)
+    draw_embedding(left, in_mode(fit, mode, warn=False), labels)
     if is_optimised(fit):
         contrasts = group(fit, "optimisation")["c_ima"]
         run, step = contrasts.dims

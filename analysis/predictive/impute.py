@@ -1,5 +1,6 @@
 """`impute`: draws for the missing cells of a fitted table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,15 @@ _OPTIMISED_DRAWS = 200
 
 
 @one_thread_at_a_time
-def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
+def impute(
+    fit: Fit,
+    y_new: Any = None,
+    *,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    **new_options: Any,
+) -> xr.Dataset:
     """Draws of the fitted table with its missing cells filled in, over the fit's chains and draws.
 
     An optimised GPLVM holds one place for each row, which may be the wrong one for a row with gaps.
@@ -29,29 +38,37 @@ def impute(fit: Fit, *, seed: int = 0, progress: bool = True) -> xr.Dataset:
 
     Args:
         fit: from `sample`, `optimize` or `load`.
+        y_new: for a GPLVM, new rows to fill in instead, as `project` takes and places them. A table
+            with names may lack whole views, which are then predicted from the others.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
+        model_kwargs: model options whose names are also keywords of this function.
+        new_options: for new rows, options of the model, such as their `exposure`.
 
     Returns:
         A Dataset with the table's own labels. In `y`, missing cells are posterior predictive draws.
         `mean` is the response's mean in every cell. A dropped column holds its constant, or NaN.
+        With several observed sites, as for views, each has its own name and `<name>_mean`.
     """
     check_count("seed", seed, 0)
     runtime.enable_float64()
-    setup, activity = analysis_of(fit).for_imputation(), "imputing" if progress else None
+    if (options := {**new_options, **(model_kwargs or {})}) and y_new is None:
+        raise TypeError(f"impute takes {next(iter(options))!r} only with new rows")
+    analysis, activity = analysis_of(fit), "imputing" if progress else None
+    setup = analysis.for_imputation() if y_new is None else analysis.for_completion(y_new, options)
     arguments, layout, kept = setup.arguments, setup.layout, with_role(fit, *SAMPLED)
+    observed = group(fit, "observed_data") if y_new is None else layout.observed_data()
     joint = False if setup.placed else None  # rows that have moved need their latents anew
     drawn = setup.rerun(kept, _OPTIMISED_DRAWS, joint, seed, activity, large=True)
     for name in layout.responses:
-        observed = group(fit, "observed_data")[name].values
         filled = drawn[output_names(name, layout.responses)[0]].values
-        np.copyto(filled, observed, "unsafe", where=layout.seen[name])
+        np.copyto(filled, observed[name].values, "unsafe", where=layout.seen[name])
     drawn = layout.with_dropped_columns(drawn.drop_vars(layout.latents))
     if fit.constants.get(FORMAT_1):
         return drawn
     for name in layout.responses:
         site = drawn[output_names(name, layout.responses)[0]]
-        drawn = drawn.assign_coords(_labels(site, list(arguments.stored.values())))
+        drawn = drawn.assign_coords(_labels(site, list(arguments.values.values())))
     return drawn
 
 

@@ -25,7 +25,7 @@ from ..replay.row_effects import (
 from .running_summary import RunningSummary
 
 MOST_JOINT_POINTS = 500
-_DRAWS_FROM_MODE = 1000
+DRAWS_FROM_MODE = 1000
 STATISTIC, EXCEEDS = "statistic", "p_exceeds"
 
 
@@ -59,7 +59,8 @@ def predict(
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         model_kwargs: model options whose names are also keywords of this function.
-        new_options: any of the model's arguments, by name.
+        new_options: any of the model's arguments by name, such as a GPLVM's `time`. For decoding
+            points, also `units`, as for `embedding`.
 
     Returns:
         A Dataset with each latent and term at the rows under its own name, `y`, and the response's
@@ -75,7 +76,7 @@ def predict(
             PredictionWarning,
         )
     drawn = setup.rerun(
-        shared, _DRAWS_FROM_MODE, bool(whole), seed, "predicting" if progress else None
+        shared, DRAWS_FROM_MODE, bool(whole), seed, "predicting" if progress else None
     )
     return drawn.assign_attrs(joint=int(whole))
 
@@ -118,7 +119,7 @@ def predict_summary(
     if threshold is not None and np.isnan(threshold):
         raise ValueError("threshold must be a number, not NaN")
     setup, shared = _prepared(fit, new_args, {**new_options, **(model_kwargs or {})}, mode, seed)
-    replay, one_draw = setup.replaying(shared, _DRAWS_FROM_MODE, False)
+    replay, one_draw = setup.replaying(shared, DRAWS_FROM_MODE, False)
     count = replay.shape[0] * replay.shape[1]
     running: dict[str, RunningSummary] = {}
     for batch in replay.in_batches(one_draw, seed, "predicting" if progress else None):
@@ -143,11 +144,21 @@ def _prepared(
     check_count("seed", seed, 0)
     runtime.enable_float64()
     setup = analysis_of(fit).for_prediction(new_args, options, mode)
-    arguments, layout, placed = setup.arguments, setup.layout, setup.placed
+    return setup, carried_over(setup)
+
+
+def carried_over(setup: Setup) -> list[str]:
+    """The sampled sites that keep their fitted values."""
+    arguments, layout, placed, fit = (
+        setup.arguments,
+        setup.layout,
+        setup.placed,
+        setup.arguments.fit,
+    )
     shared = shared_parameters(arguments)
     require_fitted_levels(arguments, shared)
     sampled = [name for name in with_role(fit, *SAMPLED) if name not in placed]
     shared = shared if has_new_rows(arguments) else sampled
     redrawn = [name for name in sampled if name not in shared]
     note_effects(arguments, layout, shared, read_beside(arguments, layout, redrawn, placed))
-    return setup, shared
+    return shared

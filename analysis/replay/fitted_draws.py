@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
+from latentzoo.gp.conditioning.dynamics import with_sampled_inputs
 from latentzoo.gp.conditioning.marginal import sites_around
 from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.support.compiling import jit_lightly
@@ -60,8 +61,11 @@ class Replay:
         self._values |= extra or {}
         self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}
-        if self.at_mode and fit.variant in ("marginal", "laplace"):
-            self.sites = jax.jit(self._sites_at)(self._draws(0))
+        if self.at_mode and fit.variant in ("marginal", "laplace", "inducing"):
+            self.sites = jax.jit(self.sites_at)(self.first_draw())
+
+    def first_draw(self) -> Draw:
+        return self._draws(0)
 
     def _draws(self, numbers: Any) -> dict[str, Any]:
         chains, draws = np.divmod(numbers, self.shape[1])
@@ -96,11 +100,13 @@ class Replay:
                 fields[mark.name] = mark, mark.field_in(draw)
         return fields
 
-    def _sites_at(self, draw: Draw) -> dict[str, Sites]:
-        joint, key = deferring_ima(self.model)[0], jax.random.PRNGKey(0)
+    def sites_at(self, draw: Draw) -> dict[str, Sites]:
+        """The likelihood to second order about a draw, for each latent but an embedding."""
+        joint, key = with_sampled_inputs(deferring_ima(self.model)[0]), jax.random.PRNGKey(0)
         fields = {
             name: mark.field_of(mark.value_of(field)) if mark.terms else field
             for name, (mark, field) in self._stored_fields(key, draw).items()
+            if name in joint.field_shapes
         }
         return sites_around(joint, joint.start(key, draw), fields)
 
@@ -144,7 +150,7 @@ class Replay:
         total = self.shape[0] * self.shape[1]
 
         def batch(first: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-            numbers = np.minimum(np.arange(first, first + _BATCH), total - 1)
+            numbers = np.minimum(np.arange(first, first + min(_BATCH, total)), total - 1)
             return numbers, self._draws(0 if self.at_mode else numbers)
 
         def keyed(number: Array, draw: Draw) -> Draw:

@@ -34,6 +34,7 @@ class Setup(NamedTuple):
     layout: Layout
     placed: Mapping[str, Callable[[Array, Draw, Fitted], Array]] = {}
     extra: dict[str, np.ndarray] | None = None  # what each draw must carry for `placed`
+    draws: int | None = None  # of each chain, if not all
 
     @classmethod
     def at_new_data(cls, fit: Fit, args: tuple[Any, ...], options: Mapping[str, Any]) -> "Setup":
@@ -72,7 +73,7 @@ class Setup(NamedTuple):
         self, kept: Collection[str], draws_from_mode: int, joint: bool | None
     ) -> tuple[Replay, Callable[[Array, Draw], Draw]]:
         """The draws for `rerun`, and what it computes from each."""
-        replay = Replay(self.arguments.fit, None, draws_from_mode, self.extra)
+        replay = Replay(self.arguments.fit, self.draws, draws_from_mode, self.extra)
         layout, responses = self.layout, self.layout.responses
 
         def one_draw(key: Array, draw: Draw) -> Draw:

@@ -26,7 +26,7 @@ from ..tables.model_call import find_model
 from ..tables.table import Table, column_key, spreadsheet_safe
 from ..zoo import load
 from .output import check_writable, say
-from .project import decoded, in_chosen_mode, projected
+from .project import at_times, decoded, has_only_times, in_chosen_mode, projected
 
 
 class Extras(NamedTuple):
@@ -87,6 +87,8 @@ def run(
         summary = _forecast(fit, table, horizon, flags, settings)
     elif declaration_of(fit.model).takes_formula:
         summary = _by_formula(fit, table, flags, settings | chosen, extras)
+    elif embeds and not (decode or flags.inputs) and has_only_times(fit, table):
+        summary = at_times(fit, table, flags, settings)
     elif decode:
         summary = decoded(fit, table, flags, settings)
     else:
@@ -96,6 +98,7 @@ def run(
             inputs=_in_fitted_order(flags.inputs, fitted.inputs),
             exposure=flags.exposure or fitted.exposure,
             dates=fitted.dates,
+            options=None if embeds else fitted.options,
         )
         summarise = projected if embeds else partial(_predicted, extras=extras)
         summary = summarise(fit, table, columns, settings)

@@ -1,4 +1,4 @@
-"""`latentzoo predict` for a GPLVM: rows to latents, or with --decode, latents to rows."""
+"""`latentzoo predict` for a GPLVM: rows to latents, or latents or times to rows."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from latentzoo.analysis.gplvm.embedding import embedding
 from latentzoo.analysis.gplvm.modes import Mode, in_mode, modes, shown_mode
 from latentzoo.analysis.gplvm.project import project
 from latentzoo.analysis.predictive.predict import predict
+from latentzoo.analysis.replay.responses import output_names
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import DRAW_DIMS, INTERVAL, group
 
@@ -60,8 +61,31 @@ def decoded(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) ->
     columns = Columns(None, flags.inputs or _latent_names(fit), exposure).found_in(table)
     say(columns.describe(table))
     points, by_row = columns.arguments(table, None)
-    drawn = predict(fit, points, joint=False, **settings, **by_row)
-    if "y" not in drawn or drawn["y"].ndim != 4:
-        raise ValueError("the command line decodes to one table of responses: use lz.predict")
-    names = list(drawn[drawn["y"].dims[3]].values)
-    return _summary(names, drawn.get("mean", drawn["y"]).mean(DRAW_DIMS), drawn["y"])
+    return _rows(fit, predict(fit, points, joint=False, **settings, **by_row))
+
+
+def has_only_times(fit: Fit, table: Table) -> bool:
+    """Whether the fit took its times from a column, and the table has none of its data."""
+    fitted = Columns.of(fit)
+    return bool(fitted.options) and not any(map(table.has, fitted.inputs or []))
+
+
+def at_times(fit: Fit, table: Table, flags: Columns, settings: dict[str, Any]) -> pd.DataFrame:
+    names = dict(Columns.of(fit).options or {})
+    if exposure := flags.exposure or Columns.of(fit).exposure:
+        names["exposure"] = exposure
+    given = {option: table.column(table.find(name)) for option, name in names.items()}
+    say(f"Read {len(table.cells)} rows from {table.path}: {', '.join(names.values())}")
+    summary = _rows(fit, predict(fit, joint=False, **settings, **given))
+    return summary.join(pd.concat(given.values(), axis=1), rsuffix="_input")
+
+
+def _rows(fit: Fit, drawn: xr.Dataset) -> pd.DataFrame:
+    """The columns of each view in turn."""
+    responses, parts = tuple(map(str, group(fit, "observed_data"))), []
+    for draws, mean in (output_names(name, responses) for name in responses):
+        if drawn[draws].ndim != 4:
+            raise ValueError("the command line decodes to tables of responses: use lz.predict")
+        names = list(drawn[drawn[draws].dims[3]].values)
+        parts.append(_summary(names, drawn.get(mean, drawn[draws]).mean(DRAW_DIMS), drawn[draws]))
+    return pd.concat(parts, axis=1)

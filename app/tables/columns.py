@@ -33,6 +33,7 @@ class Columns:
     exposure: str | None = None
     label: str | None = None
     dates: list[bool] | None = None  # of a fit: whether each input held dates
+    options: dict[str, str] | None = None  # the column for each other argument by row, as for time
 
     @classmethod
     def from_flags(
@@ -62,7 +63,10 @@ class Columns:
             None if name is None else table.find(name)
             for name in (self.target, self.exposure, self.label)
         )
-        special = [name for name in (target, exposure, label) if name is not None]
+        options = {option: table.find(name) for option, name in (self.options or {}).items()}
+        special = [
+            name for name in (target, exposure, label, *options.values()) if name is not None
+        ]
         inputs = (
             [table.find(name) for name in self.inputs] if self.inputs else table.others(special)
         )
@@ -73,11 +77,12 @@ class Columns:
             if now != before:
                 kinds = ("dates", "numbers") if now else ("numbers", "dates")
                 raise ValueError(f"column {name!r} holds {kinds[0]}, but the fit had {kinds[1]}")
-        return Columns(target, inputs, exposure, label, dates)
+        return Columns(target, inputs, exposure, label, dates, options or None)
 
     def describe(self, table: Table) -> str:
         """What was read, and what was left out."""
         parts = {"target": self.target, "exposure": self.exposure, "label": self.label}
+        parts |= self.options or {}
         used = {*(self.inputs or []), *parts.values()}
         unused = [name or "(unnamed)" for name in table.cells.columns if name not in used]
         parts = {"inputs": ", ".join(self.inputs or []), **parts, "left out": ", ".join(unused)}
@@ -98,6 +103,7 @@ class Columns:
         observed = declared.inputs is None and declared.by_row(declared.response)
         x = table.numbers(self.inputs or [], allow_missing=declared.takes_tables and observed)
         options = {} if self.exposure is None else {"exposure": table.column(self.exposure)}
+        options |= {option: table.column(name) for option, name in (self.options or {}).items()}
         if declared.takes_tables:
             return x, options
         floats = np.column_stack([as_floats(x[name]) for name in x])

@@ -39,15 +39,16 @@ def model_call(
         instead = "--inputs X,Y" if pattern else "--label COL"
         fault = "needs --target COL" if supervised else f"has no target: use {instead}"
         raise ValueError(f"{model_name} {fault}")
+    by_name = {n: v for n, v in options.items() if declared.by_row(n) and isinstance(v, str)}
     table = Table.read(path, reading)
-    columns = columns.found_in(table)
+    columns = replace(columns, options=by_name).found_in(table)
     names = columns.inputs or []
     if series:
         if len(names) != 1:
             raise ValueError(f"{model_name} needs --target COL, to say which of {names} to fit")
         table.require_no_empty_line()
     x, by_row = columns.arguments(table, model)
-    data, options = [x], by_row | options
+    data, options = [x], by_row | {n: v for n, v in options.items() if n not in by_name}
     if pattern:
         data.append(_window(options.pop("window", None), names, reading))
         if isinstance(file := options.get("covariates"), str):

@@ -1,6 +1,6 @@
 """Figure 1 of Reizinger et al.: true latents, their Möbius mixture, and a GPLVM's reconstruction.
 
-As in the paper, the variational GPLVM shown is the one with the lowest c_IMA over five seeds of
+As in the paper, the sparse GPLVM shown is the one with the lowest c_IMA over five seeds of
 five restarts. A last panel adds `recover_sources`.
 """
 
@@ -24,13 +24,13 @@ def describe(name, fit):
     return f"{name}\nMCC {lz.mcc(sources, lz.embedding(fit)):.3f}, c_IMA {contrast(fit):.4f}"
 
 
-settings = {"method": "variational", "inducing": 20, "scale": "common", "restarts": restarts}
+settings = {"inducing": 20, "scale": "common", "restarts": restarts}
 fits = [lz.optimize(lz.models.gplvm, y, **settings, seed=seed) for seed in range(options.seeds)]
 for seed, fit in enumerate(fits):
     print(describe(f"seed {seed}", fit).replace("\n", ": "))
 panels = {"true latents": sources + 0.5, "observations": y}
 for name, fit in {
-    "variational GPLVM": min(fits, key=contrast),
+    "sparse GPLVM": min(fits, key=contrast),
     "recover_sources": lz.recover_sources(y, latent_dim=2, restarts=restarts),
 }.items():
     panels[describe(name, fit)] = lz.to_unit_cube(lz.embedding(fit))

@@ -28,6 +28,7 @@ from ..tracing.joint import (
 )
 from ..tracing.likelihood_information import LOCATED
 from ..tracing.mark import Mark, collecting_marks, realise, sample_white
+from .dynamics import has_dynamics, with_sampled_inputs
 from .stacking import block_form
 from .verification import (
     any_point,
@@ -55,6 +56,7 @@ class Structure(NamedTuple):
     by_row: type[BlockSites] | None = None  # not orthogonal, but each term seems to read one row
     effects: tuple[str, ...] = ()  # long Normal sites, which could be terms of a sum
     quadratic: bool = False  # gaussian, but that a prior's evidence may be only approximate
+    given_inputs: "Structure | None" = None  # that of `with_sampled_inputs`, if there are dynamics
 
 
 def analyse(joint: Joint) -> Structure:
@@ -63,6 +65,8 @@ def analyse(joint: Joint) -> Structure:
     _require_indices_in_range(joint)
     _note_derived_inputs(joint)
     require_embedding_is_inputs(joint)
+    if has_dynamics(joint) and not found.altered:
+        return found._replace(given_inputs=analyse(with_sampled_inputs(joint)))
     if found.altered or found.nested:
         return found
     if not joint.field_shapes:
@@ -76,6 +80,13 @@ def analyse(joint: Joint) -> Structure:
         "shortcut: see latentzoo.check_model"
     )
     return Structure(False, False, False, False, False, False, refuted=True)
+
+
+def unstacked(joint: Joint, structure: Structure) -> tuple[Joint, Structure]:
+    """With any dynamics among the parameters, so that the other latents can be handled apart."""
+    if structure.given_inputs is None:
+        return joint, structure
+    return with_sampled_inputs(joint), structure.given_inputs
 
 
 def prove(joint: Joint) -> Structure:

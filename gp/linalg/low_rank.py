@@ -76,6 +76,38 @@ class WeightPosterior(NamedTuple):
     def draw(self, white: Array) -> Array:
         return self.mean + per_output(solve_upper, self.factors, white)
 
+    def mean_covariance(self) -> Array:
+        return jnp.mean(inverse(self.factors), 0)
+
+
+class SharedAxes(NamedTuple):
+    """A distribution of those weights, whose outputs differ only in their sds along common axes."""
+
+    mean: Array  # (m, outputs)
+    lower: Array  # (m, m): the axes are its part below the diagonal, plus the identity
+    log_sds: Array  # (m, outputs)
+
+    @property
+    def axes(self) -> Array:
+        return jnp.tril(self.lower, -1) + jnp.eye(len(self.lower))
+
+    def draw(self, white: Array) -> Array:
+        return self.mean + self.axes @ (jnp.exp(self.log_sds) * white)
+
+    def mean_covariance(self) -> Array:
+        return self.axes * jnp.mean(jnp.exp(2 * self.log_sds), 1) @ self.axes.T
+
+    def moments(self, covariance: "LowRank") -> tuple[Array, Array]:
+        """The mean and variance of each value of the field."""
+        left, features = covariance
+        unknown = (features @ self.axes) ** 2 @ jnp.exp(2 * self.log_sds)
+        return features @ self.mean, left[:, None] + unknown
+
+    def divergence(self) -> Array:
+        """Kullback-Leibler's, from the weights' prior."""
+        trace = self.mean.shape[1] * jnp.trace(self.mean_covariance())
+        return (trace + jnp.sum(self.mean**2) - self.mean.size) / 2 - jnp.sum(self.log_sds)
+
 
 class LowRank(NamedTuple):
     diagonal: Array  # λ, of shape (rows,)

@@ -5,7 +5,7 @@ A field has shape (rows, outputs), and its columns are independent and alike und
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -111,6 +111,10 @@ class Whitenable(HasDensity):
     def whitening(self, sites: Sites) -> Whitening:
         """Coordinates that are standard normal given the sites."""
 
+    def covariance(self) -> Float[Array, "rows rows"]:
+        root = self.draw(jnp.eye(self.rows))
+        return root @ root.T
+
 
 class Predictive(Prior):
     predicts_jointly = False  # whether whole functions cost no more than points drawn apart
@@ -183,12 +187,38 @@ class Scalable(KernelPrior):
     def given_precision(self, precision: Float[Array, " rows"]) -> Posterior: ...
 
 
+class Weights(NamedTuple):
+    """A process given some data, at any points.
+
+    Its mean is k(·, basis) `mean`. Averaged over the outputs, its covariance is the kernel's, less
+    k(·, basis) `explained` k(basis, ·).
+    """
+
+    basis: Float[Array, "basis inputs"]
+    mean: Float[Array, "basis outputs"]
+    explained: Float[Array, "basis basis"]
+
+    def moments(self, kernel: Kernel, points: Points) -> tuple[FieldAtPoints, Array]:
+        cross = kernel.matrix(points, self.basis)
+        prior = jax.vmap(kernel.evaluate)(points, points)
+        left = prior - jnp.sum(cross @ self.explained * cross, 1)
+        return cross @ self.mean, jnp.maximum(left, RELATIVE_JITTER * prior)
+
+    def jacobian_moments(self, kernel: Kernel, points: Points) -> JacobianMoments:
+        slopes = kernel.slopes(points, self.basis)
+        reduction = jnp.einsum("pdk,pek->pde", slopes @ self.explained, slopes)
+        return (slopes @ self.mean).mT, jax.vmap(kernel.derivative_covariance)(points) - reduction
+
+
 class Differentiable(KernelPrior):
     """Its field extends to any points, even traced ones, and has a Jacobian there."""
 
     @abstractmethod
     def decoder(self, field: Field) -> Decoder:
         """From points to the field's mean and variance at each."""
+
+    @abstractmethod
+    def weights_given(self, sites: Sites) -> Weights: ...
 
     @abstractmethod
     def jacobian_moments(
@@ -203,15 +233,3 @@ class Differentiable(KernelPrior):
     def anchored_rows(self) -> Array:
         """Those whose moving would change the covariances between the others."""
         return jnp.zeros(self.rows, bool)
-
-
-def jacobian_from_weights(
-    kernel: Kernel, points: Array, basis: Array, weights: Array, explained: Array
-) -> tuple[Array, Array]:
-    """Jacobian moments of the process with mean k(·, basis) `weights`.
-
-    Its covariance is the kernel's, less k(·, basis) `explained` k(basis, ·).
-    """
-    slopes = kernel.slopes(points, basis)
-    reduction = jnp.einsum("pdk,pek->pde", slopes @ explained, slopes)
-    return (slopes @ weights).mT, jax.vmap(kernel.derivative_covariance)(points) - reduction

@@ -28,7 +28,7 @@ from ..linalg.gaussian_sites import Conditioned, Sites, Whitening, standard_norm
 from ..linalg.missing_cells import Gaps, dense_evidence
 from ..linalg.moving_rows import MovingRows, dense_rows
 from ..support.memory import memory_limit
-from .base import Decoder, Differentiable, KernelPrior, jacobian_from_weights
+from .base import Decoder, Differentiable, KernelPrior, Weights
 
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
 
@@ -129,20 +129,23 @@ class DensePrior(Differentiable):
         variance = jnp.maximum(new.variances() - jnp.sum(cross**2, 0), 0) + self.added_variance()
         return mean + jnp.sqrt(variance)[:, None] * white
 
+    def weights_given(self, sites: Sites) -> Weights:
+        covariance = self.covariance()
+
+        def explained(root: Array) -> Array:
+            return root[:, None] * inverse(algebra.site_factor(covariance, root)) * root
+
+        each = in_turn(explained, sites.root.T)
+        return Weights(self.x, per_output(jnp.matmul, each, sites.target), jnp.mean(each, 0))
+
     def jacobian_moments(
         self, given: Array | Sites, points: Array | None = None
     ) -> tuple[Array, Array]:
-        points, covariance = self.x if points is None else points, self.covariance()
+        points = self.x if points is None else points
         if isinstance(given, Sites):
-
-            def explained(root: Array) -> Array:
-                return root[:, None] * inverse(algebra.site_factor(covariance, root)) * root
-
-            each = in_turn(explained, given.root.T)
-            weights = per_output(jnp.matmul, each, given.target)
-            return jacobian_from_weights(self.kernel, points, self.x, weights, jnp.mean(each, 0))
+            return self.weights_given(given).jacobian_moments(self.kernel, points)
         # Without noise K is nearly singular, and its inverse would lose the covariance to rounding.
-        upper, slopes = upper_factor(covariance), self.kernel.slopes(points, self.x)
+        upper, slopes = upper_factor(self.covariance()), self.kernel.slopes(points, self.x)
         cross = solve_lower(upper, slopes.reshape(-1, self.rows).T).T.reshape(slopes.shape)
         prior = jax.vmap(self.kernel.derivative_covariance)(points)
         return (cross @ solve_lower(upper, given)).mT, prior - cross @ cross.mT

@@ -10,22 +10,17 @@ from jax.typing import ArrayLike
 
 from ..kernels.base import Kernel
 from ..linalg import low_rank
-from ..linalg.cholesky import (
-    in_turn,
-    inverse,
-    product,
-    semidefinite_root,
-    solve_lower,
-    upper_factor,
-)
+from ..linalg.cholesky import in_turn, product, semidefinite_root, solve_lower, upper_factor
 from ..linalg.gaussian_sites import Sites, Whitening
-from ..linalg.low_rank import Conditioned, LowRank, WeightPosterior
+from ..linalg.low_rank import Conditioned, LowRank, SharedAxes, WeightPosterior
 from ..linalg.missing_cells import Gaps, low_rank_evidence
 from ..linalg.moving_rows import MovingRows, low_rank_rows
 from .approximation import Shortfall
-from .base import Approximate, Decoder, Differentiable, KernelPrior, jacobian_from_weights
+from .base import Approximate, Decoder, Differentiable, KernelPrior, Weights
 
 _MOST_VARIANCE_LEFT = 0.05  # as a share, to the independent terms
+_COLUMNS_AT_ONCE = 32
+Beliefs = WeightPosterior | SharedAxes  # about the whitened inducing values
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,20 +92,20 @@ class InducingPrior(Differentiable, Approximate):
         left = jnp.mean(self.low_rank().diagonal - self.added_variance())
         return {Shortfall.TOO_SHORT: left > _MOST_VARIANCE_LEFT * jnp.mean(self.variances())}
 
-    def _posterior(self, given: Array | Sites | WeightPosterior) -> WeightPosterior:
-        if isinstance(given, WeightPosterior):
-            return given
+    def _posterior(self, given: Array | Sites) -> WeightPosterior:
         left, features = self.low_rank()
         if isinstance(given, Sites):
             precision, given = given.precision / (1 + given.precision * left[:, None]), given.target
         else:
             precision = 1 / left[:, None]
-        gram = jax.vmap(lambda weights: (features.T * weights) @ features, 1)(precision)
+        gram = jax.lax.map(
+            lambda weights: (features.T * weights) @ features,
+            precision.T,
+            batch_size=_COLUMNS_AT_ONCE,
+        )
         return WeightPosterior.given(gram, features.T @ (precision * given))
 
-    def draw_at(
-        self, points: Array, posterior: WeightPosterior, key: Array, joint: bool = False
-    ) -> Array:
+    def draw_at(self, points: Array, posterior: Beliefs, key: Array, joint: bool = False) -> Array:
         count, outputs = posterior.mean.shape
         white = jax.random.normal(key, (count + len(points), outputs))
         left, features = self.covariance_at(points)
@@ -139,14 +134,19 @@ class InducingPrior(Differentiable, Approximate):
     def predict(self, field: Array, new: KernelPrior, key: Array, joint: bool) -> Array:
         return self.draw_at(new.x, self._posterior(field), key, joint)
 
+    def weights_given(self, sites: Array | Sites | Beliefs) -> Weights:
+        beliefs = sites if isinstance(sites, Beliefs) else self._posterior(sites)
+        projection = self.projection()
+        learnt = jnp.eye(len(projection)) - beliefs.mean_covariance()
+        return Weights(
+            self.locations, projection @ beliefs.mean, projection @ learnt @ projection.T
+        )
+
     def jacobian_moments(
-        self, given: Array | Sites | WeightPosterior, points: Array | None = None
+        self, given: Array | Sites | Beliefs, points: Array | None = None
     ) -> tuple[Array, Array]:
         points = self.x if points is None else points
-        posterior, projection = self._posterior(given), self.projection()
-        learnt = jnp.eye(len(projection)) - jnp.mean(inverse(posterior.factors), 0)
-        weights, explained = projection @ posterior.mean, projection @ learnt @ projection.T
-        return jacobian_from_weights(self.kernel, points, self.locations, weights, explained)
+        return self.weights_given(given).jacobian_moments(self.kernel, points)
 
     def moving_rows(self, x: Array, sites: Sites) -> MovingRows:
         covariance_at = partial(self._covariance, self.projection(), self.added_variance())

@@ -4,6 +4,7 @@ It keeps names, row labels, missing cells, units of time, time zones and declare
 """
 
 import datetime
+import math
 from collections.abc import Collection, Iterator, Mapping, Sized
 from typing import Any
 
@@ -12,14 +13,17 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from .notes import DataWarning, note
+from .validation import check_room
 
 Data = Any  # an array, a list, or any library's series or table
 # A constant that is true for a run stored in format 1, whose data is read as it was then.
 FORMAT_1 = "format_1"
 NUMBER, TIME, ZONED_TIME, DURATION = "number", "time", "zoned_time", "duration"
 _PANDAS = pd.DataFrame | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+_COPIES = 40  # of a table, which a fit holds at once
 _KIND_NAMES = {
     NUMBER: "numbers",
     TIME: "dates or times with no time zone",
@@ -50,6 +54,8 @@ def take_rows(data: Data, rows: np.ndarray) -> Data:
     """The rows at these positions, in the data's own type if it is an array or a table."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return data.iloc[rows]
+    if sparse.issparse(data):
+        return data.tocsr()[rows]
     if isinstance(data, xr.Dataset):
         return data.isel(dict.fromkeys(data.sizes, rows))
     if (wrapped := through_narwhals(data)) is not None:
@@ -156,6 +162,11 @@ def as_table(argument: str, data: Data) -> pd.DataFrame:
 
 
 def _frame(argument: str, data: Data) -> pd.DataFrame:
+    if sparse.issparse(data):
+        check_room(
+            f"the {math.prod(data.shape):,} cells of {argument}", _COPIES * math.prod(data.shape)
+        )
+        return pd.DataFrame(data.toarray(), copy=False)
     if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
         data = pd.Series(data)
     if isinstance(data, pd.DataFrame | pd.Series):

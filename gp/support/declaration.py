@@ -41,6 +41,8 @@ class Declaration:
     priors: Mapping[str, str] | None = None  # in words, for the printed fit
     terms: Mapping[str, Mapping[str, Any]] | None = None  # each one's kind and places, from its sum
     outline: Sequence[Any] | None = None  # the rings of a point pattern's polygon
+    pooled_lengthscale: str | None = None  # the site that is an embedding's unit, among its views
+    paths: Sequence[Any] | None = None  # for each sequence of an embedding, its rows in time
     decorates: bool = False  # so it is not about any model that happened to be running
     inner: bool = False  # it reaches the trace from a function that may lie inside another model
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from ..kernels.base import Kernel, lengthscale_of
+from ..kernels.base import lengthscale_of
 from ..priors.base import KernelPrior
 from ..support.declaration import Declaration, merged
 from .mark import Mark
@@ -20,6 +20,7 @@ class Embedding(NamedTuple):
     decoders: list[str]  # the marks that take it as their inputs
     lengthscale: str  # the site, if it exists, in whose units the embedding is measured
     declared: bool
+    pooled: bool = False  # whether that site is computed from the lengthscales of all decoders
 
 
 def find_embedding(
@@ -27,8 +28,12 @@ def find_embedding(
     trace: Mapping[str, Any],
     marks: Sequence[Mark],
     sampled: list[str],
+    latents: list[str],
 ) -> Embedding | None:
-    """Undeclared, it is a `sampled` site that the model passed straight to `latent_gp`."""
+    """Undeclared, it is a `sampled` site that the model passed straight to `latent_gp`.
+
+    Or it is one of the `latents`, passed straight to a `latent_gp` with several outputs.
+    """
     if (site := merged(heard).embedding) is False:
         return None
 
@@ -42,32 +47,35 @@ def find_embedding(
     # An inner model's word does not bind, since a handler may have renamed its sites.
     if not (readers(site) or merged([each for each in heard if not each.inner]).embedding):
         if guess := next(filter(readers, sampled), None):
-            return _embedding(guess, readers(guess), trace, declared=False)
+            # With no site of the usual name, such a model was released with unscaled latents.
+            unit = _lengthscale_site(readers(guess), trace) if _USUAL_SITE in trace else ""
+            return Embedding(guess, _names(readers(guess)), unit, declared=False)
+        for guess in latents:
+            if any((mark.outputs or 1) > 1 for mark in readers(guess)):
+                unit = _lengthscale_site(readers(guess), trace)
+                return Embedding(guess, _names(readers(guess)), unit, declared=False)
         if not decoders:
             return None
     if not isinstance(site, str) or site not in trace:
         raise ValueError(f"the declared embedding {site!r} is not a site of the model")
     if not decoders:
         raise not_the_inputs(site)
-    return _embedding(site, decoders, trace, declared=True)
+    if (pooled := merged(heard).pooled_lengthscale) in trace:
+        return Embedding(site, _names(decoders), str(pooled), declared=True, pooled=True)
+    return Embedding(site, _names(decoders), _lengthscale_site(decoders, trace), declared=True)
 
 
-def _embedding(
-    site: str, decoders: list[Mark], trace: Mapping[str, Any], declared: bool
-) -> Embedding:
-    kernel = decoders[0].prior_as(KernelPrior, "an embedding").kernel
-    # An undeclared model with no site of the usual name was released with unscaled latents.
-    unit = _lengthscale_site(kernel, trace) if declared or _USUAL_SITE in trace else ""
-    return Embedding(site, [mark.name for mark in decoders], unit, declared)
+def _names(marks: list[Mark]) -> list[str]:
+    return [mark.name for mark in marks]
 
 
-def _lengthscale_site(kernel: Kernel, trace: Mapping[str, Any]) -> str:
-    """The site that holds `lengthscale_of(kernel)`, which is the tuned sampler's unit too.
+def _lengthscale_site(decoders: list[Mark], trace: Mapping[str, Any]) -> str:
+    """The site that holds the first one's lengthscale, which is the tuned sampler's unit too.
 
     None does for a combination of kernels, such as the zoo's "additive", or for a lengthscale that
     is computed from a site. There the usual name stands in, unless it cannot be this kernel's.
     """
-    own = lengthscale_of(kernel)
+    own = lengthscale_of(kernel := decoders[0].prior_as(KernelPrior, "an embedding").kernel)
     if holders := [name for name, each in trace.items() if each["value"] is own]:
         return _USUAL_SITE if _USUAL_SITE in holders else holders[0]
     fixed = hasattr(kernel, "lengthscale") and not isinstance(own, Tracer)

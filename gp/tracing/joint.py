@@ -23,6 +23,7 @@ from .mark import Mark, collecting_marks, realise
 
 Fields = dict[str, Any]  # an array for each mark, though a sum may be given term by term
 Site = dict[str, Any]
+STANDS_FOR = "stands_for"  # the key in a site's `infer` of a latent that is nearly that site
 _VAGUE_SHAPE = 0.1
 
 
@@ -134,6 +135,7 @@ class Joint:
         self.smooths: dict[str, tuple[str, int]] = {}  # each process's mark, and its own rows
         self.sums: dict[str, list[str]] = {}  # the marks that have terms, and their names
         self.embedding: Embedding | None = None
+        self.stand_ins: dict[str, str] = {}  # for each latent that is a part of θ, that part
         self.computed_inputs: list[str] = []  # marks whose inputs are computed, and not declared
         jax.eval_shape(self._measure)
         self.size = sum(int(np.prod(shape)) for shape in self.shapes.values())
@@ -149,7 +151,10 @@ class Joint:
                         "its data, or use numpyro.infer.Predictive to simulate from the prior"
                     )
                 self.shapes[name] = jnp.shape(unconstrain(site))
-        self.embedding = find_embedding(heard, trace, marks, list(self.shapes))
+                if STANDS_FOR in site["infer"]:
+                    self.stand_ins[site["infer"][STANDS_FOR]] = name
+        processes = [*self.stand_ins, *(mark.name for mark in marks)]
+        self.embedding = find_embedding(heard, trace, marks, list(self.shapes), processes)
         undeclared = merged(heard).embedding is None
         for mark in marks if self.fields_apart else []:
             self.field_shapes[mark.name] = mark.field_shape
@@ -166,10 +171,9 @@ class Joint:
 
     @property
     def latent_inputs(self) -> str | None:
-        """The embedding's site, if it is a part of θ."""
-        return (
-            self.embedding.site if self.embedding and self.embedding.site in self.shapes else None
-        )
+        """The part of θ that is the embedding, or that stands for it, if any does."""
+        site = self.embedding.site if self.embedding else ""
+        return site if site in self.shapes else self.stand_ins.get(site)
 
     def _given(self, fields: Fields) -> Callable[[], Any]:
         def model() -> Any:

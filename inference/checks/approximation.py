@@ -62,7 +62,7 @@ def find_shortfalls(
     """Of priors of low rank, at these stacked draws."""
     # The slopes are residuals if each row has its own term, and a neighbour if inputs are data.
     joint, found = problem.joint, Shortfalls()
-    has_residuals = problem.structure.orthogonal and not joint.latent_inputs
+    has_residuals = problem.structure.orthogonal and not joint.embedding
 
     def measure(theta: Array, fields: Fields) -> Any:
         marks, measured = joint.run(theta, fields).marks, {}

@@ -95,7 +95,7 @@ class Refinement:
 
     def _is_automatic(self, name: str) -> bool:
         chosen = automatic_constant(name) in self.problem.constants
-        return chosen and not self.problem.joint.latent_inputs
+        return chosen and not self.problem.joint.embedding
 
     def _at_peak(self, landscape: Landscape) -> Shortfalls:
         """Of the priors of low rank, from draws by Laplace's method."""

@@ -80,10 +80,10 @@ class Layout:
                 self._with_gaps += [name] if site["infer"].get("gaps") else []
             elif site.get("is_observed"):
                 self.factors.append(name)
+        self.declared = merged(heard)
         for mark in marks:
             _check_inputs(mark)
             self._name_rows(mark, [*self.observed, *self.responses])
-        self.declared = merged(heard)
         self.declared.terms = {
             term.name: Description(str(term.kind), term.places, term.is_coefficient)._asdict()
             for mark in marks
@@ -104,6 +104,7 @@ class Layout:
         twin = next((name for name in self.latents if self.shapes.get(name) == shape), None)
         prefix = f"{mark.name}_" if self.latents else ""
         dims = self.dims[twin] if twin else [f"{prefix}row", f"{prefix}output"][: len(shape)]
+        dims = list(self.declared.sites.get(mark.name, dims))
         for name in (mark.name, *responses):
             if self.shapes.get(name) == shape and not any(self.dims.get(name, [])):
                 self.dims[name] = list(dims)

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 from numpyro.handlers import Messenger, block
+from scipy import sparse
 
 from latentzoo.gp.conditioning.structure import analyse, prove
 from latentzoo.gp.conditioning.variants import unwrap
@@ -105,7 +106,8 @@ def _map_data(change: Callable[[Any], Any], arguments: Any) -> Any:
         return {name: _map_data(change, value) for name, value in arguments.items()}
     if type(arguments) in (tuple, list):
         return type(arguments)(_map_data(change, value) for value in arguments)
-    return change(arguments) if hasattr(arguments, "__array__") else arguments
+    is_data = hasattr(arguments, "__array__") or sparse.issparse(arguments)
+    return change(arguments) if is_data else arguments
 
 
 def _check_declaration(model: Model, layout: Layout) -> None:

@@ -23,15 +23,20 @@ class Starts:
     """Random points near the middle of the prior, with the user's `init` values held."""
 
     def __init__(self, joint: Joint, init: Mapping[str, Any] | None) -> None:
-        if unknown := [name for name in init or {} if name not in joint.shapes]:
+        init = dict(init or {})
+        for name in init.keys() & joint.stand_ins.keys():
+            init[joint.stand_ins[name]] = np.reshape(
+                value := init.pop(name), (np.size(value, 0), -1)
+            )
+        if unknown := [name for name in init if name not in joint.shapes]:
             raise ValueError(
                 f"init names {unknown[0]!r}, but this route samples only {', '.join(joint.shapes)}"
             )
-        for name, value in (init or {}).items():
+        for name, value in init.items():
             if np.size(value) > 1 and not joint.shapes[name]:
                 raise ValueError(f"init gives {np.size(value)} values for the scalar {name!r}")
         self.size = joint.size
-        self.held = np.isin(np.arange(joint.size), joint.entries(*init or {}))
+        self.held = np.isin(np.arange(joint.size), joint.entries(*init))
 
         def draw(key: Array, number: Array) -> tuple[Array, Array]:
             key = jax.random.fold_in(key, number)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from latentzoo.gp.conditioning.marginal import log_marginal
 from latentzoo.gp.conditioning.stacking import MOST_COLUMNS, Stacked
-from latentzoo.gp.conditioning.structure import Structure, prove, with_parameters
+from latentzoo.gp.conditioning.structure import Structure, prove, unstacked, with_parameters
 from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
 from latentzoo.gp.conditioning.verification import without_ima
 from latentzoo.gp.geometry.fisher import FisherMetric, require_small_model
@@ -162,11 +162,12 @@ def _why_not_tuned(joint: Joint, structure: Structure, settings: Iterable[str]) 
     return _why_plain_nuts(joint, set(settings) - TUNED_OPTIONS.keys())
 
 
+def _white_sites(joint: Joint) -> set[str]:
+    return {f"{name}_white" for name in (*joint.field_shapes, *joint.stand_ins)}
+
+
 def _why_plain_nuts(joint: Joint, settings: Iterable[str]) -> str | None:
-    of_plain_nuts = {
-        *signature(KERNELS["nuts"]).parameters,
-        *(f"{n}_white" for n in joint.field_shapes),
-    }
+    of_plain_nuts = {*signature(KERNELS["nuts"]).parameters, *_white_sites(joint)}
     if foreign := sorted(of_plain_nuts.intersection(settings)):
         return f"it has no use for the setting {foreign[0]!r}"
     return None
@@ -176,17 +177,21 @@ def choose(
     joint: Joint, structure: Structure, sampler: str, variant: str, settings: Collection[str] = ()
 ) -> Route:
     """`settings` are the names in `sampler_options` and `init`."""
+    if sampler != "block":
+        joint, structure = unstacked(joint, structure)
     barrier = why_not_apart(joint, structure)
     if variant == "tuned" or (sampler == variant == "auto" and joint.latent_inputs):
         if not (untuned := barrier or _why_not_tuned(joint, structure, settings)):
             latent = "integrated out and redrawn" if structure.gaussian else "whitened"
-            how = f"rows move singly and together, under replica exchange, and f is {latent}"
+            rows = "together" if joint.stand_ins else "singly and together"
+            how = f"rows move {rows}, under replica exchange, and f is {latent}"
             usual = "nuts" if "max_tree_depth" in settings else "hmc"
             kernel = usual if sampler == "auto" else sampler
             return Route(kernel, "tuned", f"the inputs are latent, so {how}", Grounds.TUNED)
         if variant == "tuned":
             raise ValueError(f"the tuned route does not apply, because {untuned}")
-        plain = "marginal" if structure.gaussian and not barrier else joint.usual_variant
+        integrated = structure.gaussian and not (barrier or _white_sites(joint) & set(settings))
+        plain = "marginal" if integrated else joint.usual_variant
         return Route("nuts", plain, f"not the tuned route, because {untuned}", Grounds.UNTUNED)
     if sampler == "block":
         if barrier:
@@ -314,11 +319,15 @@ def build(
     if route.sampler == "block":
         assert landscape is not None
         return BlockSampler(landscape, warmup, options), joint
+    if route.variant in ("tuned", "marginal"):
+        joint, structure = unstacked(joint, structure)
     if route.variant == "tuned":
         starts = Starts(joint, init)
         return UpgradingSampler(route.sampler, joint, structure, starts, warmup, options), joint
     manifold = route.sampler in MANIFOLD_KERNELS
     if route.variant == "marginal":
+        if manifold and joint.stand_ins:
+            raise ValueError("with dynamics, a manifold sampler needs one of the three variants")
         joint = with_parameters(joint, structure.scales)
         log_density: Any = partial(log_marginal, joint)
         if structure.scales and route.sampler == "nuts":

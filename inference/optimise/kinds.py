@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentzoo.gp.conditioning.dynamics import with_sampled_inputs
 from latentzoo.gp.support.notes import note
 from latentzoo.gp.tracing.joint import Joint
 
@@ -42,7 +43,7 @@ class EmbeddingPlan(Plan):
     """For a GPLVM."""
 
     def check_method(self, method: str) -> None:
-        joint = self.problem.joint
+        joint = with_sampled_inputs(self.problem.joint)
         outputs = sum(shape[1] for shape in joint.field_shapes.values())
         if method == "map" and np.prod(joint.shapes[str(joint.latent_inputs)][1:]) >= outputs:
             note(
@@ -51,8 +52,7 @@ class EmbeddingPlan(Plan):
             )
 
     def shift(self, joint: Joint, starts: np.ndarray) -> np.ndarray:
-        assert self.problem.joint.embedding
-        return principal_shift(joint, self.problem.joint.embedding, starts)
+        return principal_shift(joint, starts)
 
     def stages(self, objective: Objective, theta: np.ndarray) -> list[Limits]:
         return objective.annealing(theta)
@@ -62,4 +62,5 @@ class EmbeddingPlan(Plan):
 
 
 def plan_for(problem: Problem) -> Plan:
-    return EmbeddingPlan(problem) if problem.joint.latent_inputs else Plan(problem)
+    embeds = problem.joint.latent_inputs or problem.structure.given_inputs
+    return EmbeddingPlan(problem) if embeds else Plan(problem)

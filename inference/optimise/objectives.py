@@ -5,6 +5,7 @@ Every objective is a log density in the model's own units, with no Jacobian of a
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +23,7 @@ from latentzoo.gp.priors.base import KernelPrior
 from latentzoo.gp.priors.inducing import InducingPrior
 from latentzoo.gp.priors.titsias_bound import collapsed_bound
 from latentzoo.gp.support.compiling import jit_lightly
-from latentzoo.gp.tracing.ima import row_contrasts
+from latentzoo.gp.tracing.ima import Penalties, decoder_grams, gram_contrast
 from latentzoo.gp.tracing.joint import Execution, Fields, Joint
 from latentzoo.gp.tracing.mark import Mark
 
@@ -36,6 +37,7 @@ class Parameters(NamedTuple):
     theta: Any
     locations: dict[str, Any]  # of each latent's inducing points
     log_sd: Any = None  # of the latent inputs, under a variational objective
+    weights: Any = None  # each latent's inducing values, under a stochastic one
 
 
 class Evaluation(NamedTuple):
@@ -48,8 +50,9 @@ class Objective:
     """The joint density of all sites, which needs no structure. Subclasses integrate f out."""
 
     distributed: str | None = None  # a site whose part of θ is the mean of a distribution
+    thinning = 1  # the fields are kept at one draw in so many
 
-    def __init__(self, joint: Joint, ima_weights: dict[str, float]) -> None:
+    def __init__(self, joint: Joint, ima_weights: Penalties) -> None:
         self.joint, self.ima_weights = joint, ima_weights
 
     def begin(self, theta: np.ndarray) -> Parameters:
@@ -73,19 +76,22 @@ class Objective:
             density -= jnp.sum(transform.log_abs_det_jacobian(free, trace[name]["value"]))
         return Execution(density, trace, marks)
 
-    def contrasts(self, evaluation: Evaluation, name: str) -> Array:
-        return row_contrasts(evaluation.marks[name], evaluation.beliefs[name])
+    def contrasts(self, evaluation: Evaluation, names: tuple[str, ...]) -> Array:
+        _, marks, beliefs = evaluation
+        return gram_contrast(decoder_grams([marks[n] for n in names], [beliefs[n] for n in names]))
+
+    def penalty(self, evaluation: Evaluation) -> Any:
+        weights = [(names, weight) for names, weight in self.ima_weights.items() if weight]
+        return sum(weight * jnp.sum(self.contrasts(evaluation, n)) for n, weight in weights)
 
     def value(self, point: Parameters, prepared: Any) -> Array:
         evaluation = self.evaluate(point, prepared)
-        weights = [(name, weight) for name, weight in self.ima_weights.items() if weight]
-        penalty = sum(weight * jnp.sum(self.contrasts(evaluation, n)) for n, weight in weights)
-        return evaluation.log_density - penalty
+        return evaluation.log_density - self.penalty(evaluation)
 
     def c_ima(self, point: Parameters, prepared: Any) -> Array:
         """NaN for a model that does not record it."""
-        for name in self.ima_weights:
-            return jnp.mean(self.contrasts(self.evaluate(point, prepared), name))
+        for names in self.ima_weights:
+            return jnp.mean(self.contrasts(self.evaluate(point, prepared), names))
         return self.joint.run(point.theta).trace.get("c_ima", {"value": jnp.nan})["value"]
 
     def draws(self, point: Parameters, prepared: Any, key: Array) -> tuple[Array, Fields]:
@@ -103,23 +109,17 @@ def _mean_field(mark: Mark, belief: Any) -> Any:
     return mark.prior.low_rank().features @ belief.mean
 
 
-class Marginal(Objective):
-    """log p(y, θ) under a Gaussian likelihood: exact, or bounded through inducing points."""
+class ThroughInducingPoints(Objective):
+    """It moves the inducing points of the latents that have them, or of all if `always_bound`."""
 
-    def __init__(
-        self, joint: Joint, ima_weights: dict[str, float], always_bound: bool = False
-    ) -> None:
+    def __init__(self, joint: Joint, ima_weights: Penalties, always_bound: bool = False) -> None:
         super().__init__(joint, ima_weights)
         self.always_bound = always_bound
-        self._survey = jit_lightly(self._look)
-        # A generic point, where two precisions are equal only if they always are.
-        anywhere = np.random.default_rng(0).uniform(-1, 1, joint.size)
-        sites, placements = jax.device_get(self._survey(anywhere))
-        self.shared = {name: site.shared() for name, site in sites.items()}
-        self.gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
-        self.inducing = sum(len(placed) for _, placed in placements.values())
+        self._placements = jit_lightly(self._place)
+        shapes = jax.eval_shape(self._placements, np.zeros(joint.size))
+        self.inducing = sum(placed.shape[0] for _, placed in shapes.values())
 
-    def _look(self, theta: Array) -> tuple[dict[str, Sites], dict[str, tuple[Array, Array]]]:
+    def _place(self, theta: Array) -> dict[str, tuple[Array, Array]]:
         placements = {}
         for name, mark in self.joint.run(theta).marks.items():
             if isinstance(prior := mark.prior, InducingPrior):
@@ -127,35 +127,50 @@ class Marginal(Objective):
             elif self.always_bound:
                 x = mark.prior_as(KernelPrior, "the variational bound").x
                 placements[name] = x, x[:DEFAULT_INDUCING]
-        return exact_sites(self.joint, theta), placements
+        return placements
 
     def begin(self, theta: np.ndarray) -> Parameters:
         """Inducing points that were merely some of the rows start spread among them all."""
         locations = {}
-        for name, (x, placed) in jax.device_get(self._survey(theta)[1]).items():
+        placements = jax.device_get(self._placements(theta)) if self.inducing else {}
+        for name, (x, placed) in placements.items():
             on_rows = all((x == point).all(1).any() for point in placed)
             locations[name] = spread_among(x, len(placed)) if on_rows else placed
         return Parameters(theta, locations)
 
+
+class Marginal(ThroughInducingPoints):
+    """log p(y, θ) under a Gaussian likelihood: exact, or bounded through inducing points."""
+
+    def __init__(self, joint: Joint, ima_weights: Penalties, always_bound: bool = False) -> None:
+        super().__init__(joint, ima_weights, always_bound)
+        self._sites = jit_lightly(partial(exact_sites, joint))
+        # A generic point, where two precisions are equal only if they always are.
+        sites = jax.device_get(self._sites(np.random.default_rng(0).uniform(-1, 1, joint.size)))
+        self.shared = {name: site.shared() for name, site in sites.items()}
+        self.gaps = {name: Gaps.find(site.precision) for name, site in sites.items()}
+
     def annealing(self, theta: np.ndarray) -> list[Limits]:
         """Falling floors on the noise, so that latent inputs find their broad arrangement first.
 
-        The noise is whichever site changes the likelihood's precision the most.
+        A latent's noise is whichever site changes its likelihood's precision the most.
         """
 
-        def log_noise_share(theta: np.ndarray) -> float:
-            sites = jax.device_get(self._survey(theta)[0]).values()
-            return -float(np.log(np.mean([np.mean(s.precision * s.target**2) for s in sites]))) / 2
+        def log_noise_shares(theta: np.ndarray) -> np.ndarray:
+            sites = jax.device_get(self._sites(theta)).values()
+            return -np.log([np.mean(s.precision * s.target**2) for s in sites]) / 2
 
-        places = jax.device_get(jax.jit(self.joint.unflatten)(np.arange(len(theta))))
-        now, grads = log_noise_share(theta), {}
-        for name, entries in places.items():
-            grads[name] = log_noise_share(theta + np.isin(np.arange(len(theta)), entries)) - now
-        name = max(grads, key=lambda name: abs(np.nan_to_num(grads[name])))
-        if not abs(grad := grads[name]) > 0.25:  # a log noise has 1, and a log variance has ½
-            return []
-        edges = (theta[places[name]].ravel() + (np.log(s) - now) / grad for s in _NOISE_FLOORS)
-        return [{name: (edge, np.inf) if grad > 0 else (-np.inf, edge)} for edge in edges]
+        names, now = list(self.joint.shapes), log_noise_shares(theta)
+        moved = (theta + np.isin(np.arange(len(theta)), self.joint.entries(n)) for n in names)
+        grads = np.nan_to_num([log_noise_shares(each) - now for each in moved])
+        stages: list[dict[str, tuple[Any, Any]]] = [{} for _ in _NOISE_FLOORS]
+        for latent, site in enumerate(np.argmax(abs(grads), 0)):
+            if abs(grad := grads[site, latent]) > 0.25:  # a log noise has 1, and a log variance ½
+                own = theta[self.joint.entries(names[site])]
+                for limits, share in zip(stages, _NOISE_FLOORS, strict=True):
+                    edge = own + (np.log(share) - now[latent]) / grad
+                    limits[names[site]] = (edge, np.inf) if grad > 0 else (-np.inf, edge)
+        return [limits for limits in stages if limits]
 
     def uncertain_inputs(
         self, point: Parameters, execution: Execution
@@ -185,7 +200,7 @@ class Marginal(Objective):
 class LaplaceMarginal(Objective):
     """log p(y, θ) by Laplace's method, for a likelihood that is pointwise but not Gaussian."""
 
-    def __init__(self, joint: Joint, ima_weights: dict[str, float]) -> None:
+    def __init__(self, joint: Joint, ima_weights: Penalties) -> None:
         super().__init__(joint, ima_weights)
         self.laplace = Laplace(joint)
 

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ import xarray as xr
 from jax import Array
 from threadpoolctl import threadpool_limits
 
-from latentzoo.gp.conditioning.structure import Structure, analyse
+from latentzoo.gp.conditioning.structure import Structure, analyse, unstacked
 from latentzoo.gp.conditioning.variants import VARIANTS, unwrap
 from latentzoo.gp.conditioning.verification import curvature_agrees
 from latentzoo.gp.priors.approximation import FULL_RANK, basis_constant, inducing_constant
@@ -49,9 +49,12 @@ from ..mcmc.route import (
 from ..modes.landscape import Landscape
 from ..results.build import build_fit
 from ..results.fit import Fit
+from ..results.groups import THINNING
+from .adam import AdamSearch
 from .kinds import plan_for
 from .objectives import LaplaceMarginal, Marginal, Objective, Parameters
 from .restarts import Restart, Search
+from .stochastic import Stochastic
 from .variational import Variational
 
 METHODS = ("map", "variational")
@@ -72,10 +75,11 @@ def optimize(
     seed: int = 0,
     progress: bool = True,
     init: Mapping[str, Any] | None = None,
+    minibatch_rows: int | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     **model_options: Any,
 ) -> Fit:
-    """Fit a model by L-BFGS, keep the best restart, and warn if it has not converged.
+    """Optimise a model, keep the best restart, and warn if it has not converged.
 
     This switches JAX to float64 for the whole process. `fit.reason` says what was maximised, and
     `fit.idata.optimisation` holds each restart's objective and c_IMA as they changed.
@@ -85,15 +89,17 @@ def optimize(
         args: the model's data.
         method: "map" finds the mode of the parameters, in the model's own units, with each
             `latent_gp` integrated out where it can be. Its fit is one draw. "variational" needs a
-            Gaussian likelihood, and gives a GPLVM's latents a distribution. Its fit is 100 draws.
+            GPLVM, whose latents get a distribution, or a Gaussian likelihood. Its fit is 100 draws.
         restarts: how many starts to climb from. The first is the highest peak that a search finds
             (for a GPLVM, the principal components), and the rest are random ones.
-        iterations: the most for each restart.
+        iterations: the most for each restart. With minibatches, each is a pass over the rows.
         tolerance: a restart has converged once 100 iterations gain less log density than this, and
             the gradient predicts no more. By default, 1e-4 for each observed value.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         init: starting values for any sampled sites, in the model's units.
+        minibatch_rows: the rows in each step of a variational GPLVM. By default, 256, or under a
+            Gaussian likelihood all of them.
         model_kwargs: model options whose names are also keywords of this function.
         model_options: the model's own keywords.
 
@@ -104,7 +110,10 @@ def optimize(
     check_count("restarts", restarts, 1, MOST_REPEATS)
     check_count("iterations", iterations, 1)
     check_mapping("init", init)
-    run = Optimisation(model, args, model_options, model_kwargs, method, tolerance, seed)
+    if minibatch_rows is not None:
+        check_count("minibatch_rows", minibatch_rows, 1)
+    how = method, tolerance, seed, minibatch_rows
+    run = Optimisation(model, args, model_options, model_kwargs, *how)
     climbs: list[Restart] = []
     with run.working(restarts, progress) as next_restart:
         for theta in itertools.islice(run.first_thetas(init), restarts):
@@ -116,6 +125,7 @@ def optimize(
             run.search.advance(climb, iterations - climb.ascent.iterations)
     given = {name: np.asarray(value).tolist() for name, value in (init or {}).items()}
     settings = {"restarts": restarts, "iterations": iterations, "tolerance": run.search.tolerance}
+    settings |= {} if minibatch_rows is None else {"minibatch_rows": minibatch_rows}
     return run.fit(climbs, settings | {"init": given})
 
 
@@ -134,13 +144,25 @@ def _why_not_integrated(joint: Joint, structure: Structure) -> str | None:
     return None
 
 
-def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objective, str, str]:
+def _choose(
+    problem: Problem, method: str, wrapper: str | None, batch: int | None
+) -> tuple[Objective, str, str]:
     """The objective, the name of its coordinates, and a sentence on what it is."""
     joint, weights = deferring_ima(problem.joint.model)
     structure = analyse(joint) if any(weights.values()) else problem.structure
+    joint, structure = unstacked(joint, structure)
     barrier = why_not_apart(joint, structure)
     penalty = ", less the IMA penalty given the data" if any(weights.values()) else ""
+    embedding = joint.embedding.site if joint.embedding and joint.latent_inputs else None
+    if batch is not None and not (method == "variational" and embedding):
+        raise ValueError('minibatch_rows is for a GPLVM with method="variational"')
     if method == "variational":
+        in_batches = embedding and structure.pointwise and structure.parameters_first
+        if not barrier and in_batches and (batch is not None or not structure.gaussian):
+            sums = Stochastic(joint, weights, batch)
+            over = f"{sums.inducing} inducing values and {embedding}"
+            rows = "all rows" if sums.batch == sums.rows else f"minibatches of {sums.batch} rows"
+            return sums, "inducing", f"a variational bound over {over}, from {rows}{penalty}"
         if barrier or not structure.gaussian:
             cause = barrier or why_not_gaussian(joint, structure)
             raise ValueError(f'the variational method does not apply, because {cause}: use "map"')
@@ -150,7 +172,7 @@ def _choose(problem: Problem, method: str, wrapper: str | None) -> tuple[Objecti
                 'inducing=50, or use "map"'
             )
         bound = Variational(joint, weights)
-        over = f" and {joint.latent_inputs}" if joint.latent_inputs else ""
+        over = f" and {embedding}" if embedding else ""
         how = "in closed form" if bound.closed_form else "with approximate expectations"
         reason = f"a variational bound over {bound.inducing} inducing values{over}, {how}"
         return bound, "marginal", reason + penalty
@@ -182,6 +204,7 @@ class Optimisation:
         method: str,
         tolerance: float | None,
         seed: int,
+        batch: int | None = None,
     ) -> None:
         self.began, self.compiling = time.perf_counter(), runtime.seconds_compiling()
         check_count("seed", seed, 0)
@@ -191,16 +214,19 @@ class Optimisation:
         self.problem = Problem(model, args, model_options, model_kwargs, constants)
         self.key: Any = np.random.SeedSequence(seed).generate_state(2)
         self.landscape = self._searched()
-        self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1])
+        self.objective, variant, reason = _choose(self.problem, method, unwrap(model)[1], batch)
         self.plan = plan_for(self.problem)
         self.plan.check_method(method)
         if tolerance is None:
             layout = self.problem.layout
             values = sum(int(np.prod(layout.shapes[name])) for name in layout.observed)
             tolerance = _TOLERANCE_PER_VALUE * max(values, 1)
-        self.search = Search(self.objective, seed, tolerance)
+        if isinstance(self.objective, Stochastic):
+            climber, self.search = "Adam", cast(Search, AdamSearch(self.objective, seed, tolerance))
+        else:
+            climber, self.search = "L-BFGS", Search(self.objective, seed, tolerance)
         self.attrs: dict[str, Any] = {"sampler": method, "variant": variant, "seed": seed}
-        self.attrs |= {"reason": f"L-BFGS on {reason}", "tolerance": tolerance}
+        self.attrs |= {"reason": f"{climber} on {reason}", "tolerance": tolerance}
 
     def _searched(self) -> Landscape | None:
         problem, refinement = self.problem, Refinement(self.problem)
@@ -248,16 +274,27 @@ class Optimisation:
         """`settings` are kept for repeating the run, and `details` join the restarts' record."""
         number = int(np.argmax([climb.ascent.value for climb in climbs]))
         best, joint = climbs[number], self.objective.joint
-        point = self.search.point(best.ascent.position)
+        point, step = self.search.point(best.ascent.position), self.objective.thinning
 
         def draws(point: Parameters, prepared: Any, key: Array) -> Draws:
-            drawn = self.objective.draws(point, prepared, key)
-            return jax.lax.map(lambda draw: record(joint, key, *draw), drawn)
+            thetas, fields = self.objective.draws(point, prepared, key)
+            whole = jax.lax.map(lambda draw: record(joint, key, *draw), (thetas[::step], fields))
+            if step == 1:
+                return whole
+            assert joint.embedding
+            short = {*joint.shapes, joint.embedding.site, joint.embedding.lengthscale, "c_ima"}
+
+            def short_sites(theta: Array) -> dict[str, Array]:
+                sites = record(joint, key, theta, joint.zero_fields()).posterior
+                return {name: value for name, value in sites.items() if name in short}
+
+            long = {name: value for name, value in whole.posterior.items() if name not in short}
+            return whole._replace(posterior=jax.lax.map(short_sites, thetas), latents=long)
 
         kept = jit_lightly(draws)(point, self.search.prepared(best.ascent.position), self.key)
         kept = jax.tree.map(lambda values: np.asarray(values)[None], kept)
         if self.objective.ima_weights:
-            shape = jax.tree.leaves(kept)[0].shape[:2]
+            shape = jax.tree.leaves(kept.posterior)[0].shape[:2]
             kept.posterior["c_ima"] = np.full(shape, best.history[-1][2])
         for name, locations in point.locations.items():
             self.problem.constants[inducing_constant(name)] = locations
@@ -273,7 +310,7 @@ class Optimisation:
             "warmup_seconds": 0.0,
             "sampling_seconds": time.perf_counter() - self.began - compiling,
         }
-        fit = build_fit(self.problem, kept, attrs, joint)
+        fit = build_fit(self.problem, kept, attrs | ({THINNING: step} if step > 1 else {}), joint)
         groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
         self.plan.check_fit(fit, self.landscape)

@@ -7,16 +7,17 @@ from jax import numpy as jnp
 from latentzoo.gp.conditioning.marginal import sites_around
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.messages import statically
-from latentzoo.gp.tracing.embedding import Embedding
 from latentzoo.gp.tracing.joint import Joint
 
 
-def principal_shift(joint: Joint, embedding: Embedding, starts: np.ndarray) -> np.ndarray:
+def principal_shift(joint: Joint, starts: np.ndarray) -> np.ndarray:
     """What to add to θ to spread the embedding along the data's principal components.
 
     `starts` holds random values of θ, one in each row. They set the size of the spread.
     """
-    name, decoders = embedding[:2]
+    if not (joint.embedding and (name := joint.latent_inputs) and joint.field_shapes):
+        return np.zeros(joint.size)
+    decoders = joint.embedding.decoders
 
     def shift(middle: Array, spread: Array) -> Array:
         trace = joint.run(middle).trace
@@ -34,6 +35,6 @@ def principal_shift(joint: Joint, embedding: Embedding, starts: np.ndarray) -> n
         )
 
     offered = statically(lambda theta: "start" in joint.run(theta).trace[name]["infer"], starts[0])
-    if offered or not joint.field_shapes:
+    if offered or joint.shapes[name][0] != joint.field_shapes[decoders[0]][0]:
         return np.zeros(joint.size)
     return np.nan_to_num(jit_lightly(shift)(starts.mean(0), starts.std(0)))

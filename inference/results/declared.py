@@ -18,6 +18,7 @@ _KEPT = (
     "picture",
     "edges",
     "outline",
+    "paths",
     "priors",
     "terms",
 )
@@ -64,9 +65,10 @@ def require_embedding(fit: Run) -> Embedding:
     return found
 
 
-def only_decoder(fit: Run, purpose: str) -> str:
-    """The one latent_gp that reads the embedding, or else the model's only one."""
-    names = found.decoders if (found := embedding_of(fit)) else with_role(fit, "latent")
-    if len(names) != 1:
+def decoders_of(fit: Run, purpose: str) -> list[str]:
+    """The latents that read the embedding, or else the model's only one."""
+    if found := embedding_of(fit):
+        return found.decoders
+    if len(names := with_role(fit, "latent")) != 1:
         raise ValueError(f"{purpose} a model with one latent_gp, not {len(names)}")
-    return names[0]
+    return names

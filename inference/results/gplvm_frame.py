@@ -12,6 +12,7 @@ from .groups import Run, group, is_optimised
 
 ORIENTATION = "orientation"  # the attribute that holds a rotation of the frame
 MODE_ORIENTATIONS = "mode_orientations"  # the same for the frames of single modes
+OWN_UNITS = "own_units"  # the attribute, never stored, of a fit whose frame is z itself
 _ALIGNMENT_PASSES = 3
 
 
@@ -46,6 +47,8 @@ def frames(fit: Run) -> Frames:
     z = z.reshape(*z.shape[:3], -1)
     origin, turn = z.mean(2, keepdims=True), np.eye(z.shape[3])
     scale = np.ones_like(origin)
+    if OWN_UNITS in fit.idata.attrs:
+        return Frames(z, 0 * origin, turn * scale)
     if (site := lengthscales(fit)) is not None:
         scale = scale * site.values.reshape(*z.shape[:2], 1, -1)
     if is_optimised(fit):

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 
 from .declared import require_embedding
 from .gplvm_frame import frames, lengthscales, turns_to_agree
-from .groups import Run, chain_draws
+from .groups import Run, chain_draws, group
 
 _PAIRS = 200
 _NEIGHBOURS = 3
@@ -19,6 +19,12 @@ def comparable(fit: Run) -> xr.Dataset:
     if (site := lengthscales(fit)) is not None and site.ndim == 3:
         draws = draws.drop_vars([site.name])
         draws["sorted_lengthscale"] = ("chain", "draw", "rank"), np.sort(site.values)
+    # Axes can swap and change sign, and take whatever runs over them along.
+    axis = group(fit, "posterior")[require_embedding(fit).site].dims[3:4]
+    for name in [name for name, site in draws.items() if axis and site.dims[2:3] == axis]:
+        sizes = np.sort(np.abs(draws[name].values).reshape(*draws[name].shape[:2], -1))
+        draws = draws.drop_vars([name])
+        draws[f"sorted_{name}"] = ("chain", "draw", f"{name}_rank"), sizes
     return draws
 
 

@@ -14,13 +14,16 @@ from ..core.arviz_compat import groups_of
 DRAW_DIMS = ["chain", "draw"]
 INTERVAL = (0.05, 0.95)  # the quantiles that tables and plots show
 SAMPLED = ("parameter", "embedding")  # the roles of the sites that have priors of their own
-FAULT = "fault"  # the attribute in which a method names a failure that only it can see
+FAULT = "fault"  # the attribute in which an old run of `recover_sources` names a failure
 SHORTFALL, JITTER, MISSED_MODE = "shortfall", "jitter_as_noise", "missed_mode"
+UNSUPPORTED = "unsupported_sources"
+REMARKS = "remarks"  # the attribute in which a method adds lines to the notes of `diagnose`
 # Attributes that each fail a run, with a few words for them. They hold a line for each finding.
 FLAWS = {
     SHORTFALL: "an approximation that is not adequate",
     JITTER: "a jitter that acts as noise",
     MISSED_MODE: "a mode that no chain visited",
+    UNSUPPORTED: "sources that the data do not support",
 }
 ADVICE = "advice"  # the attribute that holds the same findings as JSON
 NEIGHBOUR_CHECK = "neighbour_check"  # the attribute with each Vecchia prior's `Shifts`, as JSON

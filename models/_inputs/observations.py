@@ -1,5 +1,6 @@
 """A model's response, of which some may be missing."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpyro.distributions as dist
 
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import DataWarning, note
+
+
+def _all(values: Any) -> Any:
+    return values
 
 
 class Observations(NamedTuple):
@@ -29,11 +34,13 @@ class Observations(NamedTuple):
     def known(self) -> np.ndarray:
         return self.values[self.seen]
 
-    def follow(self, distribution: dist.Distribution) -> None:
-        """The site y. What is missing adds nothing to the likelihood."""
-        gaps = not self.seen.all()
-        distribution = distribution.mask(self.seen) if gaps else distribution
-        numpyro.sample("y", distribution, obs=self.values, infer={"gaps": gaps})
+    def follow(
+        self, distribution: dist.Distribution, site: str = "y", rows: Callable[[Any], Any] = _all
+    ) -> None:
+        """What is missing adds nothing to the likelihood. `rows` may choose some of them."""
+        gaps, values = not self.seen.all(), None if self.values is None else rows(self.values)
+        distribution = distribution.mask(rows(self.seen)) if gaps else distribution
+        numpyro.sample(site, distribution, obs=values, infer={"gaps": gaps})
 
 
 def _count_gaps(where: str, seen: np.ndarray) -> int:

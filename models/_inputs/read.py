@@ -41,7 +41,7 @@ class Columns(NamedTuple):
     spread: np.ndarray
 
 
-def _table(argument: str, data: Data) -> pd.DataFrame:
+def distinct_columns(argument: str, data: Data) -> pd.DataFrame:
     table = as_table(argument, data)
     if table.empty:
         raise ValueError(f"{argument} is empty: it has shape {table.shape}")
@@ -111,7 +111,7 @@ def columns(
     argument: str, data: Data, *, allow_missing: bool = False, keep_constant: bool = False
 ) -> Columns:
     """A numeric table. Later calls for one fit are matched to its columns, by name if named."""
-    table = _table(argument, data)
+    table = distinct_columns(argument, data)
     fitted = from_data(
         f"{argument}_columns", lambda: _describe(argument, table, allow_missing, keep_constant)
     )
@@ -169,7 +169,7 @@ def whole_table(argument: str) -> tuple[list[Any], list[int], np.ndarray] | None
 
 
 def _vector(argument: str, data: Data, rows: int, beside: str = "x") -> tuple[str, pd.DataFrame]:
-    table = _table(argument, data)
+    table = distinct_columns(argument, data)
     if table.shape[1] != 1:
         raise ValueError(f"{argument} must be one column, but it has shape {table.shape}")
     if len(table) != rows:
@@ -184,9 +184,15 @@ def real(argument: str, data: Data | None, rows: int) -> Observations:
     return Observations.of(where, _numbers(argument, table, allow_missing=True)[:, 0])
 
 
+def one_column(argument: str, data: Data) -> pd.Series:
+    """One column of any type, as it is."""
+    table = distinct_columns(argument, data)
+    return _vector(argument, table, len(table))[1].iloc[:, 0].reset_index(drop=True)
+
+
 def series(argument: str, data: Data) -> np.ndarray:
     """One column of numbers, in which NaN is missing."""
-    table = _table(argument, data)
+    table = distinct_columns(argument, data)
     return _numbers(argument, _vector(argument, table, len(table))[1], allow_missing=True)[:, 0]
 
 
@@ -203,7 +209,7 @@ def coordinates(
     argument: str, data: Data, count: int, fitted: list[str] | None = None
 ) -> tuple[np.ndarray, list[str] | None]:
     """Points and the names of their columns, if named. Those are matched to the `fitted` names."""
-    table = _table(argument, data)
+    table = distinct_columns(argument, data)
     names = list(table) if is_named(table) else None
     if names and fitted and (count > 1 or len(shape_of(data)) > 1 or isinstance(data, pd.Series)):
         if absent := [name for name in fitted if name not in names]:

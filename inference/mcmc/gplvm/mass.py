@@ -8,6 +8,7 @@ so that time and memory stay linear. Its overall size follows the other paramete
 makes every place stiffer.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -51,10 +52,9 @@ class Mass(NamedTuple):
     def _stretched(self, places: Array, gains: Array) -> Array:
         return places + self.directions @ ((places.T @ self.directions) * gains).T
 
-    def within(self, curvature: Array) -> "Mass":
-        """Along each axis, no wider than a prior with this curvature at each of the places."""
-        widths = (self.rows * self.directions * (1 + self.gains)) ** 2
-        excess = jnp.maximum(jnp.abs(curvature).T @ widths, 1)
+    def within(self, curvature: Callable[[Array], Array]) -> "Mass":
+        """No wider than a prior that has this curvature, for each axis, along given directions."""
+        excess = jnp.maximum(curvature(self.rows * self.directions * (1 + self.gains)), 1)
         return self._replace(gains=(1 + self.gains) / jnp.sqrt(excess) - 1)
 
     def shift(self, point: ScaledLatents, step: ScaledLatents) -> ScaledLatents:

@@ -1,6 +1,7 @@
 """What one level does between swaps: a trajectory, a scan of the rows, and jumps."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ class Moves:
         # read what the trajectory moves, so it reads a noisy copy, which is then conditioned on.
         noise = _COPY_NOISE * aids.mass.others
         copy = point.others + noise * jax.random.normal(for_copy, noise.shape)
-        mass = aids.mass.at(copy).within(self.target.prior_curvature(copy))
+        mass = aids.mass.at(copy).within(partial(self.target.prior_curvature, copy))
 
         def potential(step: Array) -> Array:
             moved = mass.shift(point, unravel(step))

@@ -158,8 +158,9 @@ class TunedSampler:
         for chain in range(chains):
             point, theta, expansion, _ = self.starts.first_usable(key, chain, ascend)
             sites = jax.device_get(sites_at(theta, expansion)).values()
-            data = np.hstack([np.sqrt(r) * y for r, y in sites if len(y) == target.shape[0]])
-            aids = blank._replace(expansion=expansion, similar=similar_rows(data), stretch=stretch)
+            data = [np.sqrt(r) * y for r, y in sites if len(y) == target.shape[0]]
+            similar = similar_rows(np.hstack(data)) if data else blank.similar
+            aids = blank._replace(expansion=expansion, similar=similar, stretch=stretch)
             replicas = [
                 point._replace(places=rng.permutation(point.places)) if number % 2 else point
                 for number in range(schedule.replicas)

@@ -13,6 +13,7 @@ from jax import Array
 from jax import numpy as jnp
 from numpyro.distributions.transforms import biject_to
 
+from latentzoo.gp.conditioning.dynamics import RoughCopy
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace, log_near_anchor
 from latentzoo.gp.conditioning.marginal import exact_sites
 from latentzoo.gp.conditioning.structure import Structure, analyse
@@ -26,6 +27,7 @@ from latentzoo.gp.tracing.ima import deferring_ima
 from latentzoo.gp.tracing.joint import Fields, Joint, base_distribution, site_log_density
 
 _LEAST_PRECISION = 1e-12
+_DYNAMICS = 3  # the work of smoothing, in factorisations
 
 
 class ScaledLatents(NamedTuple):
@@ -44,9 +46,11 @@ class Density(NamedTuple):
 
 class Target:
     def __init__(self, joint: Joint, structure: Structure) -> None:
-        assert joint.embedding
-        self.site, self.decoders = joint.embedding[:2]
+        assert joint.embedding and joint.latent_inputs
+        self.site, self.decoders = joint.latent_inputs, joint.embedding.decoders
+        self._pooled = joint.embedding.lengthscale if joint.embedding.pooled else None
         self.joint, self.integrated = joint, structure.gaussian
+        self._costed = self.decoders if self._pooled else self.decoders[:1]
         self._own = joint.entries(self.site)
         self._rest = np.delete(np.arange(joint.size), self._own)
         rows = joint.shapes[self.site][0]
@@ -72,23 +76,28 @@ class Target:
         _, trace, marks = self.unpenalised.run(theta)
         support = base_distribution(trace[self.site]["fn"]).support
         self.unbounded = getattr(support, "base_constraint", support) is dist.constraints.real
-        prior, self.outputs = marks[self.decoders[0]].prior, marks[self.decoders[0]].field_shape[1]
+        prior = marks[self.decoders[0]].prior
+        self.outputs = sum(marks[name].field_shape[1] for name in self._costed)
         self.rank = len(prior.locations) if isinstance(prior, InducingPrior) else prior.rows
 
     @property
     def factorisations(self) -> float:
         """Roughly, the work of one evaluation, where a Gaussian table with no gaps has 1."""
-        shared = self._shared.get(self.decoders[0])
+        return sum(map(self._factorisations, self._costed)) + _DYNAMICS * len(self.joint.stand_ins)
+
+    def _factorisations(self, decoder: str) -> float:
+        shared, outputs = self._shared.get(decoder), self.joint.field_shapes[decoder][1]
         if self.integrated:
-            return 1 if shared else 1 + self.outputs / (4 if self._gaps[self.decoders[0]] else 1)
-        return 6 if shared else 4 + 1.5 * self.outputs
+            return 1 if shared else 1 + outputs / (4 if self._gaps[decoder] else 1)
+        return 6 if shared else 4 + 1.5 * outputs
 
     def lengthscales(self, others: Array) -> Array:
         """Any positive function of the other parameters would be a valid change of variables."""
-        marks = self.unpenalised.run(self._theta(jnp.zeros(self.shape), others)).marks
+        _, trace, marks = self.unpenalised.run(self._theta(jnp.zeros(self.shape), others))
         ones = jnp.ones(self.shape[1])
         kernel = marks[self.decoders[0]].prior_as(KernelPrior, "an embedding").kernel
-        scale = jnp.asarray(lengthscale_of(kernel), float)
+        scale = trace[self._pooled]["value"] if self._pooled else lengthscale_of(kernel)
+        scale = jnp.asarray(scale, float)
         return jnp.abs(scale) * ones if self.unbounded and scale.ndim < 2 else ones
 
     def scales(self, others: Array) -> Array:
@@ -130,12 +139,16 @@ class Target:
             total += jnp.sum(site_log_density(site)) + jnp.sum(jacobian)
         return total + sum(map(standard_normal_log_density, point.white.values()))
 
-    def prior_curvature(self, others: Array) -> Array:
-        """In each of the places, at the origin."""
+    def prior_curvature(self, others: Array, directions: Array) -> Array:
+        """At the origin, for each axis and each of these displacements of the rows."""
+        origin = jnp.zeros(self.shape)
+        if self.joint.stand_ins:
+            copy = RoughCopy.of(self.unpenalised.run(self._theta(origin, others)).trace[self.site])
+            assert copy is not None
+            return self.lengthscales(others)[:, None] ** 2 * copy.stiffness(directions)
         grad = jax.grad(lambda places: self.log_prior(ScaledLatents(places, others, {})))
-        return jnp.nan_to_num(
-            jax.jvp(grad, (jnp.zeros(self.shape),), (-jnp.ones(self.shape),))[1], posinf=0, neginf=0
-        )
+        by_place = jax.jvp(grad, (origin,), (-jnp.ones(self.shape),))[1]
+        return jnp.abs(jnp.nan_to_num(by_place, posinf=0, neginf=0)).T @ directions**2
 
     def density(self, point: ScaledLatents, expansion: Expansion | None, blur: Array) -> Density:
         """The posterior's, if `blur` is zero. Only an integrated f can be blurred."""

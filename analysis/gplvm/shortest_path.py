@@ -1,0 +1,120 @@
+"""The shortest path between two points of an embedding, under the expected metric E[JᵀJ].
+
+The metric grows where the decoder is unsure, so paths keep near the data (Tosi et al. 2014).
+"""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax import Array
+from jax import numpy as jnp
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
+from scipy.spatial.distance import cdist
+
+from latentzoo.gp.priors.approximation import spread_among
+from latentzoo.gp.priors.base import Differentiable, Weights
+from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.lbfgs import maximise
+from latentzoo.gp.support.notes import ConvergenceWarning, note
+from latentzoo.gp.tracing.ima import expected_gram
+from latentzoo.inference.results.fit import Fit
+from latentzoo.inference.results.groups import group
+
+from ..replay.fitted_draws import Draw
+from .decoders import GivenData, replay_of_decoders
+from .embedding import embedding, frame_of
+
+_DRAWS = 16  # of all chains together
+_LANDMARKS, _NEIGHBOURS = 200, 6
+_SEGMENTS, _ITERATIONS = 64, 2000
+_SHARES = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)  # Gauss-Legendre's, along a segment
+Lengths = Callable[[Array, Array], Array]
+
+
+def _squared_lengths(fit: Fit) -> Lengths:
+    """Of straight segments, from the rows of one array to those of another."""
+    replay = replay_of_decoders(fit, -(-_DRAWS // group(fit, "posterior").sizes["chain"]))
+
+    def with_weights(key: Array, draw: Draw) -> Draw:
+        decoders = GivenData.all_of(fit, replay, key, draw).items()
+        parts = {name: decoder.weights()._asdict() for name, decoder in decoders}
+        return draw | {f"{n}/{k}": v for n, each in parts.items() for k, v in each.items()}
+
+    found = replay.over_draws(with_weights, 0, None, large=True)
+    draws = {name: values.reshape(-1, *values.shape[2:]) for name, values in found.items()}
+
+    def squared_lengths(starts: Array, ends: Array) -> Array:
+        def one_draw(draw: Draw) -> Array:
+            (origin, axes), total = frame_of(draw), jnp.zeros(())
+            steps = jnp.tile((ends - starts) @ axes, (len(_SHARES), 1))
+            points = (
+                origin + jnp.concatenate([starts + s * (ends - starts) for s in _SHARES]) @ axes
+            )
+            for name, (mark, _) in replay.fields(jax.random.PRNGKey(0), draw).items():
+                if f"{name}/mean" in draw:
+                    weights = Weights(*(draw[f"{name}/{part}"] for part in Weights._fields))
+                    kernel = mark.prior_as(Differentiable, "a geodesic").kernel
+                    grams = expected_gram(*weights.jacobian_moments(kernel, points))
+                    total += jnp.einsum("pd,pde,pe->p", steps, grams, steps)
+            return total.reshape(len(_SHARES), -1)
+
+        return jnp.maximum(jax.lax.map(one_draw, draws).mean((0, 1)), 0)
+
+    return squared_lengths
+
+
+def _through_rows(ends: np.ndarray, rows: np.ndarray, squared_lengths: Lengths) -> np.ndarray:
+    """The shortest path that hops between nearby rows."""
+    points = np.vstack([ends, spread_among(rows, min(len(rows), _LANDMARKS))])
+    gaps = cdist(points, points) + 1e-9  # to SciPy, 0 is no edge
+    near = gaps <= np.sort(gaps, 1)[:, [min(_NEIGHBOURS, len(points) - 1)]]
+    near |= minimum_spanning_tree(gaps).toarray() > 0
+    first, second = np.nonzero(np.triu(near | near.T, 1))
+    lengths = np.sqrt(squared_lengths(points[first], points[second])) + 1e-9
+    graph = coo_array((lengths, (first, second)), gaps.shape).tocsr()
+    previous, hops = dijkstra(graph, False, 1, return_predecessors=True)[1], [0]
+    while hops[-1] != 1:
+        hops.append(previous[hops[-1]])
+    return points[hops]
+
+
+def _evenly(path: np.ndarray, lengths: np.ndarray, count: int) -> np.ndarray:
+    travelled = np.append(0, np.cumsum(lengths))
+    wanted = np.linspace(0, travelled[-1], count)
+    return np.column_stack([np.interp(wanted, travelled, axis) for axis in path.T])
+
+
+def shortest_path(fit: Fit, ends: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Points at equal distances along it, and its length.
+
+    It is relaxed from the straight line, and from a path through the rows. The shorter is kept.
+    """
+    if np.array_equal(*ends):
+        return np.repeat(ends[:1], count, 0), 0.0
+    squared_lengths = _squared_lengths(fit)
+
+    def whole(inner: Array) -> Array:
+        return jnp.vstack([ends[:1], inner.reshape(-1, ends.shape[1]), ends[1:]])
+
+    def minus_log_energy(inner: Array) -> tuple[Array, Array]:
+        squares = squared_lengths((path := whole(inner))[:-1], path[1:])
+        return -_SEGMENTS * jnp.log(jnp.sum(squares)), jnp.sqrt(squares)
+
+    measure = jit_lightly(jax.value_and_grad(minus_log_energy, has_aux=True))
+
+    def objective(inner: np.ndarray) -> tuple[Array, Array]:
+        (value, _), grad = measure(inner)
+        return value, grad
+
+    found = []
+    for rough in (ends, _through_rows(ends, embedding(fit), jit_lightly(squared_lengths))):
+        steps = np.linalg.norm(np.diff(rough, axis=0), axis=1)
+        start = _evenly(rough, steps, _SEGMENTS + 1)[1:-1].ravel()
+        inner, taken = maximise(objective, start, steps.sum() / _SEGMENTS, _ITERATIONS, maxcor=30)
+        found.append((np.asarray(measure(inner)[0][1]), np.asarray(whole(inner)), taken))
+    lengths, path, taken = min(found, key=lambda each: each[0].sum())
+    if taken >= _ITERATIONS:
+        note(f"the path was still shortening after {taken:,} iterations", ConvergenceWarning)
+    return _evenly(path, lengths, count), float(lengths.sum())

@@ -1,0 +1,65 @@
+"""Whether recovered sources can be trusted, judged without the true ones."""
+
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from latentzoo.gp.support.advice import Advice
+
+from .evidence import dependence_by_chance, dependences, p_two_gaussian, unexplained
+from .first_guess import FirstGuess
+from .sources import mcc
+
+_LEAST_AGREEMENT = 0.9
+_LEVEL = 0.001  # of each test
+_MOST_UNEXPLAINED = 0.25
+_LEAST_DEPENDENCE = 0.03  # noise and small errors leave this much, which many rows would detect
+
+
+class Evidence(NamedTuple):
+    agreement: float  # the least MCC among the sources and those from each half of the rows
+    dependence: float  # of the most dependent pair
+    p_gaussian: float
+    unexplained: float
+
+    @classmethod
+    def of(cls, sources: np.ndarray, guess: FirstGuess, y: np.ndarray) -> "Evidence":
+        first, second = guess.halves
+        pairs = (first, second), (first, sources), (second, sources)
+        return cls(
+            min(mcc(*pair, method="spearman") for pair in pairs),
+            float(dependences(sources).max()),
+            p_two_gaussian(guess.held_out),
+            unexplained(sources, y),
+        )
+
+    def flaws(self, rows: int, count: int) -> list[Advice]:
+        most = max(dependence_by_chance(rows, max(comb(count, 2), 1), _LEVEL), _LEAST_DEPENDENCE)
+        checks = {
+            f"The two halves of the rows give other sources: their MCC with each other or with "
+            f"the fit is {self.agreement:.2f}, under {_LEAST_AGREEMENT}.": (
+                self.agreement >= _LEAST_AGREEMENT,
+                ["more rows", "fewer sources"],
+            ),
+            f"Two of the sources are dependent: {self.dependence:.3f}, over {most:.3f}.": (
+                self.dependence <= most,
+                ["another latent_dim", "more restarts"],
+            ),
+            f"Two of the sources may be Gaussian (p = {self.p_gaussian:.2g} on held-out rows), and "
+            "any rotation of those would be as independent.": (
+                self.p_gaussian <= _LEVEL,
+                ["more rows"],
+            ),
+            f"The sources leave {self.unexplained:.0%} of a held-out row unexplained.": (
+                self.unexplained <= _MOST_UNEXPLAINED,
+                ["more sources"],
+            ),
+        }
+        return [Advice(finding, cures) for finding, (passed, cures) in checks.items() if not passed]
+
+
+def is_no_worse(refined: np.ndarray, start: np.ndarray) -> bool:
+    """They must be no more dependent, and if they have moved far, clearly less so."""
+    gain = dependences(start).sum() - dependences(refined).sum()
+    return bool(gain >= 0 and gain >= 2 * (1 - mcc(start, refined)))
