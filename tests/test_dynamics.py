@@ -63,14 +63,19 @@ def test_the_variational_latents_have_the_moments_and_divergence_of_a_full_gauss
     joint = with_sampled_inputs(Joint(partial(lz.models.gplvm, TINY, **TINY_OPTIONS)))
     rng, inputs = np.random.default_rng(0), uncertain_inputs(joint)
     point = Parameters(rng.normal(size=joint.size), {}, rng.normal(-1, 0.5, (6, 2)))
-    trace = joint.run(point.theta).trace
-    found = inputs.moments(point, trace["z_white"])
+
+    @jax.jit
+    def measure(point):
+        trace, thetas = joint.run(point.theta).trace, inputs.thetas(point, jax.random.PRNGKey(0), 4000)
+        drawn = jax.lax.map(lambda theta: joint.run(theta).trace["z"]["value"], thetas)
+        values = trace["z"]["value"], trace["time_lengthscale"]["value"]
+        return inputs.moments(point, trace["z_white"]), drawn, *values
+
+    found, drawn, z, lengthscale = jax.device_get(measure(point))
     same = np.equal.outer(*[list("aaaabb")] * 2)
-    prior = lz.kernels.Matern32(trace["time_lengthscale"]["value"]).matrix(np.array(TINY_T)) * same
+    prior = lz.kernels.Matern32(lengthscale).matrix(np.array(TINY_T)) * same
     precision, divergence = np.linalg.inv(prior + 1e-6 * np.eye(6)), 0
-    thetas = inputs.thetas(point, jax.random.PRNGKey(0), 4000)
-    drawn = jax.vmap(lambda theta: joint.run(theta).trace["z"]["value"])(thetas)
-    for axis, mean in enumerate(trace["z"]["value"].T):
+    for axis, mean in enumerate(z.T):
         covariance = np.linalg.inv(precision + np.diag(np.exp(-2 * point.log_sd[:, axis])))
         np.testing.assert_allclose(found.variance[:, axis], np.diag(covariance))
         scaled = np.linalg.solve(np.linalg.cholesky(covariance), (drawn[:2000, :, axis] - mean).T)
@@ -78,7 +83,7 @@ def test_the_variational_latents_have_the_moments_and_divergence_of_a_full_gauss
         cross = stats.multivariate_normal(cov=np.linalg.inv(precision)).logpdf(mean)
         divergence += np.trace(precision @ covariance) / 2 - cross
         divergence -= stats.multivariate_normal(cov=covariance).entropy()
-    np.testing.assert_allclose(found.mean, trace["z"]["value"])
+    np.testing.assert_allclose(found.mean, z)
     np.testing.assert_allclose(found.divergence, divergence)
 
 

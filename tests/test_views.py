@@ -18,7 +18,7 @@ def simulated(rows, seed):
     rng, maps = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(2, 2, 8))
     sources = rng.uniform(-1.5, 1.5, (rows, 3))
     views = [np.tanh(sources[:, [0, own]] @ maps[own - 1] / 2) for own in (1, 2)]
-    values = np.hstack(views) + rng.normal(0, 0.03, (rows, 16))
+    values = np.hstack(views) + rng.normal(0, 0.1, (rows, 16))
     return pd.DataFrame(values, columns=[*VIEWS["left"], *VIEWS["right"]]), sources
 
 
@@ -27,7 +27,7 @@ TABLE, SOURCES = simulated(80, 1)
 
 @pytest.fixture(scope="module")
 def fit():
-    options = {"views": VIEWS, "latent_dim": 5, "inducing": 20}
+    options = {"views": VIEWS, "latent_dim": 5}
     return lz.optimize(lz.models.gplvm, TABLE, method="variational", **options, **QUIET)
 
 
@@ -88,7 +88,7 @@ def test_each_column_s_noise_is_found():
     table = simulated(200, 3)[0][VIEWS["left"]] + np.random.default_rng(0).normal(0, sds, (200, 8))
     fit = lz.optimize(lz.models.gplvm, table, noise="column", method="variational", **QUIET)
     found = fit.idata.posterior["noise"].mean(DRAWS).sel(output=VIEWS["left"]) * table.std().values
-    np.testing.assert_allclose(found[2:], np.hypot(sds, 0.03)[2:], rtol=0.25)
+    np.testing.assert_allclose(found[2:], np.hypot(sds, 0.1)[2:], rtol=0.25)
 
 
 @slow

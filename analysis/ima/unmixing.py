@@ -16,15 +16,17 @@ from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
 from scipy.stats import ortho_group
 
-from latentzoo.gp.linalg.small_matrices import half_log_dets, lower_factors
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.lbfgs import maximise
+
+from .evidence import dependence_by_chance, dependences
 
 _COMPONENTS, _LEAST_WIDTH = 5, 0.06  # logistic, for each source of variance 1
 _ANGLES, _SWEEPS = np.arange(30) * np.pi / 60, 4
 _IMA_WEIGHT = 5.0  # for each row. Without it, a bend is not identified.
 _BEND_SCALE, _BEND_REACH = 0.05, 4.0  # of its Cauchy prior; and in sds, where it levels off
-_ITERATIONS = 200
+_LEAST_PIVOT = 0.05
+_ITERATIONS, _MOST_TURNS = 150, 4
 
 
 class Family(StrEnum):
@@ -34,29 +36,39 @@ class Family(StrEnum):
 
 
 class Map(NamedTuple):
+    """Points are columns here, so that the arithmetic runs along the long axis."""
+
     pole: Any  # its inverse in the unit sphere, so that 0 is no transform
     matrix: Any
     shift: Any
     squares: Any  # in row k and column j, what source k gains of the square of j
     products: Any  # and of its product with j
 
-    def inverted(self, rows: Any) -> tuple[Any, Any]:
-        """The Möbius transform, and how much it shrinks each row's surroundings."""
-        sizes = (rows**2).sum(1, keepdims=True)
-        shrinking = 1 - 2 * rows @ self.pole[:, None] + self.pole @ self.pole * sizes
-        return (rows - sizes * self.pole) / shrinking, shrinking[:, 0]
+    def inverted(self, points: Any) -> tuple[Any, Any]:
+        """The Möbius transform, and how much it shrinks each point's surroundings."""
+        sizes = (points**2).sum(0)
+        shrinking = 1 - 2 * self.pole @ points + self.pole @ self.pole * sizes
+        return (points - sizes * self.pole[:, None]) / shrinking, shrinking
 
-    def bent(self, straight: Any) -> tuple[Any, Any]:
-        """The sources, and their Jacobian."""
-        xp, own = straight.__array_namespace__(), np.eye(len(self.shift))
+    def bent(self, inverted: Any) -> tuple[Any, Any]:
+        """The sources, and the Jacobian of the bend."""
+        straight, own = self.matrix @ inverted - self.shift[:, None], np.eye(len(self.shift))
         squares, products = self.squares * (1 - own), self.products * (1 - own)
-        near = _BEND_REACH * xp.tanh(straight / _BEND_REACH)
-        across, slopes = near @ products.T, 1 - (near / _BEND_REACH) ** 2
-        by_near = 2 * squares * near[:, None] + near[..., None] * products + across[..., None] * own
-        return straight + (near**2 - 1) @ squares.T + near * across, own + by_near * slopes[:, None]
+        near = _BEND_REACH * straight.__array_namespace__().tanh(straight / _BEND_REACH)
+        across, own = products @ near, own[..., None]
+        by_near = 2 * squares[..., None] * near + products[..., None] * near[:, None] + own * across
+        bend = own + by_near * (1 - (near / _BEND_REACH) ** 2)
+        return straight + squares @ (near**2 - 1) + near * across, bend
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.bent(self.inverted(rows)[0] @ self.matrix.T - self.shift)[0]
+        return self.bent(self.inverted(rows.T)[0])[0].T
+
+    def turned(self, pair: list[int]) -> "Map":
+        """With two sources mixed in equal parts, and unbent."""
+        turn, others = np.eye(len(self.shift)), np.ones((len(self.shift), 1))
+        turn[np.ix_(pair, pair)], others[pair] = np.array([[1, 1], [-1, 1]]) / np.sqrt(2), 0
+        bends = (each * others * others.T for each in (self.squares, self.products))
+        return Map(self.pole, turn @ self.matrix, turn @ self.shift, *bends)
 
 
 class Guess(NamedTuple):
@@ -65,25 +77,34 @@ class Guess(NamedTuple):
     score: float  # the log likelihood, less the Bayesian information criterion's penalty
 
 
-def _log_densities(sources: Array, mixtures: Array) -> Array:
-    shares, places = jax.nn.softmax(mixtures[0]), mixtures[1]
+def _log_density(sources: Array, mixtures: Array) -> Array:
+    shares, places = jax.nn.softmax(mixtures[0], 0), mixtures[1]
     widths = _LEAST_WIDTH + jnp.exp(mixtures[2])
-    places -= jnp.sum(shares * places, 1, keepdims=True)
-    sd = jnp.sqrt(jnp.sum(shares * (places**2 + (np.pi * widths) ** 2 / 3), 1, keepdims=True))
-    tails = jnp.exp(-jnp.minimum(jnp.abs(sources[..., None] * sd - places) / widths, 300))
-    return jnp.log(jnp.sum(shares * sd / widths * tails / (1 + tails) ** 2, 2))
+    places -= jnp.sum(shares * places, 0)
+    sd = jnp.sqrt(jnp.sum(shares * (places**2 + (np.pi * widths) ** 2 / 3), 0))
+    gaps = sources * (sd / widths)[..., None] - (places / widths)[..., None]
+    tails = jnp.exp(-jnp.minimum(jnp.abs(gaps), 300))
+    return jnp.log(sum((shares * sd / widths)[..., None] * tails / (1 + tails) ** 2)).sum(0)
 
 
-def _objective(parameters: tuple[Map, Array], rows: Array, count: Array, weight: Array) -> Any:
-    """The `rows` stand for that `count`. Returns it with the IMA penalty, and without."""
-    (unmix, mixtures), size = parameters, rows.shape[1]
-    inverted, shrinking = unmix.inverted(rows)
-    sources, bend = unmix.bent(inverted @ unmix.matrix.T - unmix.shift)
-    jacobian = bend @ unmix.matrix
-    gram = jnp.sum(jacobian[:, :, None] * jacobian[:, None], 3)
-    volume = half_log_dets(lower_factors(gram + 1e-9 * np.eye(size)))
-    contrast = jnp.sum(jnp.log(jnp.sum(jacobian**2, 2)), 1) / 2 - volume
-    by_row = _log_densities(sources, mixtures).sum(1) + volume - size * jnp.log(shrinking)
+def _log_volume(bend: Array) -> Array:
+    """By elimination. A small or negative pivot is a fold, and is penalised."""
+    total = jnp.zeros(())
+    while len(bend):
+        pivot = jnp.maximum(bend[0, 0], _LEAST_PIVOT)
+        total += jnp.log(pivot) + (bend[0, 0] - pivot) / _LEAST_PIVOT
+        bend = bend[1:, 1:] - bend[1:, :1] * bend[:1, 1:] / pivot
+    return total
+
+
+def _objective(parameters: tuple[Map, Array], points: Array, count: Array, weight: Array) -> Any:
+    """The `points` stand for that `count`. Returns it with the IMA penalty, and without."""
+    (unmix, mixtures), size = parameters, len(points)
+    inverted, shrinking = unmix.inverted(points)
+    sources, bend = unmix.bent(inverted)
+    volume = _log_volume(bend) + jnp.linalg.slogdet(unmix.matrix)[1]
+    contrast = jnp.log(jnp.sum((unmix.matrix.T @ bend) ** 2, 1)).sum(0) / 2 - volume
+    by_row = _log_density(sources, mixtures) + volume - size * jnp.log(shrinking)
     bends = jnp.stack([unmix.squares, unmix.products]) / _BEND_SCALE
     log_prior = -jnp.sum(jnp.log1p(bends**2)) - jnp.sum(mixtures[0] ** 2) / 8
     plain = count * by_row.mean() + log_prior
@@ -93,7 +114,7 @@ def _objective(parameters: tuple[Map, Array], rows: Array, count: Array, weight:
 @cache
 def _compiled(size: int) -> tuple[Any, Any]:
     square = np.zeros((size, size))
-    blank = Map(square[0], square, square[0], square, square), np.zeros((3, size, _COMPONENTS))
+    blank = Map(square[0], square, square[0], square, square), np.zeros((3, _COMPONENTS, size))
     unravel = ravel_pytree(blank)[1]
     flat = jax.value_and_grad(lambda at, *rest: _objective(unravel(at), *rest), has_aux=True)
     return jit_lightly(flat), jax.jit(unravel)
@@ -105,8 +126,8 @@ def _flat(tree: Any) -> np.ndarray:
 
 def _fitted(family: Family, start: Map, rows: np.ndarray, count: int) -> Guess:
     size, bends, ones = rows.shape[1], family is Family.BENT, jax.tree.map(np.ones_like, start)
-    objective, unravel = _compiled(size)
-    places = np.quantile(start(rows), (np.arange(_COMPONENTS) + 0.5) / _COMPONENTS, axis=0).T
+    (objective, unravel), points = _compiled(size), jnp.asarray(rows.T)
+    places = np.quantile(start(rows), (np.arange(_COMPONENTS) + 0.5) / _COMPONENTS, axis=0)
     mixtures = np.stack([0 * places, places, np.full_like(places, np.log(0.2))])
     steps = Map(
         0.3 * ones.pole * (family is not Family.LINEAR),
@@ -117,13 +138,13 @@ def _fitted(family: Family, start: Map, rows: np.ndarray, count: int) -> Guess:
     scale = _flat((steps, np.full_like(mixtures, 3))) / np.sqrt(count)
 
     def value_and_grad(at: np.ndarray) -> tuple[Array, Array]:
-        (value, _), grad = objective(at, rows, float(count), _IMA_WEIGHT * bends)
+        (value, _), grad = objective(at, points, float(count), _IMA_WEIGHT * bends)
         return value, grad
 
     best = maximise(value_and_grad, _flat((start, mixtures)), scale, _ITERATIONS, ftol=1e-6)[0]
     free = size * (size + 1) / 2 if bends else size**2
     free += size * (family is not Family.LINEAR)
-    score = objective(best, rows, float(count), 0.0)[0][1] - free * np.log(count) / 2
+    score = objective(best, points, float(count), 0.0)[0][1] - free * np.log(count) / 2
     return Guess(family, jax.device_get(unravel(best))[0], float(np.nan_to_num(score, nan=-np.inf)))
 
 
@@ -155,7 +176,7 @@ def unmix(rows: np.ndarray, rng: np.random.Generator, size: int | None = None) -
     padded, square = rows[np.arange(size or len(rows)) % len(rows)], np.zeros((rows.shape[1],) * 2)
 
     def afresh(pole: np.ndarray) -> Map:
-        inverted = Map(pole, *[None] * 4).inverted(rows)[0]
+        inverted = Map(pole, *[None] * 4).inverted(rows.T)[0].T
         matrix = _independent_axes(inverted, rng)
         return Map(pole, matrix, matrix @ inverted.mean(0), square, square)
 
@@ -170,4 +191,16 @@ def unmix(rows: np.ndarray, rng: np.random.Generator, size: int | None = None) -
         return linear
     conformal = fitted(Family.MOBIUS, linear.map)
     conformal = best(conformal, fitted(Family.MOBIUS, afresh(conformal.map.pole)))
-    return best(linear, conformal, *(fitted(Family.BENT, each.map) for each in (linear, conformal)))
+    bent = best(*(fitted(Family.BENT, each.map) for each in (linear, conformal)))
+    # A bend can make two sources that are mixed in equal parts look nearly independent.
+    pairs = [list(each) for each in combinations(range(rows.shape[1]), 2)]
+    untried = np.ones(len(pairs), bool)
+    for attempt in range(min(len(pairs), _MOST_TURNS)):
+        worst = np.argmax(left := dependences(bent.map(rows)) - 1e3 * ~untried)
+        if attempt and left[worst] < dependence_by_chance(len(rows), len(pairs), 0.2):
+            break
+        untried[worst] = False
+        turned = bent.map.turned(pairs[worst])
+        starts = [turned, turned._replace(pole=square[0])][: 1 + (len(pairs) == 1)]
+        bent = best(bent, *(fitted(Family.BENT, start) for start in starts))
+    return best(linear, conformal, bent)
