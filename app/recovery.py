@@ -47,14 +47,15 @@ def recover_sources(
     independent, they are held where they started, and `diagnose` says so. `embedding(fit)` gives
     the sources, up to their order, signs and monotone maps. This switches JAX to float64.
 
-    `diagnose` passes the fit only if each half of the rows finds the same sources, they are
-    independent, at most one is Gaussian, they predict held-out rows, and the noise is not capped.
+    `diagnose` passes the fit only if each half of the rows finds the same sources, no others fit as
+    well, they are independent, at most one is Gaussian, they predict held-out rows, and the noise
+    is not capped.
 
     Args:
         y: a table whose columns share one unit, since rescaling them apart changes c_IMA.
         latent_dim: the number of sources.
-        ima_weight: the penalty on each row's c_IMA. It is dropped, with a warning, if the first map
-            is clearly not orthogonal.
+        ima_weight: the penalty on each row's c_IMA. The GPLVM drops it, with a warning, if the first
+            map is clearly not orthogonal.
         inducing: the number of inducing points. By default, 40 or six for each source.
         restarts: how many first maps to try. The one whose sources are most independent is taken.
         iterations: the most for the GPLVM.
@@ -62,7 +63,8 @@ def recover_sources(
         progress: whether to show a progress bar.
 
     Returns:
-        The variational `Fit`, whose group `optimisation` holds the `start` and the evidence.
+        The variational `Fit`, whose group `optimisation` holds the evidence, the `start`, and the
+        GPLVM's `refined` sources, whether or not they were kept.
     """
     for name, count in (("latent_dim", latent_dim), ("restarts", restarts)):
         check_count(name, count, 1, MOST_REPEATS)
@@ -73,7 +75,7 @@ def recover_sources(
     options: dict[str, Any] = {"latent_dim": latent_dim, "inducing": inducing}
     options |= {"ima_weight": ima_weight, "latent_prior": "learned", "scale": "common"}
     values = _table(y, options)
-    guess = first_guess(values, latent_dim, restarts, seed)
+    guess = first_guess(values, latent_dim, ima_weight, restarts, seed)
     remarks = [f"the sources started from {guess.method}."]
     if guess.breaks_ima and ima_weight:
         options["ima_weight"] = 0.0
@@ -85,14 +87,15 @@ def recover_sources(
     run = Optimisation(gplvm, (y,), options, None, "variational", None, seed)
     with run.working(1, progress) as next_restart:
         next_restart()
-        climb, held = _refined(run, guess.sources, iterations)
+        climb, held, refined = _refined(run, guess.sources, iterations)
     settings = {"method": "recover_sources", "restarts": restarts, "iterations": iterations}
-    start = ("restart", "row", "latent"), to_unit_cube(guess.sources)[None]
+    by_row = "restart", "row", "latent"
     evidence = Evidence.of(_sources(run, climb), guess, values)
     fit = run.fit(
         [climb],
         settings,
-        start=start,
+        start=(by_row, to_unit_cube(guess.sources)[None]),
+        refined=(by_row, refined[None]),
         finished=("restart", [True]),
         held=held,
         **evidence._asdict(),
@@ -129,8 +132,10 @@ def _sources(run: Optimisation, climb: Restart) -> np.ndarray:
     )
 
 
-def _refined(run: Optimisation, start: np.ndarray, iterations: int) -> tuple[Restart, bool]:
-    """The climb, and whether it holds the sources at their start. The decoder is fitted first."""
+def _refined(
+    run: Optimisation, start: np.ndarray, iterations: int
+) -> tuple[Restart, bool, np.ndarray]:
+    """The climb, whether it holds the sources at their start, and where they went when freed."""
     joint, size = run.objective.joint, start.shape[1]
     theta = np.zeros(joint.size)
     shares = (np.arange(joint.shapes["source_places"][1]) + 0.5) / joint.shapes["source_places"][1]
@@ -148,7 +153,7 @@ def _refined(run: Optimisation, start: np.ndarray, iterations: int) -> tuple[Res
     held = run.search.start(run.objective.begin(theta))
     run.search.advance(held, min(_DECODER_ITERATIONS, iterations), pinned)
     run.search.advance(free := deepcopy(held), iterations, capped)
-    if is_no_worse(_sources(run, free), start):
-        return free, False
+    if is_no_worse(refined := _sources(run, free), start):
+        return free, False, refined
     run.search.advance(held, iterations, pinned)
-    return held, True
+    return held, True, refined

@@ -66,7 +66,10 @@ def test_the_variational_latents_have_the_moments_and_divergence_of_a_full_gauss
 
     @jax.jit
     def measure(point):
-        trace, thetas = joint.run(point.theta).trace, inputs.thetas(point, jax.random.PRNGKey(0), 4000)
+        trace, thetas = (
+            joint.run(point.theta).trace,
+            inputs.thetas(point, jax.random.PRNGKey(0), 4000),
+        )
         drawn = jax.lax.map(lambda theta: joint.run(theta).trace["z"]["value"], thetas)
         values = trace["z"]["value"], trace["time_lengthscale"]["value"]
         return inputs.moments(point, trace["z_white"]), drawn, *values

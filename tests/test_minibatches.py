@@ -18,7 +18,9 @@ from latentzoo.inference.optimise.stochastic import Stochastic
 QUIET, DRAWS, slow = {"progress": False}, ["chain", "draw"], pytest.mark.slow
 RNG = np.random.default_rng(0)
 PLACE = RNG.uniform(-2, 2, 240)
-RATES = np.exp(1 + 1.5 * np.tanh(PLACE[:, None] * RNG.choice([-1.5, 1.5], 12) + RNG.uniform(-2, 2, 12)))
+RATES = np.exp(
+    1 + 1.5 * np.tanh(PLACE[:, None] * RNG.choice([-1.5, 1.5], 12) + RNG.uniform(-2, 2, 12))
+)
 COUNTS = RNG.poisson(RATES)
 SMALL = np.where(RNG.random((12, 4)) < 0.1, np.nan, COUNTS[:12, :4])
 
@@ -34,7 +36,10 @@ def at_random(y, **options):
     "options",
     [
         {"likelihood": "negative_binomial", "exposure": np.arange(1.0, 13), "noise": "column"},
-        pytest.param({"likelihood": "poisson", "priors": {"z": dist.Normal(RNG.normal(size=(12, 2)))}}, marks=slow),
+        pytest.param(
+            {"likelihood": "poisson", "priors": {"z": dist.Normal(RNG.normal(size=(12, 2)))}},
+            marks=slow,
+        ),
         pytest.param(
             {"likelihood": "poisson", "latent_prior": "learned", "ima_weight": 2.0}, marks=slow
         ),

@@ -10,7 +10,6 @@ from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
 import latentzoo as lz
-from latentzoo.recovery import _candidates
 
 
 @pytest.mark.slow

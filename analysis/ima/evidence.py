@@ -31,12 +31,12 @@ def dependence_by_chance(rows: int, pairs: int, level: float) -> float:
 def p_two_gaussian(parts: list[np.ndarray]) -> float:
     """The p-value of there being two Gaussian sources, which could be turned at will.
 
-    Each part holds rows that played no part in finding its sources.
+    Each part holds rows to which its sources' map was not fitted. All must reject it, since a
+    poor map's outliers would.
     """
     if parts[0].shape[1] < 2:
         return 0.0
-    second = [np.sort(stats.shapiro(part[:5000], axis=0).pvalue)[-2] for part in parts]
-    return float(stats.combine_pvalues(np.maximum(second, 1e-300)).pvalue)
+    return float(max(np.sort(stats.shapiro(part[:5000], axis=0).pvalue)[-2] for part in parts))
 
 
 def unexplained(sources: np.ndarray, y: np.ndarray) -> float:

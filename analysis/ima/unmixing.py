@@ -14,19 +14,19 @@ import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.flatten_util import ravel_pytree
-from scipy.stats import ortho_group
+from scipy.optimize import minimize
 
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.lbfgs import maximise
 
 from .evidence import dependence_by_chance, dependences
+from .linear_ica import independent_axes
 
 _COMPONENTS, _LEAST_WIDTH = 5, 0.06  # logistic, for each source of variance 1
-_ANGLES, _SWEEPS = np.arange(30) * np.pi / 60, 4
-_IMA_WEIGHT = 5.0  # for each row. Without it, a bend is not identified.
 _BEND_SCALE, _BEND_REACH = 0.05, 4.0  # of its Cauchy prior; and in sds, where it levels off
 _LEAST_PIVOT = 0.05
 _ITERATIONS, _MOST_TURNS = 150, 4
+_CLEAR_LEAD = 5.0  # in log likelihood
 
 
 class Family(StrEnum):
@@ -124,7 +124,9 @@ def _flat(tree: Any) -> np.ndarray:
     return np.concatenate(jax.tree.leaves(tree), axis=None)
 
 
-def _fitted(family: Family, start: Map, rows: np.ndarray, count: int) -> Guess:
+def fitted_map(family: Family, start: Map, rows: np.ndarray, padded: int, weight: float) -> Guess:
+    """The rows are repeated up to `padded`, so that one program serves a table and its halves."""
+    count, rows = len(rows), rows[np.arange(padded) % len(rows)]
     size, bends, ones = rows.shape[1], family is Family.BENT, jax.tree.map(np.ones_like, start)
     (objective, unravel), points = _compiled(size), jnp.asarray(rows.T)
     places = np.quantile(start(rows), (np.arange(_COMPONENTS) + 0.5) / _COMPONENTS, axis=0)
@@ -138,61 +140,62 @@ def _fitted(family: Family, start: Map, rows: np.ndarray, count: int) -> Guess:
     scale = _flat((steps, np.full_like(mixtures, 3))) / np.sqrt(count)
 
     def value_and_grad(at: np.ndarray) -> tuple[Array, Array]:
-        (value, _), grad = objective(at, points, float(count), _IMA_WEIGHT * bends)
+        (value, _), grad = objective(at, points, float(count), float(weight * bends))
         return value, grad
 
     best = maximise(value_and_grad, _flat((start, mixtures)), scale, _ITERATIONS, ftol=1e-6)[0]
-    free = size * (size + 1) / 2 if bends else size**2
+    free = size * (size + 1) / 2 if bends and weight else size**2
     free += size * (family is not Family.LINEAR)
     score = objective(best, points, float(count), 0.0)[0][1] - free * np.log(count) / 2
     return Guess(family, jax.device_get(unravel(best))[0], float(np.nan_to_num(score, nan=-np.inf)))
 
 
-def _entropies(columns: np.ndarray) -> np.ndarray:
-    """Up to a constant, from the spacings of the sorted values along the last axis."""
-    ordered, gap = np.sort(columns), max(int(np.sqrt(columns.shape[-1])), 1)
-    return np.log(ordered[..., gap:] - ordered[..., :-gap] + 1e-9).mean(-1)
+def _gaussian_pole(rows: np.ndarray) -> np.ndarray:
+    """That of the Möbius transform under which the rows are most nearly Gaussian."""
+
+    def loss(pole: np.ndarray) -> float:
+        inverted, shrinking = Map(pole, *[None] * 4).inverted(rows.T)
+        spread = np.linalg.slogdet(np.cov(inverted) + 1e-9 * np.eye(len(pole)))[1]
+        return spread / 2 + len(pole) * np.log(shrinking).mean()
+
+    return minimize(loss, np.zeros(rows.shape[1]), bounds=[(-1, 1)] * rows.shape[1]).x
 
 
-def _independent_axes(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Linear ICA: whiten, then turn each pair of axes to its least entropy, trying every angle."""
-    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))
-    matrix = (vectors / np.sqrt(np.maximum(values, 1e-12 * values.max()))).T
-    matrix = ortho_group.rvs(len(matrix), random_state=rng) @ matrix if len(matrix) > 1 else matrix
-    turns = np.moveaxis(
-        [[np.cos(_ANGLES), np.sin(_ANGLES)], [-np.sin(_ANGLES), np.cos(_ANGLES)]], 2, 0
-    )
-    for pair in _SWEEPS * [list(each) for each in combinations(range(len(matrix)), 2)]:
-        best = np.argmin(_entropies(turns @ matrix[pair] @ rows.T).sum(1))
-        matrix[pair] = turns[best] @ matrix[pair]
-    return matrix
+def unless_beaten(held: Guess, *rivals: Guess) -> Guess:
+    return max(held, *rivals, key=lambda each: each.score + _CLEAR_LEAD * (each is held))
 
 
-def unmix(rows: np.ndarray, rng: np.random.Generator, size: int | None = None) -> Guess:
-    """The best of each family, from several starts. `rows` must be centred, and of size about 1.
+def unmix(
+    rows: np.ndarray, rng: np.random.Generator, size: int, weight: float
+) -> tuple[Guess, list[Guess]]:
+    """The best map, and all that were tried. `rows` must be centred, and of size about 1.
 
-    They are repeated up to `size`, so that one compiled program serves a table and its halves.
+    `weight` is the IMA penalty's, for each row. Only the bent maps need it to be identified.
     """
-    padded, square = rows[np.arange(size or len(rows)) % len(rows)], np.zeros((rows.shape[1],) * 2)
+    square, tried = np.zeros((rows.shape[1],) * 2), []
 
     def afresh(pole: np.ndarray) -> Map:
         inverted = Map(pole, *[None] * 4).inverted(rows.T)[0].T
-        matrix = _independent_axes(inverted, rng)
+        matrix = independent_axes(inverted, rng)
         return Map(pole, matrix, matrix @ inverted.mean(0), square, square)
 
     def fitted(family: Family, start: Map) -> Guess:
-        return _fitted(family, start, padded, len(rows))
+        tried.append(fitted_map(family, start, rows, size, weight))
+        return tried[-1]
 
     def best(*guesses: Guess) -> Guess:
-        return max(guesses, key=lambda guess: guess.score)
+        return max(guesses, key=lambda each: each.score)
 
     linear = fitted(Family.LINEAR, afresh(square[0]))
     if rows.shape[1] == 1:
-        return linear
-    conformal = fitted(Family.MOBIUS, linear.map)
+        return linear, tried
+    starts = [linear.map, afresh(_gaussian_pole(rows))]
+    conformal = best(*(fitted(Family.MOBIUS, start) for start in starts))
     conformal = best(conformal, fitted(Family.MOBIUS, afresh(conformal.map.pole)))
     bent = best(*(fitted(Family.BENT, each.map) for each in (linear, conformal)))
-    # A bend can make two sources that are mixed in equal parts look nearly independent.
+    chosen = best(linear, conformal, bent)
+    # A bend can make two sources that are mixed in equal parts look nearly independent. So can
+    # chance: the sum and the ratio of two gamma variables are. A turn must clearly gain.
     pairs = [list(each) for each in combinations(range(rows.shape[1]), 2)]
     untried = np.ones(len(pairs), bool)
     for attempt in range(min(len(pairs), _MOST_TURNS)):
@@ -202,5 +205,5 @@ def unmix(rows: np.ndarray, rng: np.random.Generator, size: int | None = None) -
         untried[worst] = False
         turned = bent.map.turned(pairs[worst])
         starts = [turned, turned._replace(pole=square[0])][: 1 + (len(pairs) == 1)]
-        bent = best(bent, *(fitted(Family.BENT, start) for start in starts))
-    return best(linear, conformal, bent)
+        bent = unless_beaten(bent, *(fitted(Family.BENT, start) for start in starts))
+    return unless_beaten(chosen, bent), tried

@@ -12,35 +12,43 @@ from .first_guess import FirstGuess
 from .sources import mcc
 
 _LEAST_AGREEMENT = 0.9
-_LEVEL = 0.001  # of each test
+_DEPENDENCE_LEVEL, _GAUSSIAN_LEVEL = 0.001, 0.01
 _MOST_UNEXPLAINED = 0.25
 _LEAST_DEPENDENCE = 0.03  # noise and small errors leave this much, which many rows would detect
 
 
 class Evidence(NamedTuple):
-    agreement: float  # the least MCC among the sources and those from each half of the rows
+    agreement: float  # the least MCC with the sources from a half of the rows
+    rival: float  # and with those of another map that fits about as well
     dependence: float  # of the most dependent pair
     p_gaussian: float
     unexplained: float
 
     @classmethod
     def of(cls, sources: np.ndarray, guess: FirstGuess, y: np.ndarray) -> "Evidence":
-        first, second = guess.halves
-        pairs = (first, second), (first, sources), (second, sources)
+        def least(others: list[np.ndarray]) -> float:
+            return min(mcc(sources, other, method="spearman") for other in others)
+
         return cls(
-            min(mcc(*pair, method="spearman") for pair in pairs),
+            least(guess.halves),
+            least(guess.rivals),
             float(dependences(sources).max()),
             p_two_gaussian(guess.held_out),
             unexplained(sources, y),
         )
 
     def flaws(self, rows: int, count: int) -> list[Advice]:
-        most = max(dependence_by_chance(rows, max(comb(count, 2), 1), _LEVEL), _LEAST_DEPENDENCE)
+        most = max(
+            dependence_by_chance(rows, max(comb(count, 2), 1), _DEPENDENCE_LEVEL), _LEAST_DEPENDENCE
+        )
         checks = {
-            f"The two halves of the rows give other sources: their MCC with each other or with "
-            f"the fit is {self.agreement:.2f}, under {_LEAST_AGREEMENT}.": (
+            f"Half of the rows give other sources, whose MCC with these is {self.agreement:.2f}.": (
                 self.agreement >= _LEAST_AGREEMENT,
                 ["more rows", "fewer sources"],
+            ),
+            f"Other sources fit about as well, and their MCC with these is {self.rival:.2f}.": (
+                self.rival >= _LEAST_AGREEMENT,
+                ["more rows"],
             ),
             f"Two of the sources are dependent: {self.dependence:.3f}, over {most:.3f}.": (
                 self.dependence <= most,
@@ -48,7 +56,7 @@ class Evidence(NamedTuple):
             ),
             f"Two of the sources may be Gaussian (p = {self.p_gaussian:.2g} on held-out rows), and "
             "any rotation of those would be as independent.": (
-                self.p_gaussian <= _LEVEL,
+                self.p_gaussian <= _GAUSSIAN_LEVEL,
                 ["more rows"],
             ),
             f"The sources leave {self.unexplained:.0%} of a held-out row unexplained.": (
