@@ -54,8 +54,8 @@ def recover_sources(
     Args:
         y: a table whose columns share one unit, since rescaling them apart changes c_IMA.
         latent_dim: the number of sources.
-        ima_weight: the penalty on each row's c_IMA. The GPLVM drops it, with a warning, if the first
-            map is clearly not orthogonal.
+        ima_weight: the penalty on each row's c_IMA. The GPLVM drops it, with a warning, if the
+            first map is clearly not orthogonal.
         inducing: the number of inducing points. By default, 40 or six for each source.
         restarts: how many first maps to try. The one whose sources are most independent is taken.
         iterations: the most for the GPLVM.

@@ -1,76 +1,91 @@
-"""How well the true sources of a simulated mixture are found, beside GPy and FastICA.
+"""How well the sources of simulated mixtures are found, and whether the verdict can be trusted.
 
 Usage: python benchmarks/recovery.py
 
-Every method sees the same 500 rows, and is scored by MCC. See embed.py for how fits are run.
+Batches that results/recovery.csv holds are not run again. Delete it to start afresh.
 """
 
-from collections.abc import Iterator
-from typing import Any
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import records
-from embed import embed
+from mixtures import BREAK_IMA, GAUSSIAN, KEEP_IMA, SHAPES, simulate
+from sklearn.decomposition import FastICA
 
 import latentzoo as lz
 
-# The mixing, its options, and the number of seeds. Slow comparisons use the first few seeds.
-SETTINGS: dict[str, tuple[Any, dict[str, Any], int]] = {
-    **{f"Möbius, d = {d}": (lz.datasets.mobius, {"latent_dim": d}, 10) for d in range(2, 7)},
-    **{f"Möbius, d = {d}": (lz.datasets.mobius, {"latent_dim": d}, 3) for d in (8, 10)},
-    "Möbius, d = 3, 10% noise": (lz.datasets.mobius, {"latent_dim": 3, "noise": 0.1}, 3),
-    "Möbius, d = 3, D = 10": (lz.datasets.mobius, {"latent_dim": 3, "outputs": 10}, 3),
-    "polar, d = 4": (lz.datasets.polar, {"latent_dim": 4}, 3),
-    "sheared, d = 3 (control)": (lz.datasets.sheared, {"latent_dim": 3}, 3),
-}
-FEW_SEEDS = 3
-METHODS = {
-    "recover_sources": ("recover_sources", {}),
-    "no penalty": ("recover_sources", {"ima_weight": 0}),
-    "GPy": ("gpy", {"inducing": 20}),
-    "FastICA": ("fastica", {}),
-}
+SIZES, NOISES, SEEDS = (2, 4, 6), (0.0, 0.05), (0, 1, 2)
+PENALTY, WRONG, GOOD = 5.0, 0.9, 0.95
 
 
-def measure(label: str) -> Iterator[dict[str, Any]]:
-    method, options = METHODS[label]
-    for setting, (simulate, shape, seeds) in SETTINGS.items():
-        for seed in range(FEW_SEEDS if label in ("GPy", "no penalty") else seeds):
-            y, sources, _ = simulate(500, **shape, seed=seed)
-            if label == "GPy":  # it does not scale its data, and its starting values assume this
-                y = (y - y.mean(0)) / np.sqrt(y.var(0).mean())
-            found = embed(setting, method, y, latent_dim=shape["latent_dim"], seed=seed, **options)
-            found["mcc"] = lz.mcc(sources, found.pop("embedding"))
-            if "start" in found:
-                found["start_mcc"] = lz.mcc(sources, found.pop("start"))
-            yield {"setting": setting, "method": label, "seed": seed} | found
+class Batch(NamedTuple):
+    """Fits that share a process."""
+
+    mixing: str
+    d: int
+    seed: int
+    weight: float = PENALTY
+    shapes: tuple[str, ...] = tuple(SHAPES)
+    noises: tuple[float, ...] = NOISES
+
+    @property
+    def name(self) -> str:
+        return f"{self.mixing}-{self.d}-{self.seed}-{self.weight:g}-{self.shapes[0]}"
 
 
-def tables(results: pd.DataFrame) -> str:
-    """All seeds for the fast methods, and then the seeds that every method ran."""
+def grid(seed: int, mixings: Any) -> list[Batch]:
+    return [Batch(mixing, d, seed) for mixing, d in product(mixings, SIZES)]
 
-    def summary(runs: pd.DataFrame, method: str, column: str = "mcc") -> str:
-        values = runs[runs["method"] == method][column]
-        if column == "cpu_seconds":
-            return f"{values.median():.0f} ({values.max():.0f})"
-        return f"{values.median():.3f} ({values.min():.2f})"
 
-    ours = "recover_sources"
-    every = [["Mixture", "Converged", ours, "CPU s", "Start", "FastICA"], ["---"] * 6]
-    few = [[f"First {FEW_SEEDS} seeds", "With penalty", "Without", "GPy", "GPy CPU s"], ["---"] * 5]
-    for setting, runs in results.groupby("setting", sort=False):
-        converged = runs[runs["method"] == ours]["converged"]
-        every.append([setting, f"{converged.sum()} of {len(converged)} seeds"])
-        every[-1] += [summary(runs, ours, column) for column in ("mcc", "cpu_seconds", "start_mcc")]
-        every[-1].append(summary(runs, "FastICA"))
-        first = runs[runs["seed"] < FEW_SEEDS]
-        few.append([setting, *(summary(first, each) for each in (ours, "no penalty", "GPy"))])
-        few[-1].append(summary(first, "GPy", "cpu_seconds"))
-    return "\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in t) for t in (every, few))
+BATCHES = [
+    *grid(0, KEEP_IMA | BREAK_IMA),
+    *(Batch(mixing, 4, 0, weight=0, noises=(0.05,)) for mixing in ("polar", "parabolic")),
+    *(Batch(mixing, 2, 0, shapes=tuple(GAUSSIAN)) for mixing in KEEP_IMA),
+    *(batch for seed in SEEDS[1:] for batch in grid(seed, KEEP_IMA)),
+]
+
+
+def measure(batch: Batch) -> pd.DataFrame:
+    warnings.simplefilter("ignore")  # each row has the verdict
+    mixing, d, seed, weight, shapes, noises = batch
+    rows = []
+    for shape, noise in product(shapes, noises):
+        (y, sources), began = simulate(mixing, shape, d, noise, seed), time.perf_counter()
+        fit = lz.recover_sources(y, d, ima_weight=weight, seed=seed, progress=False)
+        row = {"batch": batch.name, "mixing": mixing, "shape": shape, "d": d, "noise": noise}
+        row |= {"seed": seed, "weight": weight, "seconds": time.perf_counter() - began}
+        found = {name: fit.idata.optimisation[name][0] for name in ("start", "refined")}
+        found["fastica"] = FastICA(d, random_state=seed, max_iter=1000).fit_transform(y)
+        found["mcc"] = lz.embedding(fit)
+        row |= {name: lz.mcc(sources, each) for name, each in found.items()}
+        rows.append(row | {"held": bool(fit.idata.optimisation["held"]), "ok": lz.diagnose(fit).ok})
+    return pd.DataFrame(rows)
+
+
+def report(results: pd.DataFrame) -> None:
+    fits = results[(results["weight"] == PENALTY) & results["shape"].isin(SHAPES)]
+    cells = fits.groupby(["mixing", "shape", "d", "noise"], sort=False)["mcc"].median()
+    by_mixing = fits.groupby("mixing", sort=False)
+    table = by_mixing[["mcc", "start", "refined", "fastica", "seconds"]].median().round(3)
+    table["slowest"], table["fits"] = by_mixing["seconds"].max().round(), by_mixing.size()
+    table["good_cells"] = (cells >= GOOD).groupby("mixing").sum()
+    table[["passed", "held"]] = by_mixing[["ok", "held"]].sum()
+    table["passed_wrongly"] = (fits["ok"] & (fits["mcc"] < WRONG)).groupby(fits["mixing"]).sum()
+    print(table.to_string(), cells[cells < GOOD].to_string(), sep="\n\n")
+    plain = results[results["weight"] == 0]
+    paired = plain.merge(fits, on=["mixing", "shape", "d", "noise", "seed"], suffixes=("_0", ""))
+    print(paired[["mixing", "shape", "mcc_0", "mcc"]].to_string())
+    print(results[results["shape"].isin(GAUSSIAN)][["mixing", "noise", "mcc", "ok"]].to_string())
 
 
 if __name__ == "__main__":
-    results = pd.DataFrame([row for label in METHODS for row in measure(label)])
-    records.write("recovery", results.round(4))
-    print(tables(results))
+    done = set(records.read("recovery")["batch"]) if records.holds("recovery") else set()
+    for batch in BATCHES:
+        if batch.name not in done:
+            with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+                records.write("recovery", process.submit(measure, batch).result(), "batch")
+    report(records.read("recovery"))

@@ -115,7 +115,7 @@ def test_the_maps_measure_the_slope_of_the_standardised_prediction(gappy):
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_row_with_two_modes_gets_each_in_proportion(counts):
     def decoder(z):
-        return jnp.hstack([2 * z**2, 0.3 * z]), 0.01 + 0.02 * z[:, 0] ** 2
+        return jnp.hstack([2 * z**2, 0.3 * z]), jnp.tile(0.01 + 0.02 * z**2, 2)
 
     def log_likelihood(g):
         y = jnp.array([8, 2] if counts else [2.0, 0.05])
@@ -128,7 +128,7 @@ def test_a_row_with_two_modes_gets_each_in_proportion(counts):
 
     grid, (nodes, weights) = np.linspace(-3, 3, 3001), np.polynomial.hermite_e.hermegauss(40)
     mean, variance = decoder(grid[:, None])
-    cells = log_likelihood(mean + np.sqrt(variance)[:, None] * nodes[:, None, None])
+    cells = log_likelihood(mean + np.sqrt(variance) * nodes[:, None, None])
     density = special.logsumexp(cells, 0, weights[:, None, None]).sum(1) - grid**2 / 2
     cumulative = np.cumsum(special.softmax(density))
     assert 0.1 < np.interp(0, grid, cumulative) < 0.45

@@ -38,7 +38,7 @@ def judge_optimum(fit: Fit) -> tuple[list[Advice], list[str], str]:
             f"{lower.sum()} of {len(gaps)} restarts ended lower, by up to {gaps.max():.4g}. More "
             "restarts may find a better optimum."
         )
-    elif len(gaps) == 1 and "start" not in record:
+    elif len(gaps) == 1 and "start" not in restarts:
         notes.append("one restart cannot reveal a better optimum.")
     verdict = f"the objective stopped rising at {attrs['objective']:.2f}"
     return problems, notes, f"Converged: {verdict}, after {iterations} iterations."

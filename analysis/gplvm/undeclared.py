@@ -16,7 +16,7 @@ from latentzoo.gp.tracing.mark import realise
 from latentzoo.inference.core.layout import Layout
 from latentzoo.inference.results.declared import require_embedding
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import group, with_role
+from latentzoo.inference.results.groups import complete_draws, with_role
 
 from ..replay.arguments import NewArguments
 
@@ -27,7 +27,7 @@ class LatentInputs:
     def __init__(self, fitted: NewArguments) -> None:
         """`fitted` holds no new arguments."""
         self.fitted, self.site = fitted, require_embedding(fitted.fit).site
-        posterior = group(fitted.fit, "posterior")
+        posterior = complete_draws(fitted.fit)
         names = [self.site, *with_role(fitted.fit, "parameter")]
         self.draw = {name: posterior[name].values[0, 0] for name in names}
         self.latents = {n: posterior[n].values[0, 0] for n in with_role(fitted.fit, "latent")}

@@ -21,7 +21,13 @@ from latentzoo.gp.tracing.zero_scales import completed_field, hidden_values
 from latentzoo.inference.core import runtime
 from latentzoo.inference.core.problem import bind
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import SAMPLED, complete_draws, is_optimised, with_role
+from latentzoo.inference.results.groups import (
+    SAMPLED,
+    complete_draws,
+    is_optimised,
+    thinning_of,
+    with_role,
+)
 
 from .arguments import require_model
 
@@ -58,7 +64,7 @@ class Replay:
         self.coords = {"chain": posterior["chain"], "draw": labels}
         self._picks = np.arange(draws) * stored // draws
         self._values = {n: posterior[n].values for n in with_role(fit, *SAMPLED, "latent", "term")}
-        self._values |= extra or {}
+        self._values |= {n: each[:, :: thinning_of(fit)] for n, each in (extra or {}).items()}
         self._partly_hidden = self._find_hidden()
         self.sites: dict[str, Sites] = {}
         if self.at_mode and fit.variant in ("marginal", "laplace", "inducing"):
