@@ -35,20 +35,14 @@ def embed(name: str, method: str, y: np.ndarray, **options: Any) -> dict[str, An
     return json.loads(path.read_text())
 
 
-def _latentzoo(entry: str) -> Method:
-    import latentzoo as lz
-
-    runner, model, embedding = getattr(lz, entry), lz.models.gplvm, lz.embedding
+def _latentzoo() -> Method:
+    from latentzoo import diagnose, embedding, models, optimize
 
     def run(y: np.ndarray, **options: Any) -> dict[str, Any]:
-        arguments = (model, y) if entry == "optimize" else (y,)
-        if entry == "optimize":
-            options["method"] = "variational"
-        fit = runner(*arguments, progress=False, **options)
-        record = fit.idata.optimisation.sel(restart=fit.idata.attrs["best_restart"])
-        return ({"start": record["start"].values.tolist()} if "start" in record else {}) | {
+        fit = optimize(models.gplvm, y, method="variational", progress=False, **options)
+        return {
             "embedding": embedding(fit),
-            "converged": lz.diagnose(fit).ok,
+            "converged": diagnose(fit).ok,
             "iterations": int(fit.idata.optimisation["iterations"].sum()),
             "c_ima": float(fit.idata.posterior["c_ima"].mean()),
         }
@@ -73,22 +67,10 @@ def _gpy() -> Method:
     return run
 
 
-def _fastica() -> Method:
-    from sklearn.decomposition import FastICA
-
-    def run(y: np.ndarray, latent_dim: int, seed: int) -> dict[str, Any]:
-        ica = FastICA(latent_dim, random_state=seed, max_iter=1000)
-        sources = ica.fit_transform(y)
-        return {"embedding": sources, "converged": ica.n_iter_ < 1000, "iterations": ica.n_iter_}
-
-    return run
-
-
 def main() -> None:
     request = json.load(sys.stdin)
     warnings.simplefilter("ignore")  # each result says whether it converged
-    peers = {"gpy": _gpy, "fastica": _fastica}
-    run = peers[name]() if (name := request["method"]) in peers else _latentzoo(name)
+    run = {"gpy": _gpy, "optimize": _latentzoo}[request["method"]]()
     began = time.process_time()
     result = run(np.array(request["y"]), **request["options"])
     result["cpu_seconds"] = time.process_time() - began

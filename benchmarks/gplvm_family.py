@@ -29,6 +29,7 @@ def fitted(y: Any, **options: Any) -> tuple[lz.Fit, Row]:
     fit = lz.optimize(lz.models.gplvm, y, method="variational", progress=False, **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     spent = {"seconds": time.perf_counter() - began, "peak_megabytes": peak}
+    spent["iterations"] = int(fit.idata.optimisation["iterations"].sum())
     return fit, spent | {"converged": lz.diagnose(fit).ok}
 
 
@@ -37,8 +38,10 @@ def mocap(walk: str, first: int) -> Row:
     table = shared_data.read(f"lgm/mocap_cmu_35_{walk}")
     frames, angles = table.pop("frame"), table.drop(columns=["root_1", "root_2", "root_3"])
     angles, hidden = angles.loc[:, angles.std() > 1e-6], frames.between(first, first + GAP - 1)
-    gappy, options = angles.mask(hidden, axis=0), {"latent_dim": 8, "scale": "common"}
-    (dynamic, row), (static, _) = fitted(gappy, time=frames, **options), fitted(gappy, **options)
+    gappy = angles.mask(hidden, axis=0)
+    options = {"latent_dim": 5, "inducing": 30, "scale": "common", "noise": "column"}
+    dynamic, row = fitted(gappy, time=frames, time_kernel="matern52", **options)
+    static = fitted(gappy, **options)[0]
     filled = {
         name: lz.impute(fit, progress=False)["mean"].mean(DRAWS).values[hidden]
         for name, fit in (("dynamic", dynamic), ("static", static))
@@ -107,7 +110,6 @@ def counts(table: Callable[[], tuple[np.ndarray, np.ndarray]], latent_dim: int) 
     decoded = lz.predict(fit, lz.embedding(fit), exposure=sizes, joint=False, progress=False)
     rates = {"gplvm": decoded["mean"].mean(DRAWS).values}
     rates["linear"] = linear_factors(y, ~hidden, sizes, latent_dim)
-    row["iterations"] = int(fit.idata.optimisation["iterations"].sum())
     return row | {name: 2 * kl_div(y, each)[hidden].mean() for name, each in rates.items()}
 
 

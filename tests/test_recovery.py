@@ -1,34 +1,97 @@
 """Finding true sources, the embedding, and the IMA penalty under sampling."""
 
-from itertools import islice
+from contextlib import nullcontext
 
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from helpers import assert_mean, edited, mean_and_error
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
 import latentzoo as lz
+from latentzoo.analysis.ima.evidence import dependence_by_chance, dependences
+from latentzoo.analysis.ima.first_guess import first_guess
+from latentzoo.analysis.ima.verdict import Evidence, is_no_worse
+
+
+def recovered(y, count, **options):
+    return lz.recover_sources(y, count, inducing=20, progress=False, **options)
+
+
+def judged(y, count):
+    """The start's sources and flaws, which need no GPLVM."""
+    guess = first_guess(y, count, 5.0, 2, 0)
+    return guess.sources, Evidence.of(guess.sources, guess, y).flaws(len(y), count)
+
+
+def uniform(rows, count):
+    return np.random.default_rng(0).uniform(size=(rows, count))
 
 
 @pytest.mark.slow
-def test_sources_are_recovered_from_a_map_that_is_not_conformal():
-    y, sources, _ = lz.datasets.polar(150, 2, seed=100)
-    fit = lz.recover_sources(1e4 * y + 1e6, inducing=15, progress=False)
-    start = fit.idata.optimisation["start"][fit.idata.attrs["best_restart"]]
-    assert lz.mcc(sources, lz.embedding(fit)) > max(0.97, lz.mcc(sources, start))
-    assert np.abs(fit.idata.posterior["z"]).max() < np.sqrt(3)
-    assert lz.diagnose(fit).ok
+def test_sources_are_recovered_from_a_map_that_is_not_conformal(tmp_path):
+    y, sources, _ = lz.datasets.polar(500, 2, seed=100)
+    lz.save(recovered(1e4 * y + 1e6, 2), tmp_path / "run.nc")
+    fit = lz.load(tmp_path / "run.nc")
+    assert lz.mcc(sources, lz.embedding(fit)) > 0.97
+    assert lz.diagnose(fit).ok and "the sources started from" in str(lz.diagnose(fit))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weight", [0, 5])
+def test_a_mixing_that_breaks_ima_ends_no_worse_than_its_start(weight):
+    sources = uniform(300, 3)
+    y = sources @ np.array([[1, 0.8, 0.3], [0.2, 1, 0.7], [0.6, 0.1, 1]])
+    with pytest.warns(match="does not keep IMA") if weight else nullcontext():
+        fit = recovered(y, 3, ima_weight=weight)
+    start = lz.mcc(sources, fit.idata.optimisation["start"][0])
+    assert lz.mcc(sources, lz.embedding(fit)) > start - 0.005 > 0.98
+
+
+@pytest.mark.slow
+def test_pure_noise_fails_the_verdict():
+    with pytest.warns(lz.ConvergenceWarning):
+        fit = recovered(np.random.default_rng(0).normal(size=(300, 3)), 3)
+    assert not lz.diagnose(fit).ok and "may be Gaussian" in str(lz.diagnose(fit))
+
+
+@pytest.mark.parametrize("shape", ["laplace", "exponential"])
+def test_sources_of_other_shapes_are_found_through_a_mobius_map(shape):
+    sources = lz.to_unit_cube(getattr(np.random.default_rng(0), shape)(size=(500, 2))) - 0.5
+    found, _ = judged(lz.datasets.mobius(2, 2)[2](sources), 2)
+    assert lz.mcc(sources, found) > 0.97
+
+
+def test_each_kind_of_evidence_can_fail():
+    def findings(y, count=2):
+        return " ".join(flaw.finding for flaw in judged(y, count)[1])
+
+    rng = np.random.default_rng(0)
+    angles, radii = rng.integers(5, size=500) * 2 * np.pi / 5, rng.normal(1, 0.1, 500)
+    clusters = radii[:, None] * np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, 0.1, (500, 2))
+    assert not findings(uniform(500, 2))
+    assert "may be Gaussian" in findings(rng.normal(size=(500, 2)))
+    assert "unexplained" in findings(uniform(500, 6))
+    assert "dependent" in findings(clusters)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 4))
+def test_dependence_ignores_monotone_maps_and_sees_a_rotation(seed, count):
+    sources = np.random.default_rng(seed).uniform(-1, 1, (1000, count))
+    np.testing.assert_allclose(dependences(-np.exp(sources)), dependences(sources), atol=1e-9)
+    turned = sources[:, :2] @ [[1, 1], [-1, 1]]
+    assert dependences(turned).item() > dependence_by_chance(1000, 1, 1e-6)
+    assert not is_no_worse(turned, sources[:, :2]) and is_no_worse(sources, sources)
 
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_starts_survive_duplicate_rows_and_separate_clusters(count):
     cluster = np.random.default_rng(0).normal(size=(30, 3))
     y = np.vstack([cluster, cluster + 100, np.repeat(cluster[:1], 25, 0)])
-    for start in islice(_candidates(y, count, 0), 3):
-        assert start.shape == (85, count)
-        assert 0 < start.min() < start.max() < 1
+    np.testing.assert_allclose(judged(y, count)[0].std(0), np.ones(count))
 
 
 @pytest.mark.parametrize(

@@ -98,17 +98,16 @@ def density_agrees(joint: Joint, gaussian: bool, scales: tuple[str, ...] = ()) -
 
     compiled, rng = jit_lightly(evaluate), np.random.default_rng(0)
     for theta in rng.uniform(-1, 1, (_PARAMETER_POINTS, joint.size)):
-        points = [_random_fields(joint, rng, scale) for scale in _FIELD_SCALES]
-        points = [fields | {name: points[0][name] for name in scales} for fields in points]
-        results = jax.device_get([compiled(theta, fields) for fields in points])
-        actual, assumed, terms = map(np.array, zip(*results, strict=True))
+        points, terms = [_random_fields(joint, rng, scale) for scale in _FIELD_SCALES], []
         with np.errstate(invalid="ignore"):
-            peaks, sizes = terms.sum(1), np.abs(terms).sum(1)  # right sites leave only a constant
-            if (
-                actual.shape != assumed.shape
-                or _differ(actual, assumed, np.abs(actual))
-                or _differ(peaks, peaks[0], sizes + sizes[0])
-            ):
+            for fields in points:  # in turn, since each result is several times the data's size
+                held = {name: points[0][name] for name in scales}
+                actual, assumed, pair = jax.device_get(compiled(theta, fields | held))
+                if actual.shape != assumed.shape or _differ(actual, assumed, np.abs(actual)):
+                    return False
+                terms.append(pair)
+            peaks, sizes = np.sum(terms, 1), np.abs(terms).sum(1)  # right sites leave a constant
+            if _differ(peaks, peaks[0], sizes + sizes[0]):
                 return False
     return True
 
