@@ -84,7 +84,8 @@ def test_dependence_ignores_monotone_maps_and_sees_a_rotation(seed, count):
     np.testing.assert_allclose(dependences(-np.exp(sources)), dependences(sources), atol=1e-9)
     turned = sources[:, :2] @ [[1, 1], [-1, 1]]
     assert dependences(turned).item() > dependence_by_chance(1000, 1, 1e-6)
-    assert not is_no_worse(turned, sources[:, :2]) and is_no_worse(sources, sources)
+    pair, sheared = sources[:, :2], sources[:, :2] @ [[1, 0.5], [0, 1]]
+    assert is_no_worse(pair, sheared) and not is_no_worse(sheared, pair)
 
 
 @pytest.mark.parametrize("count", [1, 2])

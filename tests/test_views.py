@@ -27,7 +27,7 @@ TABLE, SOURCES = simulated(80, 1)
 
 @pytest.fixture(scope="module")
 def fit():
-    options = {"views": VIEWS, "latent_dim": 5}
+    options = {"views": VIEWS, "latent_dim": 5, "scale": "common"}  # the columns share one noise
     return lz.optimize(lz.models.gplvm, TABLE, method="variational", **options, **QUIET)
 
 
