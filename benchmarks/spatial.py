@@ -10,8 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 import records
 import shared_data
@@ -21,7 +19,7 @@ from scipy.stats import norm
 import latentzoo as lz
 
 Row = dict[str, Any]
-PLACE, GLOBE = ["lon", "lat"], {"metric": "great_circle"}
+PLACE = ["lon", "lat"]
 TRUE_LENGTHSCALE, TRUE_AMPLITUDE = 0.1, 1.0
 
 
@@ -58,28 +56,6 @@ def heaton() -> Row:
     settings = {"warmup": 80, "draws": 500, "thin_latents": 10, "sampler_options": {"sweeps": 1}}
     fit = lz.sample(lz.models.lgm, train, formula, until_ess=400, **settings)
     return judged(fit) | predicted(fit, test)
-
-
-def heaton_two_scales() -> Row:
-    """At the mode of its parameters."""
-
-    def kernel() -> Any:
-        lengths = numpyro.sample("lengths", dist.LogNormal(np.log([2, 40]), 1).to_event())
-        sizes = numpyro.sample("sizes", dist.LogNormal(np.log([1, 2]), 1).to_event())
-        short = lz.kernels.Matern32(lengths[0], sizes[0], **GLOBE)
-        return short + lz.kernels.Matern12(lengths[1], sizes[1], **GLOBE)
-
-    def model(places: pd.DataFrame, temp: Any = None) -> None:
-        trend = np.c_[np.ones(len(places)), places - [-93.6, 35.7]]
-        f = lz.latent_sum(
-            "f",
-            lz.terms.linear("beta", trend, [10.0, 5, 5], [45.0, 0, 0]),
-            lz.terms.gp("field", kernel(), places, approximation="vecchia"),
-        )
-        numpyro.sample("y", dist.Normal(f, numpyro.sample("noise", dist.LogNormal(-2))), obs=temp)
-
-    train, test = heaton_pixels()
-    return predicted(lz.optimize(model, train[PLACE], train["temp"]), test)
 
 
 def heaton_by_gpboost() -> Row:
@@ -152,7 +128,6 @@ def loaloa(approximation: str) -> Row:
 _SHORT = {"chains": 2, "warmup": 50, "draws": 100, "sampler_options": {"sweeps": 1}}
 PROBLEMS: dict[str, Callable[[], Row]] = {
     "heaton": heaton,
-    "heaton-two-scales": heaton_two_scales,
     "heaton-gpboost": heaton_by_gpboost,
     "binary-10000": partial(observed_field, "binary", 10_000),
     "counts-10000": partial(observed_field, "counts", 10_000),

@@ -14,7 +14,8 @@ import latentzoo as lz
 QUIET, DRAWS, slow = {"progress": False}, ["chain", "draw"], pytest.mark.slow
 RNG = np.random.default_rng(0)
 ANGLES = np.linspace(0, 2 * np.pi, 60, endpoint=False)
-RING = np.cos(ANGLES[:, None] * [1, 1, 1, 1, 2, 2] + np.arange(6)) + RNG.normal(0, 0.05, (60, 6))
+CLEAN_RING = np.cos(ANGLES[:, None] * [1, 1, 1, 1, 2, 2] + np.arange(6))
+RING = CLEAN_RING + RNG.normal(0, 0.05, (60, 6))
 
 
 def test_a_geodesic_under_a_linear_kernel_is_straight():
@@ -39,6 +40,9 @@ def test_a_geodesic_follows_a_ring():
         return np.linalg.norm(points[:, None] - z, axis=2).min(1).max()
 
     assert farthest(found["path"].values) < farthest(np.linspace(z[0], z[25])) / 4
+    across = lz.geodesic(fit, 0, 25, near_rows=False, **QUIET)["distance"][-1]
+    along = np.linalg.norm(np.diff(CLEAN_RING[:26] / RING.std(0), axis=0), axis=1).sum()
+    assert across < found["distance"][-1] == pytest.approx(along, rel=0.15)
     assert len(lz.plot_geodesic(fit, found).axes[1].lines) == 6
 
 
@@ -69,17 +73,19 @@ def test_latents_come_in_their_own_units_unless_the_draws_turn(embedded):
 
 @slow
 def test_pseudotime_is_read_placed_and_decoded_in_hours():
-    hours = RNG.uniform(10, 20, 40)
-    y = np.sin(hours[:, None] / 3 + np.arange(6)) + RNG.normal(0, 0.03, (40, 6))
-    priors = {"z": dist.Normal(2 * np.round(hours / 2)[:, None], 0.6), "lengthscale": 5.0}
+    rng = np.random.default_rng(0)
+    captured = 2 * np.round((hours := rng.uniform(10, 20, 40)) / 2)
+    y = np.sin(hours[:, None] / 3 + np.arange(6)) + rng.normal(0, 0.03, (40, 6))
+    priors = {"z": dist.Normal(captured[:, None], 0.6), "lengthscale": 5.0}
     fit = lz.optimize(
         lz.models.gplvm, y, latent_dim=1, priors=priors, method="variational", **QUIET
     )
-    np.testing.assert_allclose(lz.embedding(fit, units="z")[:, 0], hours, atol=0.5)
+    found = lz.embedding(fit, units="z")[:, 0]  # the data order the rows, and the prior dates them
+    assert np.linalg.norm(found - hours) < 0.7 * np.linalg.norm(captured - hours)
     decoded = lz.predict(fit, [15.0], units="z", **QUIET)["mean"].mean(DRAWS)
     np.testing.assert_allclose(decoded[0], np.sin(5 + np.arange(6)), atol=0.15)
     placed = lz.project(fit, y[:5], units="z", draws=40, **QUIET)["z"].median(DRAWS)
-    np.testing.assert_allclose(placed[:, 0], hours[:5], atol=0.5)
+    np.testing.assert_allclose(placed[:, 0], found[:5], atol=0.25)
 
 
 @slow

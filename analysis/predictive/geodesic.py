@@ -24,6 +24,7 @@ def geodesic(
     end: Any,
     *,
     steps: int = 30,
+    near_rows: bool = True,
     mode: Mode = None,
     units: str = "lengthscales",
     seed: int = 0,
@@ -41,6 +42,8 @@ def geodesic(
         start: the number of a fitted row, or a point in the frame of `embedding`.
         end: likewise.
         steps: the number of points to return, with both ends.
+        near_rows: whether to avoid places where the decoder is less sure than at any row or
+            at the ends. Otherwise the path may cut across a hole, such as a ring's.
         mode: a number from `modes`, or "all" to average them. By default, the leading one.
         units: as for `embedding`.
         seed: one seed gives one result.
@@ -58,7 +61,7 @@ def geodesic(
     ends = np.vstack([_point(fit, "start", start), _point(fit, "end", end)])
     options = {**new_options, **(model_kwargs or {})}
     decoding(fit, np.repeat(ends[:1], steps, 0), options)  # for any error, before the long work
-    path, length = shortest_path(fit, ends, steps)
+    path, length = shortest_path(fit, ends, steps, near_rows)
     setup, activity = decoding(fit, path, options), "decoding" if progress else None
     drawn = setup.rerun(carried_over(setup), DRAWS_FROM_MODE, True, seed, activity)
     rows = drawn[setup.layout.latents[-1]].dims[2]
