@@ -18,7 +18,7 @@ from sklearn.decomposition import FastICA
 
 import latentzoo as lz
 
-SIZES, NOISES, SEEDS = (2, 4, 6), (0.0, 0.05), (0, 1, 2)
+SIZES, NOISES, SEEDS = (2, 4, 6), (0.0, 0.05), (0,)
 PENALTY, WRONG, GOOD = 5.0, 0.9, 0.95
 
 

@@ -39,7 +39,7 @@ class Decoder(NamedTuple):
     def latent(self, z: Array, **options: Any) -> Array:
         """The site f, around each column's centre and in units of its spread."""
         table = self.table
-        shape = {"outputs": len(table.names), "scale": table.spread}
+        shape: dict[str, Any] = {"outputs": len(table.names), "scale": table.spread}
         return latent_gp(table.site("f"), self.kernel, z, table.centre, **shape, **options)
 
     def observe(self, f: Array, given: bool) -> None:

@@ -129,7 +129,7 @@ def _check_simulation(problem: Problem, key: Array) -> None:
                 f"site {name!r} simulates shape {drawn[name].shape[1:]}, but its data has {shape}: "
                 "expand its distribution, or put it in a plate"
             )
-        finite = np.isfinite(drawn[name]).reshape(_SIMULATIONS, -1).all(1)
+        finite = np.isfinite(np.asarray(drawn[name])).reshape(_SIMULATIONS, -1).all(1)
         if finite.mean() < 0.9:  # a heavy-tailed prior may overflow now and then
             raise ValueError(
                 f"site {name!r} is NaN or infinite in {np.sum(~finite)} of {_SIMULATIONS} draws "

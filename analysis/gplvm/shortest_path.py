@@ -6,6 +6,7 @@ is less sure than at any row, and nowhere else.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +34,7 @@ _LANDMARKS, _NEIGHBOURS = 200, 6
 _SEGMENTS, _ITERATIONS = 64, 2000
 _SHARES = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)  # Gauss-Legendre's, along a segment
 _TOLL, _NEGLIGIBLE = 30.0, 0.001  # the second is a variance, as a share of the rows'
-Lengths = Callable[[Array, Array], tuple[Array, Array]]
+Lengths = Callable[[Any, Any], tuple[Array, Array]]
 
 
 def _squared_lengths(fit: Fit, ends: np.ndarray, toll: float) -> Lengths:
@@ -44,13 +45,13 @@ def _squared_lengths(fit: Fit, ends: np.ndarray, toll: float) -> Lengths:
     replay = replay_of_decoders(fit, -(-_DRAWS // group(fit, "posterior").sizes["chain"]))
 
     def with_weights(key: Array, draw: Draw) -> Draw:
-        (origin, axes), parts = frame_of(draw), {}
+        (origin, axes), parts = frame_of(draw), dict(draw)
         for name, decoder in GivenData.all_of(fit, replay, key, draw).items():
             weights, places = decoder.weights(), jnp.vstack([decoder.prior.x, origin + ends @ axes])
             mean, variance = weights.moments(decoder.prior.kernel, places)
             parts |= {f"{name}/{part}": value for part, value in weights._asdict().items()}
             parts[f"{name}/usual"] = variance.max() + _NEGLIGIBLE * mean.var(0).mean()
-        return draw | parts
+        return parts
 
     found = replay.over_draws(with_weights, 0, None, large=True)
     draws = {name: values.reshape(-1, *values.shape[2:]) for name, values in found.items()}
@@ -110,7 +111,7 @@ def shortest_path(
         return np.repeat(ends[:1], count, 0), 0.0
     squared_lengths = _squared_lengths(fit, ends, _TOLL if near_rows else 0.0)
 
-    def whole(inner: Array) -> Array:
+    def whole(inner: Any) -> Array:
         return jnp.vstack([ends[:1], inner.reshape(-1, ends.shape[1]), ends[1:]])
 
     def minus_log_energy(inner: Array) -> tuple[Array, Array]:
@@ -128,7 +129,8 @@ def shortest_path(
         steps = np.linalg.norm(np.diff(rough, axis=0), axis=1)
         start = _evenly(rough, steps, _SEGMENTS + 1)[1:-1].ravel()
         inner, taken = maximise(objective, start, steps.sum() / _SEGMENTS, _ITERATIONS, maxcor=30)
-        found.append((*jax.device_get(measure(inner)[0]), np.asarray(whole(inner)), taken))
+        value, lengths = jax.device_get(measure(inner)[0])
+        found.append((value, lengths, np.asarray(whole(inner)), taken))
     _, lengths, path, taken = max(found, key=lambda each: each[0])
     if taken >= _ITERATIONS:
         note(f"the path was still shortening after {taken:,} iterations", ConvergenceWarning)

@@ -6,9 +6,7 @@ import numpy as np
 from scipy.stats import ortho_group
 
 _ANGLES = np.arange(30) * np.pi / 60
-_TURNS = np.moveaxis(
-    [[np.cos(_ANGLES), np.sin(_ANGLES)], [-np.sin(_ANGLES), np.cos(_ANGLES)]], 2, 0
-)
+_TURNS = np.array([[[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in _ANGLES])
 
 
 def _by_cumulants(columns: np.ndarray) -> np.ndarray:

@@ -55,9 +55,11 @@ class Map(NamedTuple):
         straight, own = self.matrix @ inverted - self.shift[:, None], np.eye(len(self.shift))
         squares, products = self.squares * (1 - own), self.products * (1 - own)
         near = _BEND_REACH * straight.__array_namespace__().tanh(straight / _BEND_REACH)
-        across, own = products @ near, own[..., None]
-        by_near = 2 * squares[..., None] * near + products[..., None] * near[:, None] + own * across
-        bend = own + by_near * (1 - (near / _BEND_REACH) ** 2)
+        across, unit = products @ near, own[..., None]
+        by_near = (
+            2 * squares[..., None] * near + products[..., None] * near[:, None] + unit * across
+        )
+        bend = unit + by_near * (1 - (near / _BEND_REACH) ** 2)
         return straight + squares @ (near**2 - 1) + near * across, bend
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class Peak(NamedTuple):
         return self.covers(other.place.theta) and other.covers(self.place.theta)
 
     def matters_beside(self, best: "Peak") -> bool:
-        return self.log_mass >= best.log_mass + np.log(_LEAST_SHARE)
+        return bool(self.log_mass >= best.log_mass + np.log(_LEAST_SHARE))
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         white = rng.normal(size=len(self.covariance))

@@ -93,4 +93,4 @@ class AdamSearch(Search):
             self._record(climb, count, climb.ascent.position, climb.ascent.value)
             if gain < self.tolerance and length == ROUND:
                 sizes.pop(0)
-        climb.converged = not sizes and np.isfinite(climb.ascent.gain)
+        climb.converged = not sizes and bool(np.isfinite(climb.ascent.gain))

@@ -96,7 +96,7 @@ class Stochastic(ThroughInducingPoints):
             marks[name] = replace(mark, prior=prior)
             moments[name] = point.weights[name].moments(prior.covariance_at(places))
 
-        def log_likelihood(node: float) -> Array:
+        def log_likelihood(node: Any) -> Array:
             fields = {name: m + node * jnp.sqrt(v) for name, (m, v) in moments.items()}
             return _summed(filter(is_response, joint.run(point.theta, fields).trace.values()))
 
@@ -113,7 +113,7 @@ class Stochastic(ThroughInducingPoints):
     def evaluate(self, point: Parameters, prepared: Any) -> Evaluation:
         """On every row, by the symmetric cubature rule for the latents."""
         size = math.prod(point.log_sd.shape[1:])
-        nodes = np.sqrt(size) * np.vstack([np.eye(size), -np.eye(size)])
+        nodes = jnp.sqrt(size) * jnp.vstack([np.eye(size), -np.eye(size)])
         bounds = jax.lax.map(lambda node: self.on_rows(point, None, node).log_density, nodes)
         return self.on_rows(point, None, nodes[0])._replace(log_density=bounds.mean())
 

@@ -15,6 +15,7 @@ from latentzoo.gp.conditioning.dynamics import RoughCopy
 from latentzoo.gp.jaxpr.dependence import dependence
 from latentzoo.gp.linalg.cholesky import half_log_det, in_turn, inverse, product, upper_factor
 from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.priors.base import Whitenable
 from latentzoo.gp.priors.titsias_bound import has_closed_form
 from latentzoo.gp.tracing.joint import (
     Fields,
@@ -159,16 +160,18 @@ class Smooth(UncertainInputs):
             return jnp.maximum(1 - kept, 1e-14) / root**2, jnp.sum(kept - 1) + log_det
 
         variances, spreads = in_turn(column, jnp.exp(-point.log_sd.T))
-        mark, rows = copy.mark, np.s_[:] if copy.mark.field_rows is None else copy.mark.field_rows
+        mark = copy.mark
+        by_row = variances.T if mark.field_rows is None else variances.T[mark.field_rows]
         mean = mark.value_of(copy.field(site["value"]))
-        variance = mark.scale**2 * variances.T[rows].reshape(mean.shape)
+        variance = mark.scale**2 * by_row.reshape(mean.shape)
         divergence = jnp.sum(spreads) / 2 - copy.log_kernel(site["value"])
         return Moments(mean.reshape(len(mean), -1), variance.reshape(len(mean), -1), divergence)
 
     def _steps(self, point: Parameters, key: Array, count: int) -> Array:
         copy = RoughCopy.of(self.joint.run(point.theta).trace[self.site])
         assert copy is not None
-        given = copy.mark.prior.whitening(Sites(jnp.exp(-2 * point.log_sd), 0 * point.log_sd))
+        prior = copy.mark.prior_as(Whitenable, "an embedding")
+        given = prior.whitening(Sites(jnp.exp(-2 * point.log_sd), 0 * point.log_sd))
         white = jax.random.normal(key, (count, *point.log_sd.shape))
         fields = jax.lax.map(lambda each: given.draw(given.to_white(each)), white)
         return jnp.stack(jnp.split(copy.behind(jnp.hstack(fields)), count, 1))

@@ -24,7 +24,7 @@ def suspects(values: np.ndarray) -> np.ndarray:
     r_hat = np.fmax(_r_hat(scores), _r_hat(_normal_scores(np.abs(halves - middle))))
     measures = -r_hat, _ess(scores), np.fmin(_ess(halves <= low), _ess(halves <= high))
     worst = [np.argsort(each)[:_KEPT] for each in measures]  # NaN sorts last
-    undefined = np.flatnonzero(np.isnan(measures).any(0))[:_KEPT]
+    undefined = np.flatnonzero(np.isnan(np.stack(measures)).any(0))[:_KEPT]
     return np.unique(np.concatenate([*worst, undefined]))
 
 
