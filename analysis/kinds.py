@@ -9,7 +9,7 @@ from latentzoo.inference.results.convergence import Convergence
 from latentzoo.inference.results.declared import embedding_of
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.gplvm_modes import ROUGH_RHAT
-from latentzoo.inference.results.groups import is_optimised, with_role
+from latentzoo.inference.results.groups import is_optimised, thinning_of, with_role
 
 from .gplvm.conclusions import comparison_columns, conclusions, describe, notes_on_embedding
 from .gplvm.embedding import decoding, in_frame, points_to_decode
@@ -69,7 +69,8 @@ class EmbeddingAnalysis(Analysis):
         return super().for_prediction(args, options, None)
 
     def for_imputation(self) -> Setup:
-        if is_optimised(self.fit) and with_role(self.fit, "embedding"):
+        is_large = thinning_of(self.fit) > 1  # placing its rows would take longer than the fit did
+        if is_optimised(self.fit) and with_role(self.fit, "embedding") and not is_large:
             return placing_fitted_rows(self.fit)
         return super().for_imputation()
 

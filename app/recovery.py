@@ -48,8 +48,8 @@ def recover_sources(
     the sources, up to their order, signs and monotone maps. This switches JAX to float64.
 
     `diagnose` passes the fit only if each half of the rows finds the same sources, no others fit as
-    well, they are independent, at most one is Gaussian, they predict held-out rows, and the noise
-    is not capped.
+    well, they are independent, no two are Gaussian or share a scale, they predict held-out rows,
+    and the noise is not capped.
 
     Args:
         y: a table whose columns share one unit, since rescaling them apart changes c_IMA.
@@ -106,6 +106,7 @@ def recover_sources(
         remarks.append(
             f"the GPLVM moved them to an MCC of {mcc(guess.sources, embedding(fit)):.3f} with it."
         )
+    remarks.append("a pass shows that these sources suit the data, and not that no others do.")
     fit.idata.attrs[REMARKS] = "\n".join(remarks)
     flaws = evidence.flaws(*guess.sources.shape)
     if fit.idata.posterior["noise"].max() > 0.99 * _MOST_NOISE:

@@ -60,13 +60,17 @@ def read_times(time: read.Data | None, sequence: read.Data | None) -> Times | No
         if sequence is not None:
             raise ValueError("sequence says which rows share a clock, so it needs time as well")
         return None
-    times, given = read.series("time", time), read.one_column("time", time)
+    if isinstance(time, str):
+        raise TypeError(f"time must be a column's values, and not its name: pass table[{time!r}]")
+    given = read.one_column("time", time)
+    is_text = given.map(lambda cell: isinstance(cell, str)).to_numpy(bool)
+    read.reject("time", is_text, given, "must be numbers or dates (see pandas.to_datetime)")
+    times = read.series("time", time)
     read.reject("time", np.isnan(times), given, "must have no missing values")
-    labels = (
-        pd.Series(0, range(len(times)))
-        if sequence is None
-        else read.one_column("sequence", sequence)
-    )
+    if sequence is None or np.isscalar(sequence):
+        labels = pd.Series(0 if sequence is None else sequence, range(len(times)))
+    else:
+        labels = read.one_column("sequence", sequence)
     if len(labels) != len(times):
         raise ValueError(f"sequence has {len(labels)} rows, but time has {len(times)}")
     read.reject("sequence", labels.isna().to_numpy(), labels, "must have no missing values")

@@ -133,6 +133,7 @@ DAYS = pd.date_range("2020-01-01", periods=6)
         ({"time": DAYS.where(DAYS[4] != DAYS)}, "no missing values, but row 4"),
         ({"time": T[:6], "sequence": [*"aaaaa", None]}, "sequence must have no missing values"),
         ({"time": T[:6], "sequence": list("abcdef")}, "no sequence has two times"),
+        ({"time": DAYS.astype(str)}, "to_datetime.* row 0"),
         ({"time": T[:5]}, "time has 5 rows, but y has 6"),
         ({"sequence": list("aaabbb")}, "needs time"),
         ({"time": T[:6], "latent_prior": "uniform"}, "leave out latent_prior"),

@@ -90,6 +90,7 @@ def test_a_sparse_table_is_fitted_in_batches_and_thinned_if_large(monkeypatch, t
     lz.save(fit, tmp_path / "run.nc")
     rates = lz.predict(lz.load(tmp_path / "run.nc"), lz.embedding(fit), **QUIET)["mean"].mean(DRAWS)
     assert np.mean((rates - RATES) ** 2 / RATES) < 0.25  # the counts themselves have 1
+    assert lz.impute(fit, **QUIET)["mean"].shape == (1, 20, *COUNTS.shape)
 
 
 @slow

@@ -74,7 +74,9 @@ def test_each_kind_of_evidence_can_fail():
     clusters = radii[:, None] * np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, 0.1, (500, 2))
     assert not findings(uniform(500, 2))
     assert "may be Gaussian" in findings(rng.normal(size=(500, 2)))
-    assert "unexplained" in findings(uniform(500, 6))
+    assert "unexplained" in findings(uniform(500, 6) * [100, 100, 1, 1, 1, 1])
+    student = rng.normal(size=(500, 2)) / np.sqrt(rng.chisquare(3, (500, 1)))
+    assert "swell and shrink together" in findings(student)
     assert "dependent" in findings(clusters)
 
 

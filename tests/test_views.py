@@ -49,6 +49,8 @@ def test_one_view_predicts_what_it_shares_with_the_other(fit, tmp_path):
     assert np.mean((right.mean(DRAWS).values - truth) ** 2) < 0.8 * truth.var(0).mean()
     low, high = right.quantile([0.05, 0.95], DRAWS).values
     assert np.mean((low < truth) & (truth < high)) > 0.8  # the private source stays unknown
+    with pytest.warns(lz.DataWarning, match="no column of view 'right'.*'R0'"):
+        lz.project(fit, new[:2].rename(columns=lambda n: n.replace("r", "R")), draws=1, **QUIET)
     assert lz.posterior_jacobians(fit, draws=2, **QUIET).shape == (1, 2, 80, 16, 5)
     assert lz.plot_relevance(fit).axes[0].get_legend().texts[1].get_text() == "right_f"
 

@@ -39,9 +39,29 @@ def p_two_gaussian(parts: list[np.ndarray]) -> float:
     return float(max(np.sort(stats.shapiro(part[:5000], axis=0).pvalue)[-2] for part in parts))
 
 
+def shared_scale(sources: np.ndarray) -> float:
+    """For the worst pair, the evidence that they swell together, less that for their axes.
+
+    Both are z-scores. A pair of Student's t has the first alone: it is not Gaussian, but is as good
+    after any rotation. Independent sources have the second alone.
+    """
+    rows, worst = len(sources), -np.inf
+    sizes = stats.zscore(stats.norm.ppf((stats.rankdata(sources, axis=0) - 0.5) / rows) ** 2)
+    for pair in map(list, combinations(range(sources.shape[1]), 2)):
+        points = stats.zscore(sources[:, pair]) @ [1, 1j]
+        weights = stats.rankdata(np.abs(points)) ** 2.0
+        lobes = np.abs(np.exp(1j * np.outer([3, 4], np.angle(points))) @ weights).max()
+        together = sizes[:, pair].prod(1).sum() / np.sqrt(rows)
+        worst = max(worst, together - lobes / np.sqrt(weights @ weights / 2))
+    return float(worst)
+
+
 def unexplained(sources: np.ndarray, y: np.ndarray) -> float:
-    """The median share of a row that a regression on the sources misses, when it is left out."""
-    step = -(-len(y) // _MOST_ROWS)
+    """The median share of a row that a regression on the sources misses, when it is left out.
+
+    The columns are standardised, or one in large units would decide alone.
+    """
+    step, y = -(-len(y) // _MOST_ROWS), y / y.std(0)
     y, sources = y[::step] - np.median(y, 0), sources[::step] / (sources.std(0) + 1e-300)
     squares, errors = cdist(sources, sources, "sqeuclidean") / sources.shape[1], []
     for lengthscale in _LENGTHSCALES:

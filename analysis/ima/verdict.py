@@ -7,7 +7,7 @@ import numpy as np
 
 from latentzoo.gp.support.advice import Advice
 
-from .evidence import dependence_by_chance, dependences, p_two_gaussian, unexplained
+from .evidence import dependence_by_chance, dependences, p_two_gaussian, shared_scale, unexplained
 from .first_guess import FirstGuess
 from .sources import mcc
 
@@ -22,6 +22,7 @@ class Evidence(NamedTuple):
     rival: float  # and with those of another map that fits about as well
     dependence: float  # of the most dependent pair
     p_gaussian: float
+    shared_scale: float
     unexplained: float
 
     @classmethod
@@ -34,6 +35,7 @@ class Evidence(NamedTuple):
             least(guess.rivals),
             float(dependences(sources).max()),
             p_two_gaussian(guess.held_out),
+            shared_scale(sources),
             unexplained(sources, y),
         )
 
@@ -58,6 +60,10 @@ class Evidence(NamedTuple):
             "any rotation of those would be as independent.": (
                 self.p_gaussian <= _GAUSSIAN_LEVEL,
                 ["more rows"],
+            ),
+            "Two of the sources swell and shrink together, and show no axes of their own.": (
+                self.shared_scale <= 0,
+                ["dividing each row by a measure of its size"],
             ),
             f"The sources leave {self.unexplained:.0%} of a held-out row unexplained.": (
                 self.unexplained <= _MOST_UNEXPLAINED,

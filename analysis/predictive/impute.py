@@ -33,8 +33,8 @@ def impute(
     """Draws of the fitted table with its missing cells filled in, over the fit's chains and draws.
 
     An optimised GPLVM holds one place for each row, which may be the wrong one for a row with gaps.
-    So its draws place the rows anew, as `project` does. In a model of your own, the missing cells
-    are those that its response's `mask` hides.
+    So its draws place the rows anew, as `project` does, unless it is so large that it was thinned.
+    In a model of your own, the missing cells are those that its response's `mask` hides.
 
     Args:
         fit: from `sample`, `optimize` or `load`.

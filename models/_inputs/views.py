@@ -73,12 +73,21 @@ def _split(y: read.Data | None, views: Mapping[str, Iterable[Any]]) -> dict[str,
     present = {name: [labels[i] for i in places[name] if labels[i] in table] for name in views}
     if not any(present.values()):
         raise ValueError(f"y has none of the fitted columns {read.listed(labels)}")
+    absent = [name for name, columns in present.items() if not columns]
+    if absent and (unknown := [label for label in table.columns if label not in labels]):
+        note(
+            f"y has no column of view {absent[0]!r}, which is taken to be missing. It has others "
+            f"that the fit had not: {read.listed(unknown)}",
+            DataWarning,
+        )
     return {name: table[columns] if columns else None for name, columns in present.items()}
 
 
 def _places(table: pd.DataFrame, views: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
     labels, owners, places = table.columns.tolist(), dict[int, str](), dict[str, list[int]]()
     for name, columns in views.items():
+        if isinstance(columns, slice) or np.asarray(columns).dtype == bool:
+            raise TypeError(f"view {name!r} must list its columns: pass y.columns[...] for these")
         columns = (
             list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
         )
