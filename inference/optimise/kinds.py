@@ -47,7 +47,7 @@ class EmbeddingPlan(Plan):
         outputs = sum(shape[1] for shape in joint.field_shapes.values())
         if method == "map" and np.prod(joint.shapes[str(joint.latent_inputs)][1:]) >= outputs:
             note(
-                "with a latent dimension for each column, the MAP fit copies the data and its "
+                "with a latent dimension for each column, the MAP fit copies the data and a free "
                 'noise collapses: use method="variational", or fewer latent dimensions'
             )
 
