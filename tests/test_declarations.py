@@ -136,7 +136,7 @@ def test_an_embedding_may_be_a_mark():
     np.testing.assert_allclose(later, fit.idata.posterior["f"][:, :, 3:6], atol=0.03)
     assert lz.posterior_jacobians(fit, draws=2, **QUIET).shape == (2, 2, 12, 3, 1)
     assert "latent space" in plot_model(fit)[1]
-    with pytest.raises(ValueError, match="needs 'z' to be sampled"):
+    with pytest.raises(ValueError, match="by their data alone, so leave out t"):
         lz.project(fit, TABLE[:2], t=T[:2])
 
 

@@ -73,9 +73,9 @@ def weekly(days):
 
 
 @pytest.mark.slow
-def test_a_cycle_too_fine_for_the_basis_fails_the_run():
+def test_a_cycle_too_fine_for_a_chosen_basis_fails_the_run():
     with pytest.warns(lz.LatentzooWarning, match='residuals .* approximation="none"'):
-        fit = lz.sample(lz.models.gp_regression, DAYS, weekly(DAYS), draws=50, progress=False)
+        fit = lz.sample(lz.models.gp_regression, DAYS, weekly(DAYS), basis=128, draws=50)
     assert "not adequate" in lz.diagnose(fit).problems[0]
 
 
