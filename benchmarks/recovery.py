@@ -9,7 +9,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import records
@@ -18,7 +18,7 @@ from sklearn.decomposition import FastICA
 
 import latentzoo as lz
 
-SIZES, NOISES, SEEDS = (2, 4, 6), (0.0, 0.05), (0,)
+SIZES, NOISES = (2, 4, 6), (0.0, 0.05)
 PENALTY, WRONG, GOOD = 5.0, 0.9, 0.95
 
 
@@ -37,15 +37,10 @@ class Batch(NamedTuple):
         return f"{self.mixing}-{self.d}-{self.seed}-{self.weight:g}-{self.shapes[0]}"
 
 
-def grid(seed: int, mixings: Any) -> list[Batch]:
-    return [Batch(mixing, d, seed) for mixing, d in product(mixings, SIZES)]
-
-
 BATCHES = [
-    *grid(0, KEEP_IMA | BREAK_IMA),
+    *(Batch(mixing, d, 0) for mixing, d in product(KEEP_IMA | BREAK_IMA, SIZES)),
     *(Batch(mixing, 4, 0, weight=0, noises=(0.05,)) for mixing in ("polar", "parabolic")),
     *(Batch(mixing, 2, 0, shapes=tuple(GAUSSIAN)) for mixing in KEEP_IMA),
-    *(batch for seed in SEEDS[1:] for batch in grid(seed, KEEP_IMA)),
 ]
 
 
