@@ -6,6 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.spatial.distance import cdist
 
+from .sources import to_unit_cube
+
 _DEGREE = 3
 _MOST_ROWS = 600  # of a regression
 _LENGTHSCALES, _RIDGES = (0.5, 1.0, 2.0), (1e-4, 1e-2, 1.0)
@@ -46,7 +48,7 @@ def shared_scale(sources: np.ndarray) -> float:
     after any rotation. Independent sources have the second alone.
     """
     rows, worst = len(sources), -np.inf
-    sizes = stats.zscore(stats.norm.ppf((stats.rankdata(sources, axis=0) - 0.5) / rows) ** 2)
+    sizes = stats.zscore(stats.norm.ppf(to_unit_cube(sources, "empirical")) ** 2)
     for pair in map(list, combinations(range(sources.shape[1]), 2)):
         points = stats.zscore(sources[:, pair]) @ [1, 1j]
         weights = stats.rankdata(np.abs(points)) ** 2.0
