@@ -22,6 +22,7 @@ import xarray as xr
 CELLS = Path(__file__).parents[1] / "build" / "cells"
 LIBRARIES = {"latentzoo": "latentzoo", "nuts": "numpyro", "nutpie": "pymc", "bambi": "bambi"}
 LIBRARIES |= dict.fromkeys(["laplace_hmc", "mgrad", "elliptical_slice"], "blackjax")
+LIBRARIES |= {"stochvol": "stochvol", "walnuts": "walnutpie"}
 _MOST_LATENTS = 5000  # past this, evenly spaced ones are measured
 
 

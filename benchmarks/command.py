@@ -15,10 +15,11 @@ import records
 
 import latentzoo as lz
 
+IMPORTING = [sys.executable, "-c", "import numpyro, arviz"]
 FITS = {
     "regression-45": ("gp_regression", lz.datasets.motorcycle()[::3]),
     "counts-28": ("gp_counts", lz.datasets.coal_mining()[::4]),
-    "counts-112": ("gp_counts", lz.datasets.coal_mining()),
+    "counts-100": ("gp_counts", lz.datasets.coal_mining()[:100]),
 }
 
 
@@ -26,13 +27,15 @@ def measure(model: str, table: pd.DataFrame) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         table.to_csv(Path(folder, "table.csv"), index=False)
         words = f"-m latentzoo fit {model} table.csv --target {table.columns[-1]} --out run.nc"
-        command, seconds = [sys.executable, *words.split(), "--overwrite"], []
+        command, seconds, imports = [sys.executable, *words.split(), "--overwrite"], [], []
         cache = os.environ | {"XDG_CACHE_HOME": folder}
         for _ in range(4):
-            began = time.perf_counter()
-            subprocess.run(command, cwd=folder, env=cache, capture_output=True, check=True)
-            seconds.append(time.perf_counter() - began)
-    return {"cold_seconds": seconds[0], "warm_seconds": pd.Series(seconds[1:]).median()}
+            for spent, line in ((seconds, command), (imports, IMPORTING)):
+                began = time.perf_counter()
+                subprocess.run(line, cwd=folder, env=cache, capture_output=True, check=True)
+                spent.append(time.perf_counter() - began)
+    warm, importing = (pd.Series(each[1:]).median() for each in (seconds, imports))
+    return {"cold_seconds": seconds[0], "warm_seconds": warm, "import_seconds": importing}
 
 
 if __name__ == "__main__":

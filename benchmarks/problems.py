@@ -18,6 +18,7 @@ LENGTHSCALE, AMPLITUDE = np.array([0.7, 1.2]), {"logistic": 2.0, "poisson": 1.0}
 NOT_BUNDLED = {"pines": "finpines", "volatility": "pound_dollar", "epil": "lgm/epil"}
 NOT_BUNDLED |= {"nyc": "lgm/nyc_traffic", "germany": "lgm/germany_oral", "ohio": "lgm/ohio_lung"}
 NOT_BUNDLED |= {"lgm-epil": "lgm/epil", "lgm-gambia": "lgm/gambia"}
+NOT_BUNDLED["stochvol-prior"] = NOT_BUNDLED["volatility"]
 SHRINKING = -np.log(0.01)  # the rate of an exponential prior with P(sd > 1) = 0.01
 
 
@@ -59,6 +60,7 @@ class Fixed(NamedTuple):
 
 class Returns(NamedTuple):
     y: np.ndarray
+    stochvol_prior: bool = False  # that package's defaults
     sites: tuple[str, ...] = ("level", "persistence", "volatility", "f")
 
 
@@ -203,15 +205,23 @@ def simulate(family: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return x, rng.binomial(1, expit(f))
 
 
+def real_classes(name: str, rows: int) -> Classes:
+    """Evenly spaced rows of 30 inputs: breast cancer, or odd digits from the most varied pixels."""
+    from sklearn.datasets import load_breast_cancer, load_digits  # not in other problems' time
+
+    x, y = (load_breast_cancer if name == "cancer" else load_digits)(return_X_y=True)
+    picked = np.linspace(0, len(x) - 1, rows).astype(int)
+    return Classes(x[picked][:, np.sort(np.argsort(x.std(0))[-30:])], y[picked] % 2)
+
+
 def load(name: str) -> Problem:
     """`pima`, a key of `NOT_BUNDLED`, or a simulated family and its rows, such as `poisson-400`.
 
     `poisson-400-fixed` has known hyperparameters, and `wide-300` has 28 inputs of noise as well.
+    `cancer-300` and `digits-300` have 30 real ones.
     """
     if name.startswith("lgm-"):
         return multilevel(name)
-    family, _, size = name.removesuffix("-fixed").partition("-")
-    rng, rows = np.random.default_rng(0), int(size or 0)
     if name in ("nyc", "germany", "ohio"):
         return disease_map(name)
     if name == "epil":
@@ -223,15 +233,19 @@ def load(name: str) -> Problem:
         table = lz.datasets.pima()
         y, x = table.pop("diabetes").to_numpy(), table.to_numpy()
         return Dense((x - x.mean(0)) / x.std(0), y, False, np.sqrt(7))
-    if name == "volatility":
+    if name in ("volatility", "stochvol-prior"):
         returns = shared_data.read(NOT_BUNDLED[name])["log_return_pct"].to_numpy()
-        return Returns(returns - returns.mean())
+        return Returns(returns - returns.mean(), name == "stochvol-prior")
+    family, _, size = name.removesuffix("-fixed").partition("-")
+    rng, rows = np.random.default_rng(0), int(size)
     if family == "volatility":
         f = lfilter([0.16], [1, -0.975], rng.normal(size=rows)) - 0.9
         return Returns(rng.normal(0, np.exp(f / 2)))
     if family == "wide":
         x, y = simulate("logistic", rows)
         return Classes(np.hstack([x, np.random.default_rng(1).uniform(-2, 2, (rows, 28))]), y)
+    if family in ("cancer", "digits"):
+        return real_classes(family, rows)
     x, y = simulate(family, rows)
     if family == "classification":
         return Classes(x, y)

@@ -14,7 +14,7 @@ from cell import cell
 SHORT = {"chains": 2, "draws": 300, "sampler_options": {"sweeps": 2}}
 RUNS = {f"logistic-{rows}": SHORT for rows in (100, 200, 400, 800, 1600)}
 RUNS |= {f"volatility-{rows}": SHORT for rows in (1000, 10_000, 100_000)}
-RUNS |= {"classification-20000": {}, "wide-300": {}}
+RUNS |= {"classification-20000": {}, "wide-300": {}, "cancer-300": {}, "digits-300": {}}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - RUNS.keys():

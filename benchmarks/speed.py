@@ -1,6 +1,6 @@
 """Seconds to 1,000 effective draws: the default route beside other libraries.
 
-Usage: python benchmarks/speed.py [PROBLEM ...]    (needs the `benchmark` extra)
+Usage: python benchmarks/speed.py [PROBLEM ...]    (needs the `benchmark` extra, and stochvol)
 
 Each cell runs alone in a fresh process, and is kept in build/cells/ as it finishes. So an
 interrupted benchmark continues where it stopped: delete that folder to time everything anew.
@@ -38,6 +38,7 @@ PEERS = {
     **{name: {"nuts": (400, 2000), "nutpie": (700, 6000)} for name in ("germany", "ohio", "epil")},
     **{f"lgm-{name}": {"bambi": (700, 4000)} for name in ("sleepstudy", "epil", "gambia")},
 }
+LEAST_ESS = 200
 SLOW_PEERS = {"logistic-400", "poisson-400", "pines"}  # run with one seed only
 # Numba compiles slowly, but calls a small gradient more quickly. Each problem has the better one.
 BETTER_UNDER_NUMBA = {"poisson-100", "pines", "nyc", "germany", "ohio", "epil"}
@@ -57,6 +58,16 @@ def row(run: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def long_enough(problem: str, peer: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """A rate from fewer effective draws would be a guess, so such a run is made again, longer."""
+    while (run := cell(problem, peer, seed, **settings))["smallest_ess"] < LEAST_ESS:
+        if run["stuck"]:
+            break
+        growth = min(1.5 * LEAST_ESS / run["smallest_ess"], 4)
+        settings = settings | {"draws": round(settings["draws"] * growth)}
+    return run
+
+
 def measure(problem: str) -> Iterator[dict[str, Any]]:
     """Each peer's means are checked against ours, and ours against the first peer's."""
     chains = len(os.sched_getaffinity(0))
@@ -66,7 +77,7 @@ def measure(problem: str) -> Iterator[dict[str, Any]]:
         settings: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws}
         if peer == "bambi" or (peer == "nutpie" and problem in BETTER_UNDER_NUMBA):
             settings["backend"] = "numba"
-        runs[peer] = [cell(problem, peer, seed, **settings) for seed in seeds]
+        runs[peer] = [long_enough(problem, peer, seed, settings) for seed in seeds]
     for sampler, own in runs.items():
         others = runs[next(iter(PEERS[problem])) if sampler == "latentzoo" else "latentzoo"]
         for seed, run in enumerate(own):
@@ -86,4 +97,5 @@ if __name__ == "__main__":
             records.write("speed", pd.DataFrame(measure(problem)), replacing="problem")
     results = records.read("speed").sort_values("problem", key=lambda p: p.map(list(PEERS).index))
     print(speed_summary.table(results), *speed_summary.oil_flow_rows(), sep="\n")
+    print(f"\n{speed_summary.whole_process(results)}")
     speed_summary.plot(results).savefig(PLOT, dpi=90)

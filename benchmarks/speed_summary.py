@@ -9,6 +9,8 @@ NAMES = {
     "nuts": "NumPyro NUTS",
     "nutpie": "PyMC with nutpie",
     "bambi": "Bambi with nutpie",
+    "walnuts": "walnutpie",
+    "stochvol": "R's stochvol",
     "laplace_hmc": "BlackJAX Laplace HMC (approximate)",
     "mgrad": "BlackJAX mGrad",
     "elliptical_slice": "BlackJAX elliptical slice",
@@ -48,6 +50,15 @@ def table(results: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def whole_process(results: pd.DataFrame) -> str:
+    """Where our own time goes in a default run, as medians."""
+    phases = ["imports", "compile", "warmup", "sampling", "diagnostics", "saving", "whole"]
+    medians = (
+        results.query("sampler == 'latentzoo'").groupby("problem", sort=False)[phases].median()
+    )
+    return "\n".join(_line(name, *row.map("{:.1f}".format)) for name, row in medians.iterrows())
+
+
 def oil_flow_rows() -> list[str]:
     """More rows for the table, from variational.py."""
     fits = records.read("variational").query("data == 'oil flow'").groupby("library")
@@ -64,7 +75,7 @@ def plot(results: pd.DataFrame) -> Figure:
     problems = list(results["problem"].unique())
     figure = Figure((8, 1.6 + 0.35 * len(problems)), layout="constrained")
     axes = figure.subplots()
-    for (sampler, name), marker in zip(NAMES.items(), "osDPx^v", strict=True):
+    for (sampler, name), marker in zip(NAMES.items(), "osDP*hx^v", strict=True):
         runs = results[results["sampler"] == sampler].groupby("problem")["seconds_to_1000"]
         medians = runs.median()
         axes.plot(medians, medians.index.map(problems.index), marker, label=name)

@@ -3,12 +3,16 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import psutil
 from jax import numpy as jnp
+from numpyro.distributions.transforms import AffineTransform
 from problems import (
     LENGTHSCALE,
     Classes,
@@ -28,6 +32,11 @@ import latentzoo as lz
 
 def model(problem: Problem) -> Callable[[], Any]:
     match problem:
+        case Returns(y, stochvol_prior=True):
+            signed = AffineTransform(-1.0, 2.0, domain=dist.constraints.unit_interval)
+            priors = {"level": dist.Normal(0, 100), "volatility": dist.HalfNormal(1)}
+            priors["persistence"] = dist.TransformedDistribution(dist.Beta(5, 1.5), signed)
+            return partial(lz.models.stochastic_volatility, y, priors=priors)
         case Returns(y):
             priors = {"level": dist.Normal(0, np.sqrt(10))}
             return partial(lz.models.stochastic_volatility, y, priors=priors)
@@ -77,14 +86,23 @@ def trial(problem: Trial) -> None:
 
 
 def latentzoo(problem: Problem, seed: int, **settings: Any) -> dict[str, Any]:
-    began = time.perf_counter()
-    fit = lz.sample(model(problem), seed=seed, progress=False, **settings)
+    """As a user would: import, fit, diagnose and save."""
+    bound, sample, diagnose, save = model(problem), lz.sample, lz.diagnose, lz.save
+    clock = [time.perf_counter()]
+    imports = time.time() - psutil.Process().create_time()
+    fit = sample(bound, seed=seed, progress=False, **settings)
+    verdict = diagnose(fit)
+    clock.append(time.perf_counter())
+    with TemporaryDirectory() as folder:
+        save(fit, Path(folder, "run.nc"))
+    clock.append(time.perf_counter())
+    seconds = fit.seconds | {"imports": imports, "saving": clock[2] - clock[1]}
+    seconds["diagnostics"] += clock[1] - clock[0] - sum(fit.seconds.values())
     draws = {site: values.values for site, values in fit.idata.posterior.items()}
     if isinstance(problem, Multilevel):
         draws["sd"] = np.dstack([draws[name] for name in sds_of(problem)])
     return {
         "draws": {site: draws[site] for site in problem.sites},
-        "seconds": fit.seconds,
-        "passes_diagnose": lz.diagnose(fit).ok,
-        "seconds_with_diagnosis": time.perf_counter() - began,
+        "seconds": seconds | {"whole": sum(seconds.values())},
+        "passes_diagnose": verdict.ok,
     }

@@ -14,7 +14,7 @@ from latentzoo.gp.support.data import matching_places
 from latentzoo.gp.support.declaration import Declaration
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import PredictionWarning, note
-from latentzoo.gp.support.validation import check_choice
+from latentzoo.gp.support.validation import check_choice, listed
 from latentzoo.gp.tracing.latent_gp import latent_gp
 
 from ._inputs import read
@@ -82,7 +82,7 @@ def read_times(time: read.Data | None, sequence: read.Data | None) -> Times | No
         new_codes, new = pd.factorize(labels[unseen])
         codes[unseen] = len(fitted["sequences"]) + new_codes
         note(
-            f"the fit had no sequence {read.listed(new.tolist())}, so its latents follow the prior",
+            f"the fit had no sequence {listed(new.tolist())}, so its latents follow the prior",
             PredictionWarning,
         )
     return Times(np.column_stack([times, codes]), fitted["typical"])

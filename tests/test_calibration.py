@@ -30,8 +30,8 @@ def test_a_correct_sampler_passes():
 @pytest.mark.slow
 def test_a_sampler_that_forgets_its_proposal_density_fails(monkeypatch):
     def symmetric(*args):
-        theta, _, kind = propose(*args)
-        return theta, 0.0, kind
+        end, _, *rest = propose(*args)
+        return end, 0.0, *rest
 
     monkeypatch.setattr(block, "propose", symmetric)
     found = calibrate()
@@ -57,7 +57,7 @@ def test_a_model_with_a_factor_is_refused():
 
 @pytest.mark.arviz
 def test_chains_that_never_move_count_as_unmixed(monkeypatch):
-    monkeypatch.setattr(block, "propose", lambda theta, *_: (theta, 0.0, 0))
+    monkeypatch.setattr(block, "propose", lambda start, *_: (start, 0.0, 1.0, 0))
     found = lz.calibrate(located, np.zeros(2), warmup=0, draws=40, replicates=20, progress=False)
     assert found.table.loc["mean", "unmixed"] == 1
     assert len(found.plot().axes) == 4

@@ -1,17 +1,13 @@
 """Grids of fits, on local processes and on a Dask cluster."""
 
-import json
-import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
+from clusters import dask_processes, kill_with_children, wait_for
 
 import latentzoo as lz
 from latentzoo.studies.plan import read_plan
@@ -105,45 +101,17 @@ def test_a_bad_plan_is_refused_before_any_cell_runs(command, old, new, message):
     assert not Path("plan").exists()
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
-
-
-def kill_with_children(process):
-    with suppress(psutil.NoSuchProcess):
-        for each in (process, *process.children(recursive=True)):
-            each.kill()
-
-
 @pytest.mark.slow
 def test_a_cluster_finishes_though_a_worker_is_killed_and_no_disk_is_shared(tmp_path):
-    """Every address is loopback and given, so Dask never probes for a public route."""
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     cells_of(PLAN.replace("[0]", "[0, 1]"))
-    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
-
-        def start(name, *words):
-            (home := tmp_path / name).mkdir()
-            environment = os.environ | {"TMPDIR": str(home)}
-            process = psutil.Popen([sys.executable, "-m", *words], cwd=home, env=environment)
-            stack.callback(kill_with_children, process)
-            return process
-
-        found = tmp_path / "scheduler.json"
-        start("s", "dask", "scheduler", *loopback, "--port", "0", "--scheduler-file", str(found))
-        address = json.loads(wait_for(lambda: found.exists() and found.read_text()))["address"]
-        worker = ["dask", "worker", address, *loopback, "--no-nanny", "--nthreads", "1"]
-        first = start("first", *worker)
+    with ThreadPoolExecutor(1) as thread, dask_processes(tmp_path) as (address, add_worker):
+        first = add_worker("first")
         line = [sys.executable, "-m", "latentzoo", "study", "plan.toml", "--scheduler", address]
         study = thread.submit(subprocess.run, line, capture_output=True, text=True, timeout=300)
         wait_for(lambda: list(tmp_path.glob("first/*/table.csv")))
         Path("rows.csv").unlink()
         Path("mine.py").unlink()
-        second = start("second", *worker)
+        second = add_worker("second")
         wait_for(lambda: list(tmp_path.glob("second/*/table.csv")))
         assert second.is_running() and first.children()
         kill_with_children(first)

@@ -192,7 +192,7 @@ def test_a_bad_term_is_named_with_its_cause(cause):
 
 
 def test_a_factor_too_large_for_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(elimination, "memory_limit", lambda: 10**7)
+    monkeypatch.setattr(elimination, "device_memory_limit", lambda: 10**7)
     crossed = RNG.integers(400, size=(2, 20_000))
 
     def model():

@@ -67,7 +67,7 @@ def test_each_point_is_the_farthest_left_and_has_the_nearest_earlier_ones(points
             distances[point, found], np.sort(distances[point, :point])[:count]
         )
     schedule = Schedule.of(np.arange(len(points)), earlier)
-    chunks = np.append(schedule.slots // schedule.width, 0)
+    chunks = np.r_[np.ravel(schedule.slots // schedule.width), 0]
     assert len(set(schedule.slots)) == len(points) and (chunks[:-1] > chunks[earlier].T).all()
 
 

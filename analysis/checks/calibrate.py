@@ -4,10 +4,10 @@ A draw from the prior is also an exact draw from the posterior given data simula
 its rank among a correct sampler's draws is uniform, for any quantity.
 """
 
-import functools
-from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,11 +15,14 @@ import pandas as pd
 from numpyro.handlers import Messenger
 
 from latentzoo.gp.support.messages import Model
-from latentzoo.gp.support.threads import one_thread_at_a_time
+from latentzoo.gp.support.notes import holding_notes
+from latentzoo.gp.support.replaceable import Replaceable
+from latentzoo.gp.support.threads import taking_turn
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count, check_mapping
 from latentzoo.gp.tracing.joint import Joint, Site, is_response
 from latentzoo.inference.core import arviz_compat, runtime
 from latentzoo.inference.core.draws import Draws, record
+from latentzoo.inference.core.executors import check_scheduler, spread
 from latentzoo.inference.core.problem import Problem, name_of, refusing_shared_keywords
 from latentzoo.inference.core.run_size import check_run_size
 from latentzoo.inference.mcmc import route
@@ -32,21 +35,27 @@ from ..predictive.simulate import require_data, require_proper_prior, simulate
 from .ranks import RANKS, Calibration
 
 _ENTRIES_PER_SITE = 3
+_AT_ONCE = 10  # replicates in a worker's task, which traces the sampler once
+
+
+class _Replicate(NamedTuple):
+    truth: dict[str, np.ndarray]  # every site, with the simulated data
+    log_likelihood: float
+    seed: int
 
 
 class _Observing(Messenger):
-    """Reads the data from mutable arrays, so that one compiled sampler serves every replicate."""
+    """Reads the data from replaceable arrays, so that one traced sampler serves all replicates."""
 
     def __init__(self, model: Model, data: Mapping[str, Any]) -> None:
         super().__init__(model)
-        self.data = {name: jax.new_ref(jax.numpy.array(value)) for name, value in data.items()}
+        self.data = {name: Replaceable(value) for name, value in data.items()}
 
     def process_message(self, site: Site) -> None:
         if is_response(site):
-            site["value"] = self.data[site["name"]][...]
+            site["value"] = self.data[site["name"]].read()
 
 
-@one_thread_at_a_time
 @refusing_shared_keywords
 def calibrate(
     model: Model,
@@ -59,6 +68,7 @@ def calibrate(
     seed: int = 0,
     progress: bool = True,
     sampler_options: Mapping[str, Any] | None = None,
+    scheduler: str | None = None,
     model_kwargs: Mapping[str, Any] | None = None,
     **model_options: Any,
 ) -> Calibration:
@@ -77,6 +87,7 @@ def calibrate(
         seed: one seed gives one result.
         progress: whether to show a progress bar.
         sampler_options: as for `sample`.
+        scheduler: the address of a Dask cluster to fit them on. The result is the same.
         model_kwargs: model options whose names are also keywords of this function.
         model_options: the model's own keywords.
 
@@ -89,32 +100,54 @@ def calibrate(
     check_count("seed", seed, 0)
     check_run_size(1, warmup, draws)
     check_mapping("sampler_options", sampler_options)
-    problem = Problem(model, args, model_options, model_kwargs, route.constants_for(variant))
+    check_scheduler(scheduler)
     options = sampler_options or {}
-    layout, structure = problem.layout, problem.structure
-    require_data(layout)
-    require_proper_prior(layout)
-    chosen = route.choose(problem.joint, structure, sampler, variant, options)
+    with taking_turn():  # which a cluster's workers may need afterwards
+        problem = Problem(model, args, model_options, model_kwargs, route.constants_for(variant))
+        require_data(problem.layout)
+        require_proper_prior(problem.layout)
+        chosen = route.choose(problem.joint, problem.structure, sampler, variant, options)
+        truths, fits = jax.device_get(
+            simulate(problem.layout, jax.random.PRNGKey(seed), replicates)
+        )
     warmup = chosen.default_warmup(problem.joint.size) if warmup is None else warmup
-    truths, fits = jax.device_get(simulate(layout, jax.random.PRNGKey(seed), replicates))
-    observing = _Observing(layout.model, {name: truths[name][0] for name in layout.observed})
-    joint, rng, ranks, effective = Joint(observing), np.random.default_rng(seed), [], []
-
-    with runtime.workers() as pool, runtime.progress_bar(progress) as bar:
-        transition, density = route.build(chosen, joint, structure, warmup, None, options)
-        runner = Runner(transition, functools.partial(record, density), seed, warmup, pool)
-        for number in bar.track(range(replicates), description="calibrating"):
-            for name, data in observing.data.items():
-                data[...] = truths[name][number]
-            runner.seed = int(rng.integers(2**62))
-            drawn = runner.draws(deque(runner.run(runner.start(1), draws), 1)[0])
-            truth = {name: values[number] for name, values in truths.items()}
-            values = _quantities(problem, truth, fits[number], drawn)
-            ranks.append(_ranks(values, rng))
-            ess = pd.Series(arviz_compat.bulk_ess(values.to_numpy()[None, 1:]), values.columns)
-            effective.append(ess.where(values[1:].nunique() > 1, 0))  # ArviZ rewards a stuck chain
+    simulated = [
+        _Replicate(jax.tree.map(itemgetter(number), truths), fits[number], int(own))
+        for number, own in enumerate(np.random.default_rng(seed).integers(2**62, size=replicates))
+    ]
+    call = problem.model, problem.args, problem.kwargs, None, problem.constants
+    work = partial(_fit_each, call, chosen, warmup, draws, options)
+    activity = "calibrating" if progress else None
+    ranks, effective = zip(*spread(work, simulated, _AT_ONCE, scheduler, activity), strict=True)
     subject = f"{chosen.sampler} ({chosen.variant}) on {name_of(problem.model)}"
-    return Calibration.of(subject, pd.DataFrame(ranks), pd.DataFrame(effective))
+    return Calibration.of(subject, pd.DataFrame(list(ranks)), pd.DataFrame(list(effective)))
+
+
+def _fit_each(
+    call: tuple[Any, ...],
+    chosen: route.Route,
+    warmup: int,
+    draws: int,
+    options: Mapping[str, Any],
+    replicates: Sequence[_Replicate],
+) -> Iterator[tuple[pd.Series, pd.Series]]:
+    """The truth's rank in each quantity, and that quantity's ESS. `call` makes the `Problem`."""
+    with holding_notes() as given_already:
+        problem = Problem(*call)
+        given_already.clear()
+    layout = problem.layout
+    observing = _Observing(layout.model, {n: replicates[0].truth[n] for n in layout.observed})
+    with runtime.workers() as pool:
+        joint, structure = Joint(observing), problem.structure
+        transition, density = route.build(chosen, joint, structure, warmup, None, options)
+        runner = Runner(transition, partial(record, density), 1, 0, warmup, pool)
+        for truth, log_likelihood, seed in replicates:
+            for name, data in observing.data.items():
+                data.replace(truth[name])
+            values = _quantities(problem, truth, log_likelihood, runner.run_afresh(seed, draws))
+            ess = pd.Series(arviz_compat.bulk_ess(values.to_numpy()[None, 1:]), values.columns)
+            moved = values[1:].nunique() > 1  # ArviZ rewards a stuck chain
+            yield _ranks(values, np.random.default_rng(seed)), ess.where(moved, 0)
 
 
 def _quantities(problem: Problem, truth: dict[str, Any], fit: float, drawn: Draws) -> pd.DataFrame:

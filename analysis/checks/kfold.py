@@ -1,6 +1,7 @@
 """`kfold`: cross-validation by refitting, with rows or whole groups held out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy.special import logsumexp
 from latentzoo.gp.sums.reading import levels_and_codes
 from latentzoo.gp.support.data import Data, as_table, shape_of
 from latentzoo.gp.support.notes import ConvergenceWarning, note
-from latentzoo.gp.support.threads import one_thread_at_a_time
 from latentzoo.gp.support.validation import check_count, nearest
 from latentzoo.inference.core.draws import Draws
+from latentzoo.inference.core.executors import check_scheduler, spread
 from latentzoo.inference.core.run_size import check_run_size
 from latentzoo.inference.results.convergence import LEAST_ESS, MOST_RHAT
 from latentzoo.inference.results.declared import embedding_of
@@ -29,7 +30,6 @@ _FOLDS = 10
 _LEAST_WEIGHT = 10  # the effective number of draws behind a row's score
 
 
-@one_thread_at_a_time
 def kfold(
     fits: Fit | Mapping[str, Fit],
     *,
@@ -38,6 +38,7 @@ def kfold(
     draws: int = 1000,
     seed: int = 0,
     progress: bool = True,
+    scheduler: str | None = None,
 ) -> pd.DataFrame:
     """Cross-validation that samples the model again without each fold, on the default route.
 
@@ -55,6 +56,7 @@ def kfold(
         draws: in each of four chains, for each fold.
         seed: one seed gives one result.
         progress: whether to show a progress bar.
+        scheduler: the address of a Dask cluster to fit the folds on. The result is the same.
 
     Returns:
         A DataFrame with a row for each fit, best first.
@@ -62,19 +64,21 @@ def kfold(
     named = named_fits("kfold", fits)
     check_count("seed", seed, 0)
     check_run_size(CHAINS, None, draws)
+    check_scheduler(scheduler)
     responses = [_response(name, fit) for name, fit in named.items()]
     require_same_data(named)
     seen = responses[0].notnull().values.reshape(len(responses[0]), -1).any(1)
     assigned = _assign(next(iter(named.values())), seen, folds, groups, np.random.default_rng(seed))
+    seeds = np.random.default_rng(seed).integers(2**62, size=assigned.max() + 1)
+    tasks = [(assigned == fold, int(own)) for fold, own in enumerate(seeds)]
     scores, checks = {}, {}
     for name, fit in named.items():
         score, weight, unconverged = np.zeros(len(seen)), np.zeros(len(seen)), 0
-        for held, drawn in refits(fit, assigned, draws, seed, name if progress else None):
-            terms = drawn.log_likelihood["rows"][..., held]
-            totals = logsumexp(terms, (0, 1))
-            score[held] = totals - np.log(CHAINS * draws)
-            weight[held] = np.exp(2 * totals - logsumexp(2 * terms, (0, 1)))
-            unconverged += not _converged(drawn, held)
+        work = partial(_score_each, (fit.model, fit.args, fit.kwargs, None, fit.constants), draws)
+        found = spread(work, tasks, 1, scheduler, f"{name}: refitting" if progress else None)
+        for (held, _), own in zip(tasks, found, strict=True):
+            score[held], weight[held], converged = own
+            unconverged += not converged
         scores[name], unreliable = score[seen], int(np.sum(~(weight[seen] >= _LEAST_WEIGHT)))
         checks[name] = {"unreliable": unreliable, "unconverged": unconverged}
         if unconverged:
@@ -88,6 +92,17 @@ def kfold(
                 "its elpd is probably too low: try more draws"
             )
     return ranking(scores, checks)
+
+
+def _score_each(
+    call: tuple[Any, ...], draws: int, folds: Sequence[tuple[np.ndarray, int]]
+) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
+    """The held rows' log densities, the effective draws behind each, and whether it converged."""
+    for held, drawn in refits(call, draws, folds):
+        terms = drawn.log_likelihood["rows"][..., held]
+        totals = logsumexp(terms, (0, 1))
+        weights = np.exp(2 * totals - logsumexp(2 * terms, (0, 1)))
+        yield totals - np.log(CHAINS * draws), weights, _converged(drawn, held)
 
 
 def _response(name: str, fit: Fit) -> Any:

@@ -9,8 +9,8 @@ import matplotlib.path
 import numpy as np
 import pandas as pd
 
-from latentzoo.gp.sums.term import listed
 from latentzoo.gp.support.data import matching_places
+from latentzoo.gp.support.validation import listed
 
 
 class Shapes:

@@ -59,7 +59,7 @@ class Replay:
             draws = draws_from_mode if self.at_mode else stored
         check_count("draws", draws, 1)
         self.shape = posterior.sizes["chain"], draws
-        check_room(f"{draws:,} draws in each chain", (self.shape[0] + 2) * int(draws))
+        check_room(f"{draws:,} draws in each chain", (self.shape[0] + 2) * int(draws), on_host=True)
         labels = posterior["draw"] if draws == stored else np.arange(draws)
         self.coords = {"chain": posterior["chain"], "draw": labels}
         self._picks = np.arange(draws) * stored // draws

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from latentzoo.analysis.checks.compare import compare
+from latentzoo.inference.core import executors
 from latentzoo.inference.core.files import atomically
 from latentzoo.inference.core.locks import reserved_folder
 from latentzoo.inference.core.runtime import cores
 from latentzoo.inference.results.groups import draw_count
 
-from ..studies import executors
 from ..studies.cell import Cell, run_cell
 from ..studies.plan import read_plan
 from ..tables.table import spreadsheet_safe

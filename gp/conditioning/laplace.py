@@ -115,12 +115,11 @@ class Laplace:
         drift: Any = {name: np.zeros((*field.shape, count)) for name, field in fields.items()}
         return Expansion(np.zeros(size), fields, sites, drift, fields, self.followed)
 
-    def first_calls(self) -> list[tuple[Any, ...]]:
-        """Those that every fit makes, for `compile_together`."""
-        blank = self.blank()
-        theta, fields, sites = blank[:3]
-        calls = (self._local, theta, fields), (self._mean, theta, sites, fields)
-        return [(self.surrogate, theta, blank), *calls]
+    def prepare(self) -> None:
+        """Start to compile what Newton's method needs."""
+        theta, fields, sites = self.blank()[:3]
+        self._local.prepare(theta, fields)
+        self._mean.prepare(theta, sites, fields)
 
     def _derivatives(self, theta: Array, fields: Fields) -> _Local:
         density, _, marks = self.joint.run(theta, fields)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import numpy as jnp
 from jax.extend.core import Literal
 
+from ..support.skeleton import CALLS
 from .alignment import MOVES, Alignment, common, joined, moved
 from .origins import describe, is_library_rule
 
@@ -54,7 +55,6 @@ _ELEMENTWISE = _LINEAR | {
     "xor", "zeta",
 }  # fmt: skip
 _CUSTOM = {"custom_jvp_call", "custom_vjp_call", "stop_gradient"}
-_CALLS = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit", "remat2"}
 
 
 def dependence(function: Callable[[Any, Any], Any], fixed: Any, varied: Any) -> Any:
@@ -80,7 +80,7 @@ def _follow(
         operands = [read(variable) for variable in equation.invars]
         if not (equation.effects or any(operand.degree for operand in operands)):
             continue
-        if name in _CALLS:
+        if name in CALLS:
             inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
             results = _follow(inner, operands, path)
         else:

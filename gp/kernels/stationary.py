@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import jax
@@ -18,13 +19,19 @@ from .sphere import METRICS, TOO_FEW, in_space
 # Below this squared distance a Matern kernel is its Taylor series, which keeps the first and
 # mixed second derivatives right where the square root has none.
 _SERIES_BELOW = 1e-14
+_COLUMNS_AT_ONCE = 5  # XLA does not vectorise a sum over many
 
 
 @jax.custom_jvp
 def _squared_distances(a: Array, b: Array) -> Array:
     # Differences keep their precision for close points, and unrolling them stores no n*m*d array.
-    columns = (jnp.square(p[:, None] - q) for p, q in zip(a.T, b.T, strict=True))
-    return sum(columns, jnp.zeros(()))
+    def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.square(columns[0][:, None] - columns[1]), None
+
+    zeros = jnp.zeros((len(a), len(b)), a.dtype)
+    if a.shape[1] > 2 * _COLUMNS_AT_ONCE:
+        return jax.lax.scan(add, zeros, (a.T, b.T), unroll=_COLUMNS_AT_ONCE)[0]
+    return reduce(lambda total, pair: add(total, pair)[0], zip(a.T, b.T, strict=True), zeros)
 
 
 @_squared_distances.defjvp

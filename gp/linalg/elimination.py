@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from ..support.memory import memory_limit
+from ..support.memory import device_memory_limit
 from ..support.remembering import remembered
 
 _SMALLEST_TAIL = 40
@@ -118,10 +118,10 @@ def _independent(
 
 
 def _require_room(size: int, needed: float) -> None:
-    if needed > memory_limit():
+    if needed > (limit := device_memory_limit()):
         raise ValueError(
             f"the sparse factor of {size:,} effects needs over {needed / 1e9:,.1f} GB, and this "
-            f"machine has {memory_limit() / 1e9:,.1f} GB: use fewer levels, or cross fewer terms"
+            f"machine has {limit / 1e9:,.1f} GB: use fewer levels, or cross fewer terms"
         )
 
 

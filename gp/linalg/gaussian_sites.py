@@ -15,7 +15,7 @@ from jax import Array
 from jax import numpy as jnp
 from jaxtyping import Float
 
-from .cholesky import half_log_det, in_turn, inverse, solve, solve_lower, upper_factor
+from .cholesky import half_log_det, in_turn, inverse, solve, solve_lower, solve_upper, upper_factor
 
 
 class Sites(NamedTuple):
@@ -152,6 +152,12 @@ class Conditioned(NamedTuple):
     site_factors: Array  # (outputs, rows, rows), but unstacked if single: XLA copies a slice
     root: Array
     target: Array
+    site_inverse: Array | None = None  # B⁻¹, where it is worth making
+
+    def for_many_draws(self) -> "Conditioned":
+        """A product with a vector is several times quicker than a solve."""
+        single = self.site_factors.ndim == 2
+        return self._replace(site_inverse=inverse(self.site_factors)) if single else self
 
     def _solve(self, method: Callable[[Array, Array], Array], right: Array) -> Array:
         if self.site_factors.ndim == 2:
@@ -166,7 +172,56 @@ class Conditioned(NamedTuple):
         """Map two standard normal fields, stacked, to a draw given the sites (Matheron's rule)."""
         prior_draw = (white[0].T @ self.prior_factor).T
         residual = self.root * (self.target - prior_draw) - white[1]
-        return self.target - (white[1] + self._solve(solve, residual)) / self.root
+        if self.site_inverse is None:
+            solved = self._solve(solve, residual)
+        else:
+            solved = (residual.T @ self.site_inverse).T
+        return self.target - (white[1] + solved) / self.root
+
+
+def _conditioned(covariance: Array, root: Array, target: Array) -> Conditioned:
+    return Conditioned(upper_factor(covariance), site_factor(covariance, root[:, 0]), root, target)
+
+
+@jax.custom_vjp
+def whitened_draw(
+    covariance: Array, root: Array, target: Array, white: Array
+) -> tuple[Array, Array]:
+    """The field and the log evidence of `Conditioned`, for one output.
+
+    Its derivative costs four triangular solves, and no product of matrices.
+    """
+    return _whitened_draw(covariance, root, target, white)[0]
+
+
+def _whitened_draw(covariance: Array, root: Array, target: Array, white: Array) -> Any:
+    given = _conditioned(covariance, root, target)
+    field = given.field(white)
+    return (field, given.log_evidence()), (given, white, field)
+
+
+def _whitened_draw_vjp(kept: Any, cotangents: tuple[Array, Array]) -> tuple[Array, ...]:
+    ((prior, upper, root, target, _), white, field), (by_field, by_evidence) = kept, cotangents
+    identity = jnp.eye(len(root))
+    # The field is ν's draw plus K s β, where β = B⁻¹ (s ỹ - s draw - ε) = s (ỹ - field) - ε.
+    beta, alpha = root * (target - field) - white[1], solve(upper, root * target)
+    back = solve(upper, by_field / root)
+    by_draw, by_noise = root * back, back - by_field / root
+    by_white, precision = prior @ by_draw, solve(upper, identity)
+    lower = jnp.tril(by_white * white[0].T) * (1 - identity / 2)
+    by_covariance = (
+        solve_upper(prior, solve_upper(prior, lower).T)
+        + by_draw * (root * beta).T
+        + by_evidence / 2 * root * (alpha * alpha.T - precision) * root.T
+    )
+    by_log_root = alpha * (root * target - alpha) - 1 + jnp.diag(precision)[:, None]
+    by_log_root = by_evidence * (by_log_root - alpha * root * target)
+    by_log_root -= by_noise * (2 * beta + white[1])
+    by_target = -root * (by_noise + by_evidence * alpha)
+    return by_covariance, by_log_root / root, by_target, jnp.stack([by_white, by_noise])
+
+
+whitened_draw.defvjp(_whitened_draw, _whitened_draw_vjp)
 
 
 class Whitening(NamedTuple):

@@ -82,6 +82,15 @@ class Prior(ABC):
         """log ∫ t(g) p(g) dg. Knowing the sites' `gaps` only makes it quicker."""
         return self.condition(sites).log_evidence()
 
+    def whitened(self, sites: Sites, white: Array) -> tuple[Field, Scalar]:
+        """A draw of `condition`, and the log evidence plus its log weight.
+
+        A prior may override it with a form that is quicker to differentiate, once and in reverse.
+        """
+        given = self.condition(sites)
+        field, weight = weighted_field(given, white)
+        return field, given.log_evidence() + weight
+
     def mean_given(self, sites: Sites) -> tuple[Field, Field]:
         """The mean of the field given the sites, and the prior's precision times it."""
         mean = self.condition(sites).field(jnp.zeros(self.noise_shape(sites.target.shape[1])))

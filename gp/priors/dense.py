@@ -27,7 +27,8 @@ from ..linalg.cholesky import (
 from ..linalg.gaussian_sites import Conditioned, Sites, Whitening, standard_normal_log_density
 from ..linalg.missing_cells import Gaps, dense_evidence
 from ..linalg.moving_rows import MovingRows, dense_rows
-from ..support.memory import memory_limit
+from ..linalg.pivoted import Completed, Leading, Pivots
+from ..support.memory import device_memory_limit
 from .base import Decoder, Differentiable, KernelPrior, Weights
 
 _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold at once
@@ -35,7 +36,7 @@ _MATRICES_IN_USE = 40  # n by n arrays that four chains and their gradients hold
 
 def row_limit() -> int:
     """The most rows that a dense prior may have in this machine's memory."""
-    return math.isqrt(memory_limit() // (8 * _MATRICES_IN_USE))
+    return math.isqrt(device_memory_limit() // (8 * _MATRICES_IN_USE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,23 @@ class DensePrior(Differentiable):
         factor = partial(algebra.site_factor, covariance)
         factors = factor(root[:, 0]) if root.shape[1] == 1 else in_turn(factor, root.T)
         return Conditioned(upper_factor(covariance), factors, root, sites.target)
+
+    def whitened(self, sites: Sites, white: Array) -> tuple[Array, Array]:
+        if sites.target.shape[1] > 1:
+            return super().whitened(sites, white)
+        return algebra.whitened_draw(self.covariance(), sites.root, sites.target, white)
+
+    def leading(self, sites: Sites, pivots: Pivots) -> Leading:
+        """The part of low rank, which costs rows times rank squared."""
+        own = jnp.arange(self.rows)[:, None] == pivots.leading
+        cross = self.kernel.matrix(self.x, jnp.asarray(self.x)[pivots.leading])
+        return Leading.given(cross + self.added_variance() * own, pivots, sites)
+
+    def completed(self, leading: Leading, sites: Sites, pivots: Pivots) -> Completed:
+        x, covariance = jnp.asarray(self.x)[pivots.rest], jnp.zeros((0, 0))
+        if len(x):
+            covariance = replace(self, x=x, jitter=self.added_variance()).covariance()
+        return Completed.given(leading, covariance, pivots, sites)
 
     def whitening(self, sites: Sites) -> Whitening:
         """By the metric G = I + LᵀRL."""

@@ -11,10 +11,11 @@ from jax import numpy as jnp
 
 from ..priors.base import Approximate
 from ..support.data import Data
+from ..support.validation import listed
 from . import reading
 from .components import Component, Copies
 from .design import Design
-from .term import Factor, Kind, Smooth, Term, listed, places_among
+from .term import Factor, Kind, Smooth, Term, places_among
 from .walks import Walk
 
 

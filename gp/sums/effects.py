@@ -12,9 +12,10 @@ from scipy import sparse
 
 from ..linalg.cholesky import upper_factor
 from ..support.remembering import remembered
+from ..support.validation import listed
 from . import reading, structures
 from .components import Component, Correlated, Precision
-from .term import Extension, Factor, Kind, listed, places_among
+from .term import Extension, Factor, Kind, places_among
 
 
 def _in_order(fitted: pd.Index, new: pd.Index) -> np.ndarray:

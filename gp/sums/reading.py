@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..linalg.cholesky import upper_factor
 from ..support.data import Data, as_floats, as_instants, as_table, is_named, matching_places
-from .term import listed
+from ..support.validation import listed
 
 
 def one_column(what: str, data: Data) -> pd.Series:

@@ -20,11 +20,11 @@ from jax import numpy as jnp
 
 from ..priors.base import KernelPrior
 from ..support.notes import PredictionWarning, note
+from ..support.validation import listed
 from .components import Component
 from .design import Design
 
 INTERCEPT = "Intercept"  # the label that a formula gives its column of ones
-_MOST_NAMED = 5
 
 
 class Kind(StrEnum):
@@ -137,11 +137,6 @@ def about(name: str) -> Iterator[None]:
         if str(error).startswith("term "):
             raise
         raise ValueError(f"term {name!r}: {error}") from None
-
-
-def listed(labels: Any) -> str:
-    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
-    return ", ".join(map(repr, pd.Index(labels)[:_MOST_NAMED].tolist())) + more
 
 
 def places_among(name: str, fitted: pd.Index, new: pd.Index, used: np.ndarray) -> np.ndarray:

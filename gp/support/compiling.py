@@ -1,15 +1,21 @@
-"""`jax.jit` with less effort from the compiler, which otherwise takes longer than a whole fit."""
+"""Compiles a function once for all data of one shape, in the background, and with little effort."""
 
 import functools
 import os
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import jax
 
-WAITING_EVENT = "/latentzoo/wait_for_compiler"
+from .device import device, on_accelerator
+from .replaceable import Replaceable
+from .skeleton import Skeleton, split
+
+COMPILING_EVENT = "/latentzoo/compiling"
+_PROGRAMS_KEPT = 64  # a fit makes about ten
 
 
 @functools.cache
@@ -20,10 +26,10 @@ def _options() -> dict[str, Any]:
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_prefer_vector_width": 512,
     }
-    accepted = {}
+    accepted, nothing = {}, jax.jit(lambda: ()).lower()
     for name, value in wanted.items():
         try:
-            jax.jit(lambda: ()).lower().compile({name: value})
+            nothing.compile({name: value})
         except jax.errors.JaxRuntimeError:
             continue
         if name not in os.environ.get("XLA_FLAGS", ""):
@@ -31,16 +37,90 @@ def _options() -> dict[str, Any]:
     return accepted
 
 
-def jit_lightly(function: Callable[..., Any]) -> Any:
-    """As fast as `jax.jit`, for a third of the compile time."""
-    return jax.jit(function, compiler_options=_options())
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _compiled(skeleton: Skeleton, types: tuple[Any, ...], settings: Hashable) -> Future[Any]:
+    """`settings` are those of JAX that lowering reads, so that a change in them is a miss."""
+
+    def program(*values: Any) -> list[Any]:
+        return skeleton.run(
+            [jax.new_ref(v) if t.is_ref else v for v, t in zip(values, types, strict=True)]
+        )
+
+    lowered, thread = (
+        jax.jit(program).lower(*(t.update(is_ref=False) for t in types)),
+        ThreadPoolExecutor(1),
+    )
+    job = thread.submit(lowered.compile, {} if on_accelerator() else _options())
+    thread.shutdown(wait=False)
+    return job
 
 
-def compile_together(*calls: tuple[Any, ...]) -> None:
-    """Make (jitted function, *arguments) calls ready. Each compiles while the next is traced."""
-    with ThreadPoolExecutor(2) as pool:
-        jobs = [pool.submit(function.lower(*args).compile) for function, *args in calls]
-        began = time.time()  # the clock of JAX's own events
-    for job in jobs:
-        job.result()
-    jax.monitoring.record_event_time_span(WAITING_EVENT, began, time.time())
+def _type(value: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(value.shape, value.dtype, is_ref=isinstance(value, jax.Ref))
+
+
+def form_of(tree: Any) -> Hashable:
+    """Trees of one form share a compiled program."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
+
+
+@contextmanager
+def _timed() -> Iterator[None]:
+    began = time.time()  # the clock of JAX's own events
+    yield
+    jax.monitoring.record_event_time_span(COMPILING_EVENT, began, time.time())
+
+
+class _Prepared(NamedTuple):
+    compiling: Future[Any]
+    data: list[Any]
+    shapes: Any  # of the result
+    structure: Any
+
+    def compiled(self) -> Any:
+        with nullcontext() if self.compiling.done() else _timed():
+            return self.compiling.result()
+
+
+class Program:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = jax.jit(function)
+        self._prepared: dict[Hashable, _Prepared] = {}
+
+    def prepare(self, *args: Any) -> Any:
+        """Trace it for arguments of this form, and start compiling. Returns the result's shapes."""
+        return self._for(args).shapes
+
+    def wait(self, *args: Any) -> None:
+        """Until it is compiled for this form. After that, any thread may call it."""
+        self._for(args).compiled()
+
+    def __call__(self, *args: Any) -> Any:
+        leaves = jax.tree.leaves(args)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return self._function(*args)  # as a part of the caller's program
+        prepared = self._for(args)
+        data = (each.value if type(each) is Replaceable else each for each in prepared.data)
+        return prepared.structure.unflatten(prepared.compiled()(*data, *leaves))
+
+    def _for(self, args: tuple[Any, ...]) -> _Prepared:
+        if (prepared := self._prepared.get(form := form_of(args))) is None:
+            with _timed():
+                prepared = self._prepared[form] = self._trace(args)
+        return prepared
+
+    def _trace(self, args: tuple[Any, ...]) -> _Prepared:
+        traced = self._function.trace(*args)
+        skeleton, data = split(traced.jaxpr)
+        types = tuple(map(_type, [*data, *traced.jaxpr.in_avals]))
+        data = [
+            Replaceable.holding(x) if isinstance(x, jax.Ref) else jax.device_put(x) for x in data
+        ]
+        compiling = _compiled(skeleton, types, (device(), jax.config.jax_threefry_partitionable))
+        return _Prepared(compiling, data, traced.out_info, jax.tree.structure(traced.out_info))
+
+
+def jit_lightly(function: Callable[..., Any]) -> Program:
+    """Like `jax.jit`, but the function may not close over a traced value."""
+    return Program(function)

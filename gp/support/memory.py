@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from .device import device, on_accelerator
+
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -15,6 +17,11 @@ def memory_limit() -> int:
     """In bytes."""
     texts = (file.read_text().strip() for file in _limit_files() if os.access(file, os.R_OK))
     return min([psutil.virtual_memory().total, *(int(text) for text in texts if text != "max")])
+
+
+def device_memory_limit() -> int:
+    """That of the device which JAX computes on, in bytes."""
+    return device().memory_stats()["bytes_limit"] if on_accelerator() else memory_limit()
 
 
 def _limit_files() -> Iterator[Path]:

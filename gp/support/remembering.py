@@ -11,13 +11,15 @@ from scipy import sparse
 T = TypeVar("T")
 
 
-def _digest(value: Any) -> Hashable:
+def digest(value: Any) -> Hashable:
     if sparse.issparse(value):
         matrix = value.tocoo()
-        return matrix.shape, *map(_digest, (matrix.data, *matrix.coords))
+        return matrix.shape, *map(digest, (matrix.data, *matrix.coords))
     if not isinstance(value, np.ndarray):
         return value
-    content = hashlib.sha1(np.ascontiguousarray(value).data, usedforsecurity=False)
+    content = hashlib.sha1(usedforsecurity=False)
+    for part in value if value.ndim > 2 else [value]:  # so that a view is not copied whole
+        content.update(np.ascontiguousarray(part).data)
     return value.shape, value.dtype, content.digest()
 
 
@@ -31,7 +33,7 @@ def remembered(most: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
         @functools.wraps(compute)
         def recall(*arguments: Any) -> T:
-            slot = slot_for(tuple(map(_digest, arguments)))
+            slot = slot_for(tuple(map(digest, arguments)))
             slot[:] = slot or [compute(*arguments)]
             return slot[0]
 

@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
@@ -13,18 +14,23 @@ _turn = threading.Lock()
 holding_turn: ContextVar[bool] = ContextVar("holding_turn", default=False)
 
 
+@contextmanager
+def taking_turn() -> Iterator[None]:
+    """Waits while another thread runs a model."""
+    with nullcontext() if holding_turn.get() else _turn:
+        token = holding_turn.set(True)
+        try:
+            yield
+        finally:
+            holding_turn.reset(token)
+
+
 def one_thread_at_a_time(function: Callable[P, R]) -> Callable[P, R]:
     """Decorates a public function that runs a model. A call from another thread waits."""
 
     @functools.wraps(function)
     def waiting(*args: P.args, **kwargs: P.kwargs) -> R:
-        if holding_turn.get():
+        with taking_turn():
             return function(*args, **kwargs)
-        with _turn:
-            token = holding_turn.set(True)
-            try:
-                return function(*args, **kwargs)
-            finally:
-                holding_turn.reset(token)
 
     return waiting

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from .memory import memory_limit
+from .memory import device_memory_limit, memory_limit
 
 MOST_REPEATS = 10**6 - 1  # chains, restarts or replicates, each of which is a fit of its own
 
@@ -19,12 +19,12 @@ def check_count(name: str, value: Any, least: int, most: int = 2**63 - 1) -> Non
         raise ValueError(f"{name} must be a whole number of at most {most:,}, not {int(value):,}")
 
 
-def check_room(what: str, numbers: int) -> None:
+def check_room(what: str, numbers: int, on_host: bool = False) -> None:
     """Refuse work that must hold this many floats at once, if they cannot fit in memory."""
-    if 8 * numbers > memory_limit():
+    if 8 * numbers > (limit := memory_limit() if on_host else device_memory_limit()):
         raise ValueError(
             f"{what} need at least {8 * numbers / 1e9:,.1f} GB, and do not fit in this machine's "
-            f"memory of {memory_limit() / 1e9:,.1f} GB: ask for fewer"
+            f"memory of {limit / 1e9:,.1f} GB: ask for fewer"
         )
 
 
@@ -51,3 +51,10 @@ def nearest(name: str, known: Iterable[Any]) -> str:
     by_folded = {str(each).casefold(): each for each in known}
     close = difflib.get_close_matches(name.casefold(), by_folded, 1, 0)
     return f"The nearest is {by_folded[close[0]]!r}" if close else "There are none"
+
+
+def listed(labels: Any, most: int = 20) -> str:
+    """The first few of a list, an array or an index, for a message."""
+    shown = labels[:most] if isinstance(labels, list) else labels[:most].tolist()
+    more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
+    return ", ".join(map(repr, shown)) + more

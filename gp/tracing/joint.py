@@ -219,6 +219,14 @@ class Joint:
         parts = [jnp.ravel(unconstrain(trace[name])) for name in self.shapes]
         return jnp.concatenate([jnp.zeros(0), *parts])
 
+    def log_jacobian(self, theta: Array, trace: Mapping[str, Site]) -> Array:
+        """Of the map from θ to the sites' own values, which `trace` holds."""
+        total = jnp.zeros(())
+        for name, free in self.unflatten(theta).items():
+            transform = biject_to(trace[name]["fn"].support)
+            total += jnp.sum(transform.log_abs_det_jacobian(free, trace[name]["value"]))
+        return total
+
     def start(self, key: Array, init: Mapping[str, Any] | None = None) -> Array:
         """Random starting parameters, with any constrained values in `init` held."""
         with handlers.block():

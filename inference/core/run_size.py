@@ -24,7 +24,7 @@ def check_run_size(
     )
     latents = sum(map(math.prod, shapes)) // thinning
     positions = f"{warmup:,} positions of warmup in each of {chains:,} chain(s)"
-    check_room(positions, chains * warmup * parameters)
+    check_room(positions, chains * warmup * parameters, on_host=True)
     each = 8 * chains * (parameters + latents + 1)  # a draw has at least one statistic
     if draws > (most := bytes_for_draws() // each):
         raise ValueError(

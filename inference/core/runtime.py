@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +16,10 @@ from rich import progress as bars
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
-from latentzoo.gp.support.compiling import WAITING_EVENT
+from latentzoo.gp.support.compiling import COMPILING_EVENT
 from latentzoo.gp.support.memory import memory_limit
 
-_COMPILE_EVENTS = ("/jax/core/compile/", WAITING_EVENT)  # tracing and lowering too
+_COMPILE_EVENTS = ("/jax/core/compile/", COMPILING_EVENT)  # tracing and lowering too
 
 
 def cores() -> int:
@@ -82,3 +83,8 @@ def _compile_spans() -> dict[int, list[tuple[float, float]]]:
 def seconds_compiling() -> float:
     """A running total of JAX's compile time in this thread. Only differences have meaning."""
     return sum(end - start for start, end in _compile_spans()[threading.get_ident()])
+
+
+def seconds_at_work() -> float:
+    """A clock that stands still while this thread compiles."""
+    return time.perf_counter() - seconds_compiling()

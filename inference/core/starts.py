@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.splitmix import quick_key
 from latentzoo.gp.tracing.joint import Joint
 
 T = TypeVar("T")
@@ -39,14 +40,14 @@ class Starts:
         self.held = np.isin(np.arange(joint.size), joint.entries(*init))
 
         def draw(key: Array, number: Array) -> tuple[Array, Array]:
-            key = jax.random.fold_in(key, number)
+            key = jax.random.fold_in(quick_key(key), number)
             free = joint.start(key)
             return free, joint.start(key, init) if init else free
 
         self._draw = jit_lightly(draw)
 
-    def first_call(self, key: Array) -> tuple[Any, ...]:
-        return self._draw, key, 0
+    def prepare(self) -> None:
+        self._draw.prepare(np.zeros(2, np.uint32), 0)
 
     def free(self, key: Array, chain: int) -> Iterator[np.ndarray]:
         """A chain's candidates, with nothing held."""

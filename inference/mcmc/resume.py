@@ -108,9 +108,9 @@ class Continuation:
         position = runner.for_adapting(runner.position_shapes)
         places = {"iteration": None, "preview": None, "visited": position}
         state = _filled(places | blank, restorer.arrays(_named(blank)))
-        iteration, seconds = int(state["iteration"]), earlier.seconds
+        iteration = int(state["iteration"])
+        seconds = {phase: earlier.seconds[phase] for phase in ("warmup", "sampling")}
         warming = 0 < iteration < runner.warmup
-        del seconds["compile"]
         if draw_count(earlier) != max(iteration - runner.warmup, 0):
             raise ValueError("cannot resume: draws have been removed from that fit")
         changed = ValueError(

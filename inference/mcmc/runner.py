@@ -1,15 +1,16 @@
-"""Advances chains in compiled chunks, in parallel.
+"""Advances chains in compiled chunks: on threads, or on an accelerator as one batch.
 
 Every random number comes from (seed, chain, iteration), and `RunState` holds only arrays. So the
 draws do not depend on where chunks end, and a run can continue from any state that it reached.
 """
 
 import math
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
@@ -17,13 +18,15 @@ import xarray as xr
 from jax import Array
 from jax import numpy as jnp
 
-from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support import device
+from latentzoo.gp.support.compiling import form_of, jit_lightly
 from latentzoo.gp.tracing.joint import Fields
 
 from ..core.draws import Draws
-from ..core.runtime import bytes_for_draws, seconds_compiling
+from ..core.runtime import bytes_for_draws, seconds_at_work
 from ..core.thinning import Thinning
 
+T = TypeVar("T")
 Tree = Any  # arrays in nested tuples and dicts
 _CHUNK_ROWS, _CHUNK_NUMBERS = 128, 2**22
 _CHUNK_SECONDS = 1.0
@@ -122,8 +125,25 @@ def _repeat(step: Callable[[Array, Tree], tuple[Tree, Tree]], state: Tree, count
     return jax.lax.fori_loop(np.int64(0), count, fill, (state, rows))
 
 
-def _form(state: Tree) -> Hashable:
-    return jax.tree.structure(state), *map(np.shape, jax.tree.leaves(state))
+def _for_each(function: Callable[..., Tree]) -> Callable[..., list[Tree]]:
+    """`function(key, first, count, tree)` on lists of keys and trees, as one batch if several."""
+
+    def mapped(keys: list[Array], first: Array, count: Array, trees: list[Tree]) -> list[Tree]:
+        if len(trees) == 1:
+            return [function(*keys, first, count, *trees)]
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *trees)
+        results = jax.vmap(function, (0, None, None, 0))(jnp.stack(keys), first, count, stacked)
+        return [jax.tree.map(itemgetter(number), results) for number in range(len(trees))]
+
+    return mapped
+
+
+def _batches(states: list[Tree]) -> list[list[int]]:
+    """The chains that each call advances. Only states of one form can be stacked."""
+    batches = defaultdict(list)
+    for chain, state in enumerate(states):
+        batches[form_of(state) if device.batching() else chain].append(chain)
+    return list(batches.values())
 
 
 def random_key(seed: int, *stream: int) -> np.ndarray:
@@ -146,12 +166,20 @@ class Runner:
         self,
         sampler: Sampler,
         record: Callable[..., Draws],
+        chains: int,
         seed: int,
         warmup: int,
         pool: Executor,
         thinning: Thinning | None = None,
     ) -> None:
         self.thinning = thinning or Thinning()
+
+        def advance(key: Array, first: Array, count: Array, state: Tree) -> Tree:
+            def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
+                state, position, stats = sampler.step(_at_iteration(key, first + row), state)
+                return state, (position, stats)
+
+            return _repeat(step, state, count)
 
         def keep(key: Array, first: Array, count: Array, positions: Position) -> Draws:
             def step(row: Array, _: Tree) -> tuple[Tree, Tree]:
@@ -163,47 +191,48 @@ class Runner:
             return _repeat(step, (), count)[1]
 
         self.sampler, self.seed, self.warmup, self.pool = sampler, seed, warmup, pool
-        self._numbers = random_key(seed), np.int64(0), np.int64(0)
-        self._compiled: dict[Hashable, Future[Any]] = {}
-        self.position_shapes, stats = self._lower(sampler.blank()).out_info[1]
-        keeping = jit_lightly(keep).trace(*self._numbers, self.position_shapes)
-        self.draw_shapes: Draws = keeping.out_info._replace(sample_stats=stats)
+        self.chains, blanks = chains, [sampler.blank()] * (chains if device.batching() else 1)
+        self._advance, self._keep = jit_lightly(_for_each(advance)), jit_lightly(_for_each(keep))
+        self.position_shapes, stats = self._advance.prepare(*self._arguments(blanks))[0][1]
+        kept = self._keep.prepare(*self._arguments([self.position_shapes] * len(blanks)))[0]
+        self.draw_shapes: Draws = kept._replace(sample_stats=stats)
         leaves = jax.tree.leaves((self.position_shapes, self.draw_shapes))
         self._most_steps = min(leaf.shape[0] for leaf in leaves)
-        self._keep = keeping.lower().compile()
 
-    def _advance(self, key: Array, first: Array, count: Array, state: Tree) -> Tree:
-        def step(row: Array, state: Tree) -> tuple[Tree, Tree]:
-            state, position, stats = self.sampler.step(_at_iteration(key, first + row), state)
-            return state, (position, stats)
-
-        return _repeat(step, state, count)
-
-    def _lower(self, state: Tree) -> Any:
-        traced = jit_lightly(self._advance).trace(*self._numbers, state)
-        self._compiled[_form(state)] = self.pool.submit(traced.lower().compile)
-        return traced
-
-    def _advance_for(self, state: Tree) -> Any:
-        """Adaptation may change a state's structure, to bring in a move that is slow to compile."""
-        if _form(state) not in self._compiled:
-            self._lower(state)
-        return self._compiled[_form(state)].result()
+    def _arguments(self, trees: list[Tree], steps: int = 0) -> tuple[Any, ...]:
+        """For a call whose random numbers do not matter, or are the same for every chain."""
+        return [random_key(self.seed)] * len(trees), np.int64(0), np.int64(steps), trees
 
     def _compile_for(self, run: RunState) -> None:
-        for state in run.chains:
-            self._advance_for(state)
+        """Adaptation may change a state's structure, to bring in a move that is slow to compile."""
+        for batch in _batches(run.chains):
+            self._advance.wait(*self._arguments([run.chains[chain] for chain in batch]))
+            self._keep.wait(*self._arguments([self.position_shapes] * len(batch)))
 
-    def _step(self, chain: int, state: Tree, iteration: int, steps: int) -> Tree:
-        span = np.int64(iteration), np.int64(steps)
-        return self._advance_for(state)(random_key(self.seed, chain, 0), *span, state)
+    def _step(self, batch: list[int], states: list[Tree], iteration: int, steps: int) -> list[Tree]:
+        """For each chain in the batch: its state, and its positions and statistics on the way."""
+        keys, own = [random_key(self.seed, c, 0) for c in batch], [states[c] for c in batch]
+        return self._advance(keys, np.int64(iteration), np.int64(steps), own)
 
-    def start(self, chains: int) -> RunState:
-        began, compiling = time.perf_counter(), seconds_compiling()
-        states = self.sampler.start(random_key(self.seed), chains)
-        elapsed = time.perf_counter() - began - (seconds_compiling() - compiling)
-        seconds = {"warmup": elapsed, "sampling": 0.0}
-        return RunState(states, self._room(chains, 0), 0, (), seconds)
+    def _by_chain(self, function: Callable[[list[int]], Iterable[T]], run: RunState) -> list[T]:
+        """`function` gives a result for each chain of a batch. The batches run in parallel."""
+        batches = _batches(run.chains)
+        results = zip(
+            batches, self.pool.map(lambda batch: [*function(batch)], batches), strict=True
+        )
+        found = {c: each for batch, own in results for c, each in zip(batch, own, strict=True)}
+        return [found[chain] for chain in range(len(found))]
+
+    def start(self) -> RunState:
+        began = seconds_at_work()
+        states = self.sampler.start(random_key(self.seed), self.chains)
+        seconds = {"warmup": seconds_at_work() - began, "sampling": 0.0}
+        return RunState(states, self._room(self.chains, 0), 0, (), seconds)
+
+    def run_afresh(self, seed: int, draws: int) -> Draws:
+        """A whole run, for a model whose data have been changed in place."""
+        self.seed = seed
+        return self.draws(deque(self.run(self.start(), draws), 1)[0])
 
     def draws(self, run: RunState) -> Draws:
         made = max(run.iteration - self.warmup, 0)
@@ -245,14 +274,14 @@ class Runner:
             phase = "warmup" if run.iteration < self.warmup else "sampling"
             steps = min(count, *(at - run.iteration for at in stops if at > run.iteration))
             self._compile_for(run)  # traced in this thread, and not timed
-            began = time.perf_counter()
+            began = seconds_at_work()
             run = self._chunk(run, steps)
-            elapsed = time.perf_counter() - began
+            elapsed = seconds_at_work() - began
             count = int(np.clip(steps * aim / elapsed, 1, min(4 * count, self._most_steps)))
             if run.iteration in self.sampler.adapt_at:
                 chains = self.sampler.adapt(run.chains, run.iteration, join(run.visited))
                 run = run._replace(chains=chains)
-            spent = {phase: run.seconds[phase] + time.perf_counter() - began}
+            spent = {phase: run.seconds[phase] + seconds_at_work() - began}
             visited = run.visited if run.iteration < self.warmup else ()
             run = run._replace(visited=visited, seconds=run.seconds | spent)
             yield run
@@ -265,22 +294,26 @@ class Runner:
     def _chunk(self, run: RunState, steps: int) -> RunState:
         first = run.iteration - self.warmup
 
-        def one_chain(chain: int) -> tuple[Tree, Position | None]:
-            state, (positions, stats) = self._step(chain, run.chains[chain], run.iteration, steps)
+        def store(chain: int, step: int, new: np.ndarray, kept: np.ndarray) -> None:
+            due = new[-first % step :: step]
+            kept[chain, -(-first // step) :][: len(due)] = due
+
+        def advance(batch: list[int]) -> Iterable[tuple[Tree, Position | None]]:
+            states, paths = zip(*self._step(batch, run.chains, run.iteration, steps), strict=True)
             if first < 0:
-                return state, _first_rows(self.for_adapting(positions), steps)
-            span = np.int64(run.iteration), np.int64(steps)
-            drawn = self._keep(random_key(self.seed, chain, 1), *span, positions)
-            rows = _first_rows(drawn._replace(sample_stats=stats), steps)
+                visited = [_first_rows(self.for_adapting(each), steps) for each, _ in paths]
+                return zip(states, visited, strict=True)
+            keys, span = (
+                [random_key(self.seed, c, 1) for c in batch],
+                np.int64([run.iteration, steps]),
+            )
+            kept = self._keep(keys, *span, [positions for positions, _ in paths])
+            for chain, drawn, (_, stats) in zip(batch, kept, paths, strict=True):
+                rows = _first_rows(drawn._replace(sample_stats=stats), steps)
+                self._by_site(partial(store, chain), rows, run.kept)
+            return [(state, None) for state in states]
 
-            def store(step: int, new: np.ndarray, kept: np.ndarray) -> None:
-                due = new[-first % step :: step]
-                kept[chain, -(-first // step) :][: len(due)] = due
-
-            self._by_site(store, rows, run.kept)
-            return state, None
-
-        states, positions = zip(*self.pool.map(one_chain, range(len(run.chains))), strict=True)
+        states, positions = zip(*self._by_chain(advance, run), strict=True)
         chunk = (jax.tree.map(lambda *chains: np.stack(chains), *positions),) if first < 0 else ()
         return run._replace(
             chains=list(states), iteration=run.iteration + steps, visited=run.visited + chunk
@@ -289,14 +322,15 @@ class Runner:
     def preview(self, run: RunState) -> np.ndarray:
         """What each chain's next step gives. Any change to the model or sampler alters it."""
 
-        def one_chain(chain: int) -> np.ndarray:
-            position, stats = self._step(chain, run.chains[chain], run.iteration, 1)[1]
-            sites = self._keep(random_key(self.seed), np.int64(0), np.int64(1), position).posterior
-            leaves = jax.tree.leaves(_first_rows((sites, stats), 1))
-            return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+        def numbers(batch: list[int]) -> Iterator[np.ndarray]:
+            paths = [path for _, path in self._step(batch, run.chains, run.iteration, 1)]
+            kept = self._keep(*self._arguments([positions for positions, _ in paths], 1))
+            for drawn, (_, stats) in zip(kept, paths, strict=True):
+                leaves = jax.tree.leaves(_first_rows((drawn.posterior, stats), 1))
+                yield np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
 
         self._compile_for(run)
-        return np.stack(list(self.pool.map(one_chain, range(len(run.chains)))))
+        return np.stack(self._by_chain(numbers, run))
 
     def restorer(self, stored: dict[str, np.ndarray]) -> Restorer:
         if not isinstance(self.sampler, Upgrading):
@@ -309,7 +343,7 @@ class Runner:
     def regrow(self, state: Tree) -> Tree:
         if not isinstance(self.sampler, Caching):
             return state
-        return self.sampler.with_cache(state, lambda state: self._step(0, state, 0, 1)[0])
+        return self.sampler.with_cache(state, lambda state: self._step([0], [state], 0, 1)[0][0])
 
 
 def _first_rows(tree: Tree, count: int) -> Tree:

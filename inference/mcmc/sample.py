@@ -1,7 +1,6 @@
 """`sample`: from a model and its data to a `Fit`."""
 
 import functools
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
@@ -26,13 +25,14 @@ from ..core.thinning import Thinning
 from ..results.build import build_fit
 from ..results.convergence import Convergence
 from ..results.fit import Fit
-from ..results.groups import ROUTE, THINNING
+from ..results.groups import ROUTE, THINNING, record_seconds
 from ..results.kinds import results_of
 from . import route
 from .checkpoints import Checkpoints, reserving_checkpoint
 from .resume import Continuation, defaults_as_before, thinning_as_before
 from .runner import Runner, RunState, random_key
 from .stopping import StoppingRule
+from .stopwatch import Stopwatch
 
 
 @reserving_checkpoint
@@ -93,7 +93,7 @@ def sample(
     Returns:
         The `Fit`, whose `idata` holds the draws.
     """
-    began = time.perf_counter()
+    stopwatch = Stopwatch()
     variant = route.requested_variant(model, sampler, variant)
     check_run_size(chains, warmup, draws)
     check_count("seed", seed, 0)
@@ -110,7 +110,7 @@ def sample(
     if earlier:
         sampler, variant = route.as_before(earlier, sampler, variant)
     rule.continue_from(earlier)
-    seconds_before = sum(earlier.seconds.values()) if earlier else 0.0
+    stopwatch.continue_from(earlier)
 
     def attempt(pool: Executor, bar: Progress) -> tuple[Fit, Convergence] | None:
         """None if the search or the run changed the model, which must then be built again."""
@@ -139,18 +139,18 @@ def sample(
         )
         integrable = joint if kind == "leave_one_out" else None
         keep = functools.partial(record, density, integrable=integrable)
-        runner = Runner(transition, keep, seed, tuning, pool, thinning)  # it compiles meanwhile
-        run = continuation.unpack(runner) if earlier else runner.start(chains)
+        runner = Runner(
+            transition, keep, chains, seed, tuning, pool, thinning
+        )  # compiles meanwhile
+        run = continuation.unpack(runner) if earlier else runner.start()
         if landscape:
             landscape.search(random_key(seed))  # unless starting the chains already has
         if not earlier and refinement.after_search(landscape):
             return None
+        stopwatch.chains_begin(run)
 
         def fit_of(run: RunState) -> Fit:
-            other = seconds_before + time.perf_counter() - began - sum(run.seconds.values())
-            seconds = {f"{phase}_seconds": spent for phase, spent in run.seconds.items()}
-            seconds["checkpoint_seconds"] = checkpoints.seconds
-            seconds["compile_seconds"] = other - checkpoints.seconds
+            seconds = stopwatch.attrs(run) | {"checkpoint_seconds": checkpoints.seconds}
             attrs = settings | seconds | {"draws_planned": rule.goal}
             fit = build_fit(problem, runner.draws(run), attrs | continuation.attrs, density)
             fit._sampler_state = continuation.pack(runner, run)
@@ -176,6 +176,7 @@ def sample(
         began_at_peaks = chosen.variant in ("block", "marginal") and not (init or earlier)
         check_modes(landscape, fit, began_at_peaks)
         results_of(fit).record_findings()
+        record_seconds(fit, stopwatch.attrs(run))
         return fit, found
 
     with runtime.workers() as pool, runtime.progress_bar(progress) as bar:

@@ -61,6 +61,9 @@ class Kernels:
 
         self._describe = jit_lightly(lambda thetas: jax.lax.map(describe, thetas))
 
+    def prepare(self, parameters: int) -> None:
+        self._describe.prepare(np.zeros((len(_OFFSETS), parameters)))
+
     def jitters(self, theta: np.ndarray) -> dict[str, float]:
         found = self._describe(np.tile(theta, (len(_OFFSETS), 1)))[1]
         return {name: float(np.asarray(each)[0]) for name, each in found.items()}

@@ -8,7 +8,7 @@ from jax import Array
 
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace
 from latentzoo.gp.conditioning.marginal import exact_sites, log_marginal
-from latentzoo.gp.support.compiling import compile_together, jit_lightly
+from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.lbfgs import climb, finite
 from latentzoo.gp.tracing.joint import Joint
 
@@ -53,11 +53,19 @@ class Landscape:
         """Have the next search only climb from that one's peaks."""
         self._known = similar.peaks, similar.shelves
 
+    def prepare(self) -> None:
+        """Start to compile what every search needs, the slowest first."""
+        self.surrogate.prepare(np.zeros(self.joint.size), self.laplace and self.laplace.blank())
+        self.starts.prepare()
+        if self.laplace:
+            self.laplace.prepare()
+        if self.joint.size and not self.joint.latent_inputs:
+            self.kernels.prepare(self.joint.size)
+
     def search(self, key: Any) -> list[Peak]:
         """One key gives one result. Latent inputs have too many modes to list, so they get none."""
         if not np.array_equal(key, self._key):
-            fitting = self.laplace.first_calls() if self.laplace else []
-            compile_together(self.starts.first_call(key), *fitting)
+            self.prepare()
             self._key, self.spread = key, self.starts.spread(key)
             if self._known:
                 self.peaks, self.shelves = self._moved(*self._known)

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 from jax import Array
 from jax import numpy as jnp
-from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace
 from latentzoo.gp.conditioning.marginal import exact_sites, sites_around
@@ -71,10 +70,7 @@ class Objective:
 
     def run(self, theta: Array, fields: Fields) -> Execution:
         density, trace, marks = self.joint.run(theta, fields)
-        for name, free in self.joint.unflatten(theta).items():
-            transform = biject_to(trace[name]["fn"].support)
-            density -= jnp.sum(transform.log_abs_det_jacobian(free, trace[name]["value"]))
-        return Execution(density, trace, marks)
+        return Execution(density - self.joint.log_jacobian(theta, trace), trace, marks)
 
     def contrasts(self, evaluation: Evaluation, names: tuple[str, ...]) -> Array:
         _, marks, beliefs = evaluation

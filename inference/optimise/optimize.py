@@ -49,7 +49,7 @@ from ..mcmc.route import (
 from ..modes.landscape import Landscape
 from ..results.build import build_fit
 from ..results.fit import Fit
-from ..results.groups import THINNING
+from ..results.groups import THINNING, record_seconds
 from .adam import AdamSearch
 from .kinds import plan_for
 from .objectives import LaplaceMarginal, Marginal, Objective, Parameters
@@ -314,6 +314,8 @@ class Optimisation:
         groups = groups_of(fit.idata) | {"optimisation": _histories(climbs).assign(details)}
         fit.idata = assemble(groups, fit.idata.attrs)
         self.plan.check_fit(fit, self.landscape)
+        rest = time.perf_counter() - self.began - sum(fit.seconds.values())
+        record_seconds(fit, {"diagnostics_seconds": rest})
         if not best.converged:
             note(
                 f"this run has not converged (after {best.ascent.iterations} iterations, the "

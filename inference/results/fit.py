@@ -55,7 +55,7 @@ class Fit:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """Wall time under "compile", "warmup" and "sampling"."""
+        """All the wall time, under "compile", "warmup", "sampling" and "diagnostics"."""
         return seconds(self)
 
     def select_chains(self, *chains: int) -> "Fit":

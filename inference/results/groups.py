@@ -98,8 +98,15 @@ def chain_draws(fit: Run) -> xr.Dataset:
 
 
 def seconds(fit: Run) -> dict[str, float]:
-    phases = ("compile", "warmup", "sampling")
-    return {phase: float(fit.idata.attrs[f"{phase}_seconds"]) for phase in phases}
+    """An older run did not time its diagnostics."""
+    attrs, phases = fit.idata.attrs, ("compile", "warmup", "sampling", "diagnostics")
+    return {p: float(attrs[key]) for p in phases if (key := f"{p}_seconds") in attrs}
+
+
+def record_seconds(fit: Run, attrs: dict[str, float]) -> None:
+    """In both places that hold a run's attributes."""
+    fit.idata.attrs.update(attrs)
+    fit.idata["posterior"].attrs.update(attrs)
 
 
 def flaws(fit: Run) -> dict[str, list[Advice]]:

@@ -4,41 +4,64 @@ These are the measures of Vehtari et al. (2021), for all entries at once. None i
 Arrays have the shape (entry, half chain, draw).
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
+from ..core.runtime import cores
+
 _KEPT = 4  # for each measure, which allows for small differences from ArviZ's estimates
 _TAILS = 0.05, 0.95
+_BATCH_NUMBERS = 2**17  # so that the copies stay in the processor's cache
 
 
-def suspects(values: np.ndarray) -> np.ndarray:
-    """The places of the worst entries, among finite draws of shape (chain, draw, entry)."""
-    if values.shape[2] <= 4 * _KEPT:
-        return np.arange(values.shape[2])
+def suspects(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The worst `among` these entries of finite draws, which have shape (chain, draw, entry)."""
+    if len(among) <= 4 * _KEPT:
+        return among
+    count = 2 * len(values) * (values.shape[1] // 2)
+    by_rank = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4)).astype(np.float32)
+    batches = np.array_split(among, min(-(-len(among) * count // _BATCH_NUMBERS), len(among)))
+    with ThreadPoolExecutor(cores()) as pool:
+        measures = np.hstack([*pool.map(lambda b: _measures(values[..., b], by_rank), batches)])
+    worst = np.argsort(measures)[:, :_KEPT]  # NaN sorts last
+    return among[np.union1d(worst, np.flatnonzero(np.isnan(measures).any(0))[:_KEPT])]
+
+
+@np.errstate(all="ignore")
+def _measures(values: np.ndarray, by_rank: np.ndarray) -> np.ndarray:
+    """Minus R-hat, bulk ESS and tail ESS, with a column for each entry."""
     by_entry, half = np.moveaxis(values, 2, 0), values.shape[1] // 2
+    by_entry = np.subtract(by_entry, by_entry[:, :1, :1], dtype=float, order="C")
     halves = np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
     ordered = np.sort(by_entry.reshape(len(halves), -1))
-    low, middle, high = np.quantile(ordered, [_TAILS[0], 0.5, _TAILS[1]], 1)[..., None, None]
-    scores = _normal_scores(halves)
-    r_hat = np.fmax(_r_hat(scores), _r_hat(_normal_scores(np.abs(halves - middle))))
-    measures = -r_hat, _ess(scores), np.fmin(_ess(halves <= low), _ess(halves <= high))
-    worst = [np.argsort(each)[:_KEPT] for each in measures]  # NaN sorts last
-    undefined = np.flatnonzero(np.isnan(np.stack(measures)).any(0))[:_KEPT]
-    return np.unique(np.concatenate([*worst, undefined]))
+    low, middle, high = (_quantile(ordered, share) for share in (_TAILS[0], 0.5, _TAILS[1]))
+    scores, folded = (_normal_scores(each, by_rank) for each in (halves, np.abs(halves - middle)))
+    tails = np.fmin(_ess(halves <= low), _ess(halves <= high))
+    return np.stack([-np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), tails])
 
 
-def _normal_scores(halves: np.ndarray) -> np.ndarray:
-    """Ties share their mean rank."""
-    flat = halves.reshape(len(halves), -1)
-    order, count = np.argsort(flat), flat.shape[1]
-    rises = np.diff(np.take_along_axis(flat, order, 1), prepend=-np.inf, append=np.inf) > 0
-    places = np.arange(count)
-    firsts = np.maximum.accumulate(np.where(rises[:, :-1], places, 0), 1)
-    lasts = np.minimum.accumulate(np.where(rises[:, 1:], places, count)[:, ::-1], 1)[:, ::-1]
-    by_rank = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4))
-    scores = np.empty(flat.shape)
-    np.put_along_axis(scores, order, by_rank[firsts + lasts], 1)
+def _quantile(ordered: np.ndarray, share: float) -> np.ndarray:
+    below, excess = divmod(share * (ordered.shape[1] - 1), 1)
+    lower, upper = ordered[:, int(below) : int(below) + 2].T
+    return (lower + excess * (upper - lower))[:, None, None]
+
+
+def _normal_scores(halves: np.ndarray, by_rank: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank. `by_rank` has the score of every half rank."""
+    count = halves[0].size
+    # Each value's last bits give way to its place, since sorting is far quicker than `argsort`.
+    bits, places = (halves + 0.0).reshape(-1, count).view(np.int64), (1 << count.bit_length()) - 1
+    keys = (bits ^ ((bits >> 63) & (2**63 - 1))) & ~places | np.arange(count)
+    keys.sort()
+    rises = np.ones(keys.shape, bool)
+    rises[:, 1:] = (keys[:, 1:] ^ keys[:, :-1]).view(np.uint64) > places
+    firsts = np.flatnonzero(rises)
+    ties, scores = np.diff(firsts, append=keys.size), np.empty(keys.size, np.float32)
+    order = (keys & places) + count * np.arange(len(keys))[:, None]
+    scores[order.ravel()] = np.repeat(by_rank[2 * (firsts % count) + ties - 1], ties)
     return scores.reshape(halves.shape)
 
 

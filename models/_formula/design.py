@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from latentzoo.gp.support.messages import from_data
+from latentzoo.gp.support.validation import listed
 
-from .._inputs.read import listed
 from .rows import Rows
 from .syntax import Predictors
 from .values import Value

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import PredictionWarning, note
-from latentzoo.gp.support.validation import check_choice
+from latentzoo.gp.support.validation import check_choice, listed
 
 from .._families.censoring import Censored
 from .._families.links import LINKS
@@ -71,7 +71,7 @@ class Response:
         if self.support is Support.BINARY and len(self.classes) > 2:
             raise ValueError(
                 f"the bernoulli family needs two classes, but {self.where} has "
-                f"{read.listed(self.classes)}: use categorical, ordinal or binomial"
+                f"{listed(self.classes)}: use categorical, ordinal or binomial"
             )
         self.observed = Observations.of(self.where, codes, int)
         declare(coords={"class": self.classes}, sites={"y": ["row"]})

@@ -17,9 +17,9 @@ from latentzoo.gp.support.data import (
     require_kind,
 )
 from latentzoo.gp.support.messages import from_data
-from latentzoo.gp.support.validation import nearest
+from latentzoo.gp.support.validation import listed, nearest
 
-from .._inputs.read import listed, reject
+from .._inputs.read import reject
 from .syntax import Formula
 from .values import Value
 

@@ -12,6 +12,7 @@ from latentzoo.gp.support.data import NUMBER, as_array, as_floats, as_table, kin
 from latentzoo.gp.support.declaration import declare
 from latentzoo.gp.support.messages import from_data, outside_traces
 from latentzoo.gp.support.remembering import remembered
+from latentzoo.gp.support.validation import listed
 
 from . import read
 from .interpolation import surface
@@ -36,7 +37,7 @@ def read_covariates(
     sources = _sources(covariates, axes, window)
     names = from_data("covariate_names", lambda: list(sources))
     if absent := [name for name in names if name not in sources]:
-        raise ValueError(f"covariates lacks the fitted covariate(s) {read.listed(absent)}")
+        raise ValueError(f"covariates lacks the fitted covariate(s) {listed(absent)}")
     needed = np.ones(len(places), bool) if areas is None else areas > 0
     found = np.column_stack([sources[name](places[needed]) for name in names])
     for name, column in zip(names, found.T, strict=True):
@@ -142,8 +143,8 @@ def _table(covariates: Any, axes: list[str]) -> pd.DataFrame:
         raise ValueError(f"covariates has two columns named {twice!r}")
     if any(name not in table for name in axes):
         raise ValueError(
-            f"covariates needs the points' coordinates as columns named {read.listed(axes)}, but "
-            f"it has {read.listed(table.columns.tolist())}"
+            f"covariates needs the points' coordinates as columns named {listed(axes)}, but "
+            f"it has {listed(table.columns.tolist())}"
         )
     return table
 

@@ -23,11 +23,11 @@ from latentzoo.gp.support.data import (
 from latentzoo.gp.support.data import Data as Data
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import DataWarning, note
+from latentzoo.gp.support.validation import listed
 
 from .observations import Observations
 
 _MOST_CLASSES = 20
-_MOST_LISTED = 20
 _RARE_SHARE = 0.2  # of the commonest class's rows
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z/0_]*[!?]|#N/A|#GETTING_DATA|Err:5\d\d")
 
@@ -53,10 +53,6 @@ def distinct_columns(argument: str, data: Data) -> pd.DataFrame:
 
 def _in_format_1() -> bool:
     return from_data(FORMAT_1, lambda: False)
-
-
-def listed(names: list[Any], most: int = _MOST_LISTED) -> str:
-    return ", ".join([*map(repr, names[:most]), *(["..."] if names[most:] else [])])
 
 
 def reject(where: str, bad: np.ndarray, values: Any, rule: str) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from latentzoo.gp.support.data import by_name_constant, is_named
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import DataWarning, note
-from latentzoo.gp.support.validation import nearest
+from latentzoo.gp.support.validation import listed, nearest
 
 from . import read
 from .table import COUNTS, Table, argument_of, read_table
@@ -72,12 +72,12 @@ def _split(y: read.Data | None, views: Mapping[str, Iterable[Any]]) -> dict[str,
         return {name: table.set_axis(labels, axis=1).iloc[:, places[name]] for name in views}
     present = {name: [labels[i] for i in places[name] if labels[i] in table] for name in views}
     if not any(present.values()):
-        raise ValueError(f"y has none of the fitted columns {read.listed(labels)}")
+        raise ValueError(f"y has none of the fitted columns {listed(labels)}")
     absent = [name for name, columns in present.items() if not columns]
     if absent and (unknown := [label for label in table.columns if label not in labels]):
         note(
             f"y has no column of view {absent[0]!r}, which is taken to be missing. It has others "
-            f"that the fit had not: {read.listed(unknown)}",
+            f"that the fit had not: {listed(unknown)}",
             DataWarning,
         )
     return {name: table[columns] if columns else None for name, columns in present.items()}
@@ -107,7 +107,5 @@ def _places(table: pd.DataFrame, views: Mapping[str, Iterable[Any]]) -> dict[str
             owners[place] = name
         places[name] = [labels.index(column) for column in columns]
     if spare := [label for place, label in enumerate(labels) if place not in owners]:
-        note(
-            f"the columns of y that are in no view are left out: {read.listed(spare)}", DataWarning
-        )
+        note(f"the columns of y that are in no view are left out: {listed(spare)}", DataWarning)
     return {"labels": labels, "places": list(places.items())}

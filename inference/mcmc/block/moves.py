@@ -1,20 +1,26 @@
-"""The two transitions of the block sampler: hyperparameters, and the latents' white noise."""
+"""The block sampler's proposals for the hyperparameters, and for the latents' white noise."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 from jax import numpy as jnp
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import ndtr
 
-from ..metropolis import choose
+from ..metropolis import acceptance, choose
+from .target import Target
 
+Pair = tuple[Array, Array]  # θ and the noise
 INDEPENDENT, WALK, GRADIENT, LATENT = range(4)
 DEGREES_OF_FREEDOM = 7
 _QUARTER_TURN = jnp.pi / 2  # the trajectory that makes a draw of a standard normal independent
-_MOST_GRADIENT_STEPS = 10
-_MOST_LATENT_STEPS = 24
+_MOST_GRADIENT_STEPS, _MOST_LATENT_STEPS = 10, 24
+_RESCALINGS = 8  # on each factorisation
+_SHORT_STEP, _SHORT_STEP_SHARE = 0.4, 0.3
 
 
 class Proposal(NamedTuple):
@@ -27,24 +33,39 @@ class Proposal(NamedTuple):
     # Set where the sites are a poor guide. The gradient move then follows the target itself, and
     # the walk keeps to these directions, which change the amplitude of each field.
     walk_axes: Any = None
+    # Set where the sites also grow in step with those amplitudes, so that `_rescale` can replace
+    # the walk. It maps θ to its place along the axes.
+    axis_places: Any = None
+
+    @property
+    def follows_target(self) -> bool:
+        return self.walk_axes is not None
+
+    @property
+    def rescales(self) -> bool:
+        return self.axis_places is not None
+
+    def normals_needed(self, noise: int) -> int:
+        """By `propose`, given the size of the noise. It also takes two uniform numbers."""
+        extra = _RESCALINGS * (3 + len(self.walk_axes) + noise) if self.rescales else 0
+        return self.centre.shape[-1] + DEGREES_OF_FREEDOM + extra
+
+
+def shortening(uniform: Array) -> Array:
+    """A large amplitude steepens the likelihood, and there only a short step is accepted."""
+    return jnp.where(uniform < _SHORT_STEP_SHARE, _SHORT_STEP, 1.0)
 
 
 def propose(
-    theta: Array,
-    proposal: Proposal,
-    steps: Array,
-    grad: Callable[[Array], Array],
-    normal: Array,
-    uniform: Array,
-) -> tuple[Array, Array, Array]:
-    """A new θ, the log ratio of reverse to forward proposal densities, and the kind of move.
+    start: Pair, proposal: Proposal, steps: Array, target: Target, normal: Array, uniform: Array
+) -> tuple[Pair, Array, Array, Array]:
+    """A new θ and noise, a term for the log ratio, any inner moves' acceptance, and the kind.
 
-    `grad` only guides the GRADIENT move: leapfrog is reversible and keeps volume under any force.
-    `normal` has len(θ) + DEGREES_OF_FREEDOM entries, and `uniform` has two.
+    `target` only steers a move: leapfrog is reversible and keeps volume under any force.
     """
-    centre, factor, walk_share, gradient_share, walk_axes = proposal
+    (theta, noise), (centre, factor, walk_share, gradient_share, walk_axes, _) = start, proposal
     kind = jnp.where(uniform[0] < walk_share, WALK, INDEPENDENT)
-    momentum, for_tails = jnp.split(normal, [len(theta)])
+    momentum, for_tails, for_noise = jnp.split(normal, len(theta) + np.r_[0, DEGREES_OF_FREEDOM])
     jitter = 0.7 + 0.6 * uniform[1]
 
     heavy = momentum / jnp.sqrt(jnp.mean(for_tails**2))
@@ -52,24 +73,62 @@ def propose(
     tails = [jnp.log1p(u @ u / DEGREES_OF_FREEDOM) for u in (heavy, current)]
     student_ratio = (DEGREES_OF_FREEDOM + len(theta)) / 2 * (tails[0] - tails[1])
     stride = momentum
-    if walk_axes is not None:
+    if proposal.follows_target:
         stride = solve_triangular(factor, momentum[: len(walk_axes)] @ walk_axes, lower=True)
     white = jnp.where(kind == WALK, current + steps[WALK] * jitter * stride, heavy)
-    cheap = centre + factor @ white, jnp.where(kind == WALK, 0, student_ratio), kind
+    cheap = (centre + factor @ white, noise), jnp.where(kind == WALK, 0, student_ratio), 1.0
+    if proposal.rescales:
+        rescale = partial(_rescale, start, proposal, steps[WALK], target, for_noise)
+        cheap = jax.lax.cond(kind == WALK, rescale, lambda: cheap)
     if gradient_share is None:
-        return cheap
+        return *cheap, kind
 
     step = steps[GRADIENT] * jitter
     count = jnp.minimum(jnp.ceil(_QUARTER_TURN / steps[GRADIENT]), _MOST_GRADIENT_STEPS)
+    grad = jax.grad(target.log_density if proposal.follows_target else target.log_surrogate)
 
     def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
         halfway = phase[0] + step / 2 * factor @ phase[1]
-        kicked = phase[1] + step * grad(halfway) @ factor
+        kicked = phase[1] + step * grad(halfway, noise) @ factor
         return halfway + step / 2 * factor @ kicked, kicked
 
     chosen = 1 - uniform[0] <= gradient_share
     end, final = jax.lax.fori_loop(0, (chosen * count).astype(int), leapfrog, (theta, momentum))
-    return choose(chosen, (end, (momentum @ momentum - final @ final) / 2, GRADIENT), cheap)
+    log_ratio = (momentum @ momentum - final @ final) / 2
+    return choose(chosen, ((end, noise), log_ratio, 1.0, GRADIENT), (*cheap, kind))
+
+
+def _rescale(
+    start: Pair, proposal: Proposal, step: Array, target: Target, normal: Array
+) -> tuple[Pair, Array, Array]:
+    """Several HMC moves of the amplitudes and the noise together, on one factorisation.
+
+    That is made at the middle of the axes, so that it is the same from either end. The moves are
+    then reversible under its density, and only the change in its error is left to judge.
+    """
+    (theta, noise), axes = start, proposal.walk_axes
+    place = proposal.axis_places @ (theta - proposal.centre)
+    middle = theta - place @ axes
+    log_density, normal = target.rescaled_from(middle), normal.reshape(_RESCALINGS, -1)
+
+    def placed(both: Array) -> Pair:
+        return middle + both[: len(axes)] @ axes, both[len(axes) :]
+
+    def correction(both: Array) -> Array:
+        """To a standard normal density of both."""
+        return log_density(*placed(both)) + jnp.sum(both[: len(axes)] ** 2) / 2
+
+    def move(old: tuple[Array, Array], numbers: Array) -> tuple[tuple[Array, Array], Array]:
+        uniform, momentum = ndtr(numbers[:3]), numbers[3:]
+        short = step * shortening(uniform[0])
+        both, fall = rotate_and_kick(old[0], momentum, short, uniform[1], jax.grad(correction))
+        p_accept = acceptance(fall + (w := correction(both)) - old[1])
+        return choose(uniform[2] < p_accept, (both, w), old), p_accept
+
+    before = correction(first := jnp.r_[place, noise])
+    (last, after), rates = jax.lax.scan(move, (first, before), normal)
+    log_ratio = before - after + (jnp.sum(last[: len(axes)] ** 2) - place @ place) / 2
+    return placed(last), log_ratio, rates.mean()
 
 
 def rotate_and_kick(

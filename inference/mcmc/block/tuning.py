@@ -1,6 +1,6 @@
 """Warm-up of the block sampler's proposals. Nothing here changes once warm-up ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +11,17 @@ from .moves import GRADIENT, INDEPENDENT, Proposal
 
 # By kind of move: independent (which has no step), walk, gradient, latent.
 _TARGET_ACCEPTANCE = np.array([0.0, 0.3, 0.75, 0.85])
+_RESCALING_ACCEPTANCE = np.array([0.0, 0.75, 0.75, 0.85])  # the walk is then by HMC
 _LARGEST_STEP = np.array([1.0, 3.0, 1.2, 0.8])
 
 _FEW_PARAMETERS = 10
 _WALKABLE_PARAMETERS = 5
-_USEFUL_GRADIENT_STEP = 0.05
+USEFUL_STEP = 0.05
 _USEFUL_INDEPENDENT_ACCEPTANCE = 0.2
 _MOST_SWEEPS = 16
-_GUIDING_STEP = 0.15  # under this, a gradient move cannot finish its quarter turn
-_AMPLITUDE_STRIDE = 0.3  # in its logarithm
-_AMPLITUDE_WALKS = 0.9  # their share of the moves; each costs a tenth of a gradient move
-_AMPLITUDE_SWEEPS = 12
+# Between draws in a row. In 4,000 of them, these give an ESS of about 440 and 860.
+_MOST_CORRELATION, _AIMED_CORRELATION = 0.8, 0.65
+_MOST_GROWTH = 4
 _SHORTEST_WINDOW = 8
 
 
@@ -40,10 +40,11 @@ class Tuner(NamedTuple):
         steps = np.array([1.0, 2 / size**0.5, 1 / size**0.25, 0.5])
         return cls(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or 1), np.bool_(adapting))
 
-    def learn(self, kind: Array | int, p_accept: Array) -> "Tuner":
+    def learn(self, kind: Array | int, p_accept: Array, rescales: bool = False) -> "Tuner":
         """Robbins-Monro on the log step size."""
         this = self.adapting & (jnp.arange(4) == kind)
-        nudge = this * (p_accept - _TARGET_ACCEPTANCE) / jnp.sqrt(self.tried + 4)
+        aims = _RESCALING_ACCEPTANCE if rescales else _TARGET_ACCEPTANCE
+        nudge = this * (p_accept - aims) / jnp.sqrt(self.tried + 4)
         return self._replace(
             steps=jnp.minimum(self.steps * jnp.exp(nudge), _LARGEST_STEP),
             tried=self.tried + this,
@@ -66,7 +67,7 @@ def shares(
     in many dimensions, though. There the gradient move takes over, unless its step has had to
     shrink to nothing, which shows that the surrogate misleads it.
     """
-    walk_is_slow = parameters > _WALKABLE_PARAMETERS and gradient_step > _USEFUL_GRADIENT_STEP
+    walk_is_slow = parameters > _WALKABLE_PARAMETERS and gradient_step > USEFUL_STEP
     if independent_acceptance < _USEFUL_INDEPENDENT_ACCEPTANCE and walk_is_slow:
         return np.float64(0.05), np.float64(0.8)
     wanted = 1.5 * (0.82 - independent_acceptance) * 4 / max(parameters, 4)
@@ -86,7 +87,7 @@ def fitted_gaussian(draws: np.ndarray, laplace: np.ndarray) -> tuple[np.ndarray,
     return centre, np.linalg.cholesky(covariance)
 
 
-def _pooled_steps(tuners: Sequence[Tuner]) -> np.ndarray:
+def pooled_steps(tuners: Sequence[Tuner]) -> np.ndarray:
     return np.exp(np.mean([np.log(tuner.steps) for tuner in tuners], 0))
 
 
@@ -95,7 +96,7 @@ def retune(
     factor: np.ndarray,
     tuners: Sequence[Tuner],
     cheap: bool,
-    sweeps: int | None,
+    moves: int,
     last: bool,
 ) -> tuple[Proposal, Tuner]:
     """One proposal and one tuner for chains that adapt together.
@@ -106,50 +107,26 @@ def retune(
     """
     tried = sum(tuner.tried[INDEPENDENT] for tuner in tuners)
     rate = sum(tuner.accepted[INDEPENDENT] for tuner in tuners) / max(tried, 1)
-    steps = _pooled_steps(tuners)
+    steps = pooled_steps(tuners)
     walk, gradient = shares(rate, centre.shape[-1], steps[GRADIENT])
-    fresh = 1 if gradient else rate * (1 - walk)  # roughly, new values of θ in each sweep
+    # Roughly, how often a sweep gives a new value of θ.
+    fresh = 1 - (1 - rate * (1 - walk)) ** moves if centre.size and not gradient else 1
     wanted = min(round((2 if cheap else 1) / max(fresh, 0.01)), _MOST_SWEEPS)
     return (
         Proposal(centre, factor, walk, gradient),
-        Tuner(steps, np.zeros(4), np.zeros(4), np.int64(sweeps or wanted), np.bool_(not last)),
+        Tuner(steps, np.zeros(4), np.zeros(4), np.int64(wanted), np.bool_(not last)),
     )
 
 
-def needs_exact_grad(proposal: Proposal, tuners: Sequence[Tuner], last: bool) -> bool:
-    """Whether the surrogate has misled the gradient move, and the target's own slope has not."""
-    step = _pooled_steps(tuners)[GRADIENT]
-    if proposal.walk_axes is not None:
-        return step > _USEFUL_GRADIENT_STEP or last  # a change needs a window to tune in
-    return proposal.gradient_share is not None and step < _GUIDING_STEP and not last
+def enough_sweeps(planned: int, window: np.ndarray, made: int, variances: np.ndarray) -> int:
+    """More than `planned`, if at that rate a run of the default length would not converge.
 
-
-def around_amplitudes(
-    proposal: Proposal, tuner: Tuner, grads: np.ndarray, sweeps: int | None, first: bool
-) -> tuple[Proposal, Tuner]:
-    """Rare gradient moves on the target itself, between many cheap walks of the amplitudes.
-
-    Where the sites are poor, an amplitude and the noise pin each other, and must take many turns.
-    `grads` are those of each field's log scale in θ.
+    `window` holds θ over (chain, iteration), with `made` sweeps in each iteration.
     """
-    walk = _AMPLITUDE_WALKS * grads.any()
-    wanted = (_AMPLITUDE_SWEEPS // (2 if tuner.adapting else 1)) if walk else 1
-    steps = Tuner.first(grads.shape[1], sweeps, True).steps if first else tuner.steps
-    return (
-        proposal._replace(
-            walk_share=np.float64(walk),
-            gradient_share=np.float64(1 - walk),
-            walk_axes=_AMPLITUDE_STRIDE * np.linalg.qr(np.linalg.pinv(grads).T).R,
-        ),
-        tuner._replace(steps=steps, sweeps=np.int64(sweeps or wanted)),
-    )
-
-
-def stretch(grads: np.ndarray, thetas: np.ndarray, fields: Mapping[str, Any]) -> np.ndarray:
-    """The share of each field's `grads` with which the size of its draws has grown."""
-    growth = []
-    for name, grad in zip(sorted(fields), grads, strict=True):
-        prior = (thetas - thetas.mean(0)) @ grad
-        drawn = np.log(np.mean(np.square(fields[name]), (1, 2))) / 2
-        growth.append(np.linalg.lstsq(prior[:, None], drawn - drawn.mean())[0])
-    return np.clip(growth, 0, 1) * grads
+    if window.shape[1] < _SHORTEST_WINDOW or not variances.size or not variances.all():
+        return planned
+    jumps = np.mean(np.diff(window, axis=1) ** 2, (0, 1))
+    correlation = np.clip(1 - np.min(jumps / variances) / 2, 1e-6, 1 - 1e-6) ** (planned / made)
+    if correlation <= _MOST_CORRELATION:
+        return planned
+    return round(planned * min(np.log(_AIMED_CORRELATION) / np.log(correlation), _MOST_GROWTH))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +11,10 @@ from jax import Array
 from jax import numpy as jnp
 
 from latentzoo.gp.conditioning.structure import Structure
+from latentzoo.gp.support import device
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.validation import check_count, check_positive
-from latentzoo.gp.tracing.joint import Joint
+from latentzoo.gp.tracing.joint import Fields, Joint
 
 from ...core.starts import Starts
 from ..kernels.sampler import check_options
@@ -39,6 +40,31 @@ _FIRST_STEP = 0.1
 _TOTALS = ("diverging", "retries", "n_steps", "round_trips")  # over the sweeps; the rest are means
 
 
+class Moved(NamedTuple):
+    """One level, after its moves."""
+
+    point: ScaledLatents
+    fields: Fields
+    stats: dict[str, Array]
+    grad: Any
+    step_size: Array
+    height: Array  # what the swaps compare
+
+
+def _taking(state: TunedState, slot: Array, moved: Moved) -> TunedState:
+    warmup, beta = state.warmup, state.ladder.betas[slot]
+    scores = jax.lax.cond(
+        warmup.left > 0,
+        lambda: warmup.scores.add(moved.point.others, moved.grad, beta, warmup.basis),
+        lambda: warmup.scores,
+    )
+    return state._replace(
+        points=jax.tree.map(lambda all_, own: all_.at[slot].set(own), state.points, moved.point),
+        step_sizes=state.step_sizes.at[slot].set(moved.step_size),
+        warmup=warmup._replace(scores=scores),
+    )
+
+
 class TunedSampler:
     def __init__(
         self,
@@ -61,8 +87,7 @@ class TunedSampler:
         self.schedule = Schedule(self.target, warmup, anneals, self.options, self.moves.work)
         self.adapt_at: Sequence[int] = self.schedule.adapt_at
 
-    def _advance(self, key: Array, state: TunedState, slot: Array) -> tuple[TunedState, Any]:
-        """One level's moves. Returns its height for the swaps, its fields and its statistics."""
+    def _advance(self, key: Array, state: TunedState, slot: Array) -> Moved:
         keys, aids, warmup = jax.random.split(key), state.aids, state.warmup
         beta, step_size = state.ladder.betas[slot], state.step_sizes[slot]
         level = Level(beta, self.schedule.blur(warmup.left), step_size)
@@ -73,34 +98,36 @@ class TunedSampler:
         # Robbins-Monro on the log step size.
         miss = (warmup.left > 0) * (stats["acceptance_rate"] - self.options["target_accept_prob"])
         step_size *= jnp.exp(miss * 3 / (4 + warmup.tally.sweeps) ** 0.75)
-        scores = jax.lax.cond(
-            warmup.left > 0,
-            lambda: warmup.scores.add(point.others, grad, beta, warmup.basis),
-            lambda: warmup.scores,
-        )
-        state = state._replace(
-            points=jax.tree.map(lambda all_, own: all_.at[slot].set(own), state.points, point),
-            step_sizes=state.step_sizes.at[slot].set(step_size),
-            warmup=warmup._replace(scores=scores),
-        )
         height = density.log_likelihood - aids.hold.log_factor(self.target.scales(point.others))
-        return state, (height, (point, density.fields, stats))
+        return Moved(point, density.fields, stats, grad, step_size, height)
+
+    def _advance_levels(
+        self, advance: Any, keys: Array, state: TunedState, blank: Moved
+    ) -> tuple[TunedState, Array, Moved]:
+        """Returns the levels' heights, and the cold level's move. No level reads another's."""
+        slots, levels = jnp.arange(self.schedule.slots), state.ladder.levels
+        if batching := device.batching():
+            used = jnp.where(slots < levels, slots, 0)
+            batch = jax.vmap(advance, (0, None, 0))(keys[used], state, used)
+
+        def level(done: Array, carried: tuple[TunedState, Array, Moved]) -> Any:
+            slot, before = levels - 1 - done, carried[0]  # the cold level is last, so it is kept
+            if batching:
+                moved = jax.tree.map(itemgetter(slot), batch)
+            else:
+                moved = advance(keys[slot], before, slot)
+            return _taking(before, slot, moved), carried[1].at[slot].set(moved.height), moved
+
+        return jax.lax.fori_loop(0, levels, level, (state, jnp.zeros(len(slots)), blank))
 
     def step(self, key: Array, state: TunedState) -> tuple[TunedState, Position, dict[str, Array]]:
         advance, slots = jax.jit(self._advance), self.schedule.slots
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, key, state, np.int64(0))[1][1])
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(advance, key, state, np.int64(0)))
 
         def sweep(number: Array, carried: tuple[TunedState, Any, Any]) -> Any:
             state, _, totals = carried
             keys = jax.random.split(jax.random.fold_in(key, number), slots + 1)
-
-            def level(done: Array, carried: tuple[TunedState, Array, Any]) -> Any:
-                slot = state.ladder.levels - 1 - done  # the cold level is last, so it is kept
-                moved, (height, outcome) = advance(keys[slot], carried[0], slot)
-                return moved, carried[1].at[slot].set(height), outcome
-
-            begun = state, jnp.zeros(slots), blank
-            state, heights, cold = jax.lax.fori_loop(0, state.ladder.levels, level, begun)
+            state, heights, cold = self._advance_levels(advance, keys, state, blank)
             uniform = jax.random.uniform(keys[-1], (slots,))
             apart = state.ladder.betas[0] == state.ladder.betas[state.ladder.levels - 1]
             ladder, sources, p_swap, returned = state.ladder.exchange(heights, uniform + apart)
@@ -109,11 +136,11 @@ class TunedSampler:
             observe = partial(self.schedule.observe, p_swap=p_swap, returned=returned)
             state = jax.lax.cond(state.warmup.left > 0, observe, lambda same: same, state)
             rate = p_swap.sum() / jnp.maximum(ladder.levels - 1, 1)
-            stats = cold[2] | {"swap_acceptance_rate": rate, "round_trips": returned}
+            stats = cold.stats | {"swap_acceptance_rate": rate, "round_trips": returned}
             return state, cold, jax.tree.map(jnp.add, totals, stats)
 
-        zeros = dict.fromkeys([*blank[2], "swap_acceptance_rate", "round_trips"], jnp.zeros(()))
-        state, (point, fields, last), totals = jax.lax.fori_loop(
+        zeros = dict.fromkeys([*blank.stats, "swap_acceptance_rate", "round_trips"], jnp.zeros(()))
+        state, (point, fields, last, *_), totals = jax.lax.fori_loop(
             0, state.sweeps, sweep, (state, blank, zeros)
         )
         stats = {n: t.astype(int) if n in _TOTALS else t / state.sweeps for n, t in totals.items()}

@@ -11,7 +11,6 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax import numpy as jnp
-from numpyro.distributions.transforms import biject_to
 
 from latentzoo.gp.conditioning.dynamics import RoughCopy
 from latentzoo.gp.conditioning.laplace import Expansion, Laplace, log_near_anchor
@@ -133,10 +132,8 @@ class Target:
     def log_prior(self, point: ScaledLatents) -> Array:
         theta, total = self.theta(point)
         trace = self.unpenalised.run(theta).trace
-        for name, free in self.joint.unflatten(theta).items():
-            site = trace[name]
-            jacobian = biject_to(site["fn"].support).log_abs_det_jacobian(free, site["value"])
-            total += jnp.sum(site_log_density(site)) + jnp.sum(jacobian)
+        total += sum(jnp.sum(site_log_density(trace[name])) for name in self.joint.shapes)
+        total += self.joint.log_jacobian(theta, trace)
         return total + sum(map(standard_normal_log_density, point.white.values()))
 
     def prior_curvature(self, others: Array, directions: Array) -> Array:
