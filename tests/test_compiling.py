@@ -1,6 +1,9 @@
 """A program is compiled once for data of one shape, and always computes with its own data."""
 
+import subprocess
+import sys
 import time
+from importlib.metadata import version
 
 import jax
 import numpy as np
@@ -120,3 +123,15 @@ def test_the_quick_generator_gives_the_published_stream_and_sound_draws():
     keys = jax.vmap(lambda number: jax.random.fold_in(zero, number))(jnp.arange(2000))
     draws = jax.vmap(lambda key: jax.random.gamma(jax.random.split(key)[1], 2.5))(keys)
     assert stats.kstest(draws, stats.gamma(2.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.skipif(version("arviz") < "1", reason="the older ArviZ is one package")
+def test_sampling_imports_no_plotting_library():
+    script = (
+        "import sys, latentzoo as lz, numpyro, numpyro.distributions as dist\n"
+        "sample = lz.sample\n"
+        "assert 'arviz_stats' not in sys.modules\n"
+        "lz.diagnose(sample(lambda: numpyro.sample('x', dist.Normal()), progress=False))\n"
+        "assert 'arviz_stats' in sys.modules and 'matplotlib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -36,7 +36,7 @@ _GENERATOR = define_prng_impl(
     seed=lambda seed: _as_key(seed.astype(np.uint64)),
     split=lambda key, shape: _as_key(_first(key, shape)),
     random_bits=lambda key, width, shape: _first(key, shape).astype(f"uint{width}"),
-    fold_in=lambda key, number: _as_key(_outputs(key, number)),
+    fold_in=lambda key, number: _as_key(_outputs(key, jnp.asarray(number))),
     name="splitmix",
 )
 

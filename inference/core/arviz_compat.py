@@ -1,24 +1,30 @@
 """Every difference between ArviZ 0.23 and 1.x that this library meets."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from functools import cache, partial
+from importlib import import_module
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
-    import arviz as az
+_LEGACY = version("arviz").startswith("0.")
 
-_LEGACY = az.__version__.startswith("0.")
+
+@cache
+def _arviz(plots: bool = False) -> Any:
+    """Imported only once needed, since that takes a second. 1.x can leave out Matplotlib."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        return import_module("arviz" if plots or _LEGACY else "arviz_stats")
 
 
 def assemble(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> Any:
     """The installed ArviZ's own container."""
     if _LEGACY:
-        return az.InferenceData(attrs=dict(attrs), **groups)
+        return _arviz().InferenceData(attrs=dict(attrs), **groups)
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
 
 
@@ -33,6 +39,7 @@ def diagnostic_figure(kind: str, draws: xr.Dataset, size: tuple[float, float]) -
     from matplotlib import pyplot
     from matplotlib.figure import Figure
 
+    az = _arviz(plots=True)
     if not _LEGACY:
         plot = getattr(az, "plot_ess_evolution" if kind == "ess" else f"plot_{kind}")
         layout = {"col_wrap": 1, "figure_kwargs": {"figsize": size, "layout": "constrained"}}
@@ -53,21 +60,21 @@ def diagnostic_figure(kind: str, draws: xr.Dataset, size: tuple[float, float]) -
     return figure
 
 
-def _by_entry(measure: Callable[..., Any], values: np.ndarray, **options: Any) -> np.ndarray:
+def _by_entry(measure: str, values: np.ndarray, **options: Any) -> np.ndarray:
     """`values` has shape (chain, draw, entry)."""
     draws = xr.Dataset({"value": (("chain", "draw", "entry"), values)})
-    return measure(draws, **options)["value"].values
+    return getattr(_arviz(), measure)(draws, **options)["value"].values
 
 
-bulk_ess = partial(_by_entry, az.ess, method="bulk")
-tail_ess = partial(_by_entry, az.ess, method="tail", prob=(0.05, 0.95))
-rhat = partial(_by_entry, az.rhat)
-mcse = partial(_by_entry, az.mcse)  # of the `method` "mean" or "sd"
+bulk_ess = partial(_by_entry, "ess", method="bulk")
+tail_ess = partial(_by_entry, "ess", method="tail", prob=(0.05, 0.95))
+rhat = partial(_by_entry, "rhat")
+mcse = partial(_by_entry, "mcse")  # of the `method` "mean" or "sd"
 
 
 def leave_one_out(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each observation's score and Pareto k, from log likelihoods over (chain, draw, row)."""
-    data = xr.Dataset({"y": (("chain", "draw", "row"), terms)})
+    az, data = _arviz(), xr.Dataset({"y": (("chain", "draw", "row"), terms)})
     efficiency = az.ess(terms.sum(-1), method="mean", relative=True).item()
     with warnings.catch_warnings(action="ignore"):  # the caller gives its own, with the cause
         found = az.loo(assemble({"log_likelihood": data}, {}), pointwise=True, reff=efficiency)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from latentzoo.gp.conditioning.laplace import Expansion
 
@@ -39,7 +39,8 @@ class Peak(NamedTuple):
 
     def reaches(self, theta: np.ndarray) -> np.ndarray:
         """Whether each row of `theta` could be a draw, were the variance twice as large."""
-        return self.distance(theta) < np.sqrt(2 * chi2.isf(1e-3, max(len(self.covariance), 1)))
+        chi_squared = chdtri(max(len(self.covariance), 1), 1e-3)
+        return self.distance(theta) < np.sqrt(2 * chi_squared)
 
     def overlaps(self, other: "Peak") -> bool:
         return self.covers(other.place.theta) and other.covers(self.place.theta)

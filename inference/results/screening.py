@@ -5,6 +5,8 @@ Arrays have the shape (entry, half chain, draw).
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import fft
@@ -14,33 +16,65 @@ from ..core.runtime import cores
 
 _KEPT = 4  # for each measure, which allows for small differences from ArviZ's estimates
 _TAILS = 0.05, 0.95
-_BATCH_NUMBERS = 2**17  # so that the copies stay in the processor's cache
+# Past so many entries, a rougher and quicker look first shortlists some for each of its measures.
+_MANY_ENTRIES, _SHORTLISTED, _ENOUGH_DRAWS, _BLOCKS = 10_000, 400, 100, 5
+_BATCH_NUMBERS = 2**18  # so that the copies stay small
 
 
 def suspects(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     """The worst `among` these entries of finite draws, which have shape (chain, draw, entry)."""
     if len(among) <= 4 * _KEPT:
         return among
+    if len(among) > _MANY_ENTRIES and values.shape[1] >= _ENOUGH_DRAWS:
+        among = _worst(_rough_measures, values, among, _SHORTLISTED)
     count = 2 * len(values) * (values.shape[1] // 2)
     by_rank = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4)).astype(np.float32)
-    batches = np.array_split(among, min(-(-len(among) * count // _BATCH_NUMBERS), len(among)))
+    return _worst(partial(_measures, by_rank), values, among, _KEPT)
+
+
+def _worst(measure: Any, values: np.ndarray, among: np.ndarray, kept: int) -> np.ndarray:
+    """`measure` gives a row for each kind of fault, and a column for each entry. Low is bad."""
+
+    def of_batch(entries: np.ndarray) -> np.ndarray:
+        by_entry = np.moveaxis(values, 2, 0)[entries].astype(float, copy=False)
+        with np.errstate(all="ignore"):
+            return measure(np.subtract(by_entry, by_entry[:, :1, :1], order="C"))
+
+    at_once = max(_BATCH_NUMBERS // values[..., 0].size, 1)
     with ThreadPoolExecutor(cores()) as pool:
-        measures = np.hstack([*pool.map(lambda b: _measures(values[..., b], by_rank), batches)])
-    worst = np.argsort(measures)[:, :_KEPT]  # NaN sorts last
-    return among[np.union1d(worst, np.flatnonzero(np.isnan(measures).any(0))[:_KEPT])]
+        found = np.hstack(
+            [*pool.map(of_batch, np.split(among, range(at_once, len(among), at_once)))]
+        )
+    worst = np.argsort(found)[:, :kept]  # NaN sorts last
+    return among[np.union1d(worst, np.flatnonzero(np.isnan(found).any(0))[:kept])]
 
 
-@np.errstate(all="ignore")
-def _measures(values: np.ndarray, by_rank: np.ndarray) -> np.ndarray:
-    """Minus R-hat, bulk ESS and tail ESS, with a column for each entry."""
-    by_entry, half = np.moveaxis(values, 2, 0), values.shape[1] // 2
-    by_entry = np.subtract(by_entry, by_entry[:, :1, :1], dtype=float, order="C")
-    halves = np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
-    ordered = np.sort(by_entry.reshape(len(halves), -1))
-    low, middle, high = (_quantile(ordered, share) for share in (_TAILS[0], 0.5, _TAILS[1]))
+def _halves(chains: np.ndarray) -> tuple[np.ndarray, ...]:
+    """With the quantiles of each entry: the lower tail's, the median and the upper tail's."""
+    half, ordered = chains.shape[2] // 2, np.sort(chains.reshape(len(chains), -1))
+    halves = np.concatenate([chains[..., :half], chains[..., -half:]], 1)
+    return halves, *(_quantile(ordered, share) for share in (_TAILS[0], 0.5, _TAILS[1]))
+
+
+def _measures(by_rank: np.ndarray, chains: np.ndarray) -> np.ndarray:
+    halves, low, middle, high = _halves(chains)
     scores, folded = (_normal_scores(each, by_rank) for each in (halves, np.abs(halves - middle)))
     tails = np.fmin(_ess(halves <= low), _ess(halves <= high))
     return np.stack([-np.fmax(_r_hat(scores), _r_hat(folded)), _ess(scores), tails])
+
+
+def _rough_measures(chains: np.ndarray) -> np.ndarray:
+    """How little the means of long blocks of draws vary. Clipping stands in for ranks."""
+    halves, low, middle, high = _halves(chains.astype(np.float32))
+    clipped, length = np.clip(halves, low, high) - middle, halves.shape[2] // _BLOCKS
+    measures = []
+    for series in (clipped, np.abs(clipped), halves <= low, halves <= middle, halves >= high):
+        blocks = series[..., : _BLOCKS * length].astype(np.float32).reshape(len(halves), -1, length)
+        means = np.einsum("ebd->eb", blocks) / length
+        spread = np.einsum("ebd,ebd->e", blocks, blocks) / blocks[0].size - means.mean(1) ** 2
+        between = means.reshape(len(halves), -1, _BLOCKS).mean(2).var(1)
+        measures += [-means.var(1) / spread, -between / spread]
+    return np.stack(measures)
 
 
 def _quantile(ordered: np.ndarray, share: float) -> np.ndarray:

@@ -76,7 +76,11 @@ def propose(
     if proposal.follows_target:
         stride = solve_triangular(factor, momentum[: len(walk_axes)] @ walk_axes, lower=True)
     white = jnp.where(kind == WALK, current + steps[WALK] * jitter * stride, heavy)
-    cheap = (centre + factor @ white, noise), jnp.where(kind == WALK, 0, student_ratio), 1.0
+    cheap = (
+        (centre + factor @ white, noise),
+        jnp.where(kind == WALK, 0, student_ratio),
+        jnp.ones(()),
+    )
     if proposal.rescales:
         rescale = partial(_rescale, start, proposal, steps[WALK], target, for_noise)
         cheap = jax.lax.cond(kind == WALK, rescale, lambda: cheap)

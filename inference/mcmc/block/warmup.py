@@ -13,7 +13,7 @@ from . import amplitudes, tuning
 from .state import BlockState
 
 _SITE_DRAWS = 128
-_FEW_ROWS, _SMALL_FACTORS = 150, 10_000
+_FEW_ROWS, _SMALL_FACTORS = 70, 10_000
 _FEWEST_DRAWS = 20  # in a basin, to refit it from
 
 
@@ -39,7 +39,10 @@ class Warmup:
             sweeps = changes["tuner"].sweeps
             if last:
                 opened = max([0, *tuning.schedule(self.length)[:-1]])
-                window, made = visited.theta[team, opened:], int(states[team[0]].tuner.sweeps)
+                window, made = (
+                    np.asarray(visited.theta[team, opened:]),
+                    int(states[team[0]].tuner.sweeps),
+                )
                 sweeps = tuning.enough_sweeps(sweeps, window, made, recent.theta.var(0))
             changes["tuner"] = changes["tuner"]._replace(sweeps=np.int64(self.sweeps or sweeps))
             for chain in team:
