@@ -38,6 +38,7 @@ nav:
       - spatial.md
       - gaussian-priors.md
       - sampling.md
+      - speed.md
       - optimisation.md
       - checking-a-fit.md
       - gplvm.md

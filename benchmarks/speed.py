@@ -24,14 +24,20 @@ from problems import NOT_BUNDLED
 
 PLOT = Path(__file__).parents[1] / "docs/images/speed.png"
 # Each peer's warm-up and draws. Its warm-up counts against it, so short runs favour it.
-_FIXED = dict.fromkeys(["nuts", "nutpie", "mgrad", "elliptical_slice"], (200, 1000))
+_FIXED = dict.fromkeys(["nuts", "nutpie", "mgrad", "elliptical_slice", "walnuts"], (200, 1500))
 PEERS = {
-    "poisson-100": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 300)},
-    "logistic-400": {"nuts": (120, 200), "nutpie": (300, 300), "laplace_hmc": (50, 100)},
-    "poisson-400": {"nuts": (100, 100), "nutpie": (100, 100), "laplace_hmc": (50, 100)},
-    "pima": {"nuts": (200, 400), "nutpie": (200, 400), "laplace_hmc": (100, 200)},
-    "volatility": {"nuts": (500, 2000), "nutpie": (300, 2000)},
-    "pines": {"nuts": (500, 3000), "nutpie": (500, 3000)},  # any shorter, and ESS is a guess
+    "poisson-100": {
+        "nuts": (200, 800),
+        "nutpie": (200, 1500),
+        "laplace_hmc": (100, 400),
+        "walnuts": (300, 3000),
+    },
+    "logistic-400": {"nuts": (120, 500), "nutpie": (300, 1000), "laplace_hmc": (50, 220)},
+    "poisson-400": {"nuts": (100, 700), "nutpie": (100, 1800), "laplace_hmc": (50, 600)},
+    "pima": {"nuts": (200, 550), "nutpie": (200, 1200), "laplace_hmc": (100, 500)},
+    "volatility": {"nuts": (500, 2000), "nutpie": (300, 2000), "stochvol": (1000, 1500)},
+    "stochvol-prior": {"stochvol": (1000, 1500)},
+    "pines": {"nuts": (500, 25_000), "nutpie": (500, 25_000)},
     "logistic-400-fixed": _FIXED,
     "poisson-400-fixed": _FIXED,
     "nyc": {"nuts": (400, 1500), "nutpie": (700, 5000)},

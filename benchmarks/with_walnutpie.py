@@ -18,11 +18,12 @@ from with_numpyro import MODELS
 def walnuts(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -> dict[str, Any]:
     """Its time is shared between warm-up and sampling by their iterations."""
     numpyro.enable_x64()
-    began, keys = time.perf_counter(), jax.random.split(jax.random.key(seed), chains)
-    model = partial(MODELS[type(problem)], problem)
-    found = initialize_model(keys, model, init_strategy=init_to_median)
-    starts = [ravel_pytree(jax.tree.map(lambda z, c=c: z[c], found[0].z)) for c in range(chains)]
-    inits, unravel = np.array([flat for flat, _ in starts]), starts[0][1]
+    began, model = time.perf_counter(), partial(MODELS[type(problem)], problem)
+    found = initialize_model(
+        jax.random.key(seed), model, init_strategy=init_to_median, validate_grad=False
+    )
+    middle, unravel = ravel_pytree(found.param_info.z)
+    inits = np.random.default_rng(seed).normal(middle, 0.1, (chains, len(middle)))
     density = jax.jit(jax.value_and_grad(lambda flat: -found.potential_fn(unravel(flat))))
     density(inits[0])
     compiled = time.perf_counter()
@@ -33,6 +34,7 @@ def walnuts(problem: Problem, seed: int, chains: int, warmup: int, draws: int) -
         inits=inits,
         num_chains=chains,
         seed=seed,
+        max_trajectory_doublings=10,  # as for NUTS; at its default of 5 the returns hardly mix
         **lengths,
     )
     each = (time.perf_counter() - compiled) / (warmup + draws)
