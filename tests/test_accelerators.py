@@ -39,39 +39,44 @@ def batched(monkeypatch, *args, **settings):
         return lz.sample(*args, **settings), sizes
 
 
-@pytest.mark.parametrize(
-    ("call", "options", "sizes"),
-    [
-        (COUNTS, {}, {3}),
-        pytest.param(COUNTS, {"sampler": "nuts", "variant": "noncentered"}, {3}, marks=slow),
-        pytest.param(COUNTS, {"sampler": "smmala"}, {3}, marks=slow),
-        pytest.param(
-            (lz.models.gp_regression, X, np.sin(X) + TABLE.ravel()[:12]), {}, {3}, marks=slow
-        ),
-        pytest.param((lz.models.stochastic_volatility, TABLE.ravel()), {}, {3}, marks=slow),
-        pytest.param(
-            (lz.models.lgm, {"y": COUNTS[2], "g": np.arange(12) % 4}, "y ~ (1 | g)"),
-            {"family": "poisson"},
-            {3},
-            marks=slow,
-        ),
-        pytest.param(
-            (lz.models.gplvm, TABLE),
-            {"sampler_options": {"levels": 2, "sweeps": 1}, "warmup": 50},
-            {3, 24},  # the ladder has room for so many levels
-            marks=slow,
-        ),
-    ],
-)
-def test_a_batch_makes_the_draws_that_threads_do(monkeypatch, call, options, sizes):
-    apart = lz.sample(*call, **BRIEF | options)
-    together, found = batched(monkeypatch, *call, **BRIEF | options)
-    assert found >= sizes
+def assert_close_draws(together, apart):
     for name in ("posterior", "sample_stats"):
         for site, values in group(apart, name).items():
             np.testing.assert_allclose(
                 group(together, name)[site], values, 1e-4, 1e-4, err_msg=site
             )
+
+
+@pytest.mark.parametrize(
+    ("call", "options"),
+    [
+        (COUNTS, {}),
+        pytest.param(COUNTS, {"sampler": "nuts", "variant": "noncentered"}, marks=slow),
+        pytest.param(COUNTS, {"sampler": "smmala"}, marks=slow),
+        pytest.param((lz.models.gp_regression, X, np.sin(X) + TABLE.ravel()[:12]), {}, marks=slow),
+        pytest.param((lz.models.stochastic_volatility, TABLE.ravel()), {}, marks=slow),
+        pytest.param(
+            (lz.models.lgm, {"y": COUNTS[2], "g": np.arange(12) % 4}, "y ~ (1 | g)"),
+            {"family": "poisson"},
+            marks=slow,
+        ),
+    ],
+)
+def test_a_batch_makes_the_draws_that_threads_do(monkeypatch, call, options):
+    together, sizes = batched(monkeypatch, *call, **BRIEF | options)
+    assert 3 in sizes
+    assert_close_draws(together, lz.sample(*call, **BRIEF | options))
+
+
+@slow
+def test_a_batch_of_levels_makes_the_draws_that_a_loop_does(monkeypatch):
+    """From one warm-up, since in the course of it rounding errors grow a billion times."""
+    call = lz.models.gplvm, TABLE
+    settings = BRIEF | {"sampler_options": {"levels": 2, "sweeps": 1}, "warmup": 50}
+    settings |= {"resume": lz.sample(*call, **settings), "draws": 10}
+    together, sizes = batched(monkeypatch, *call, **settings)
+    assert sizes >= {3, 24}  # the ladder has room for so many levels
+    assert_close_draws(together, lz.sample(*call, **settings))
 
 
 @slow

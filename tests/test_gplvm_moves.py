@@ -74,7 +74,7 @@ def changes(table, *, step_size=1e-12, jumps=0, hold=None, **options):
 
     results = []
     for number, key in enumerate(rng.integers(2**32, size=(REPLICATES, 2), dtype=np.uint32)):
-        observing.data["y"][...] = truths["y"][number]
+        observing.data["y"].replace(truths["y"][number])
         pair = map(target.point, thetas[[number, REPLICATES + number]])
         results.append(before_and_after(key, jax.tree.map(lambda *p: np.stack(p), *pair)))
     change = np.diff(results, axis=1)[:, 0]

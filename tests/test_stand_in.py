@@ -20,10 +20,10 @@ X = np.random.default_rng(0).uniform(0, 4, (14, 1))
 Y = np.random.default_rng(1).poisson(np.exp(1 + np.sin(2 * X[:, 0])))
 
 
-@given(st.integers(0, 999), st.sampled_from([1, 5, 14]))
-def test_a_draw_and_its_weight_are_exact_for_any_pivots(seed, rank):
+@given(st.integers(0, 999), st.sampled_from([1, 5, 14]), st.sampled_from([(), (14,)]))
+def test_a_draw_and_its_weight_are_exact_for_any_pivots(seed, rank, jitters):
     rng = np.random.default_rng(seed)
-    prior = DensePrior(lz.kernels.RBF(rng.uniform(0.3, 2), 1.5), X, 1e-3)
+    prior = DensePrior(lz.kernels.RBF(rng.uniform(0.3, 2), 1.5), X, rng.uniform(1e-3, 0.1, jitters))
     sites = Sites(rng.uniform(0.1, 5, (14, 1)), rng.normal(size=(14, 1)))
     pivots, white = Pivots.first(rank, rng.permutation(14)), rng.normal(size=(14, 1))
     given = prior.completed(prior.leading(sites, pivots), sites, pivots)
@@ -74,6 +74,17 @@ def test_a_crude_stand_in_is_calibrated(crude_stand_in):
     assert lz.calibrate(counts, X, Y, draws=1000, progress=False).ok
 
 
+@pytest.mark.filterwarnings("ignore::latentzoo.ConvergenceWarning")
+def test_proposals_that_the_stand_in_cannot_compute_are_counted(crude_stand_in):
+    def cut_off():
+        variance = numpyro.sample("variance", dist.Normal(0.3, 1))
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 0.5 + jax.numpy.sqrt(variance + 0.5)), X, 1.0)
+        numpyro.sample("y", dist.Poisson(jax.numpy.exp(f)), obs=Y)
+
+    fit = lz.sample(cut_off, chains=1, warmup=50, draws=100, progress=False)
+    assert fit.idata.sample_stats["failed_density"].sum() > 0
+
+
 def many_counts(frequency):
     x = np.random.default_rng(2).uniform(0, 4, (200, 1))
     return x, np.random.default_rng(3).poisson(np.exp(1 + np.sin(frequency * x[:, 0])))
@@ -113,3 +124,16 @@ def test_without_a_low_rank_only_known_hyperparameters_take_pivots(
     fit = lz.sample(counts, *data, progress=False)
     assert ranks == [rank] and lz.diagnose(fit).ok
     assert lz.diagnose(lz.sample(counts, *data, draws=1050, resume=fit, progress=False)).ok
+
+
+@pytest.mark.slow
+def test_each_row_may_have_its_own_jitter(ranks):
+    (x, _), jitter = many_counts(2), np.linspace(1e-3, 1e-2, 200)
+
+    def unseen():
+        f = lz.latent_gp("f", lz.kernels.RBF(1.0, 1e-3), x, jitter=jitter)
+        numpyro.sample("y", dist.Bernoulli(logits=f), obs=x[:, 0] > 2)
+
+    with pytest.warns(lz.ConvergenceWarning, match="acts as noise"):
+        variances = lz.sample(unseen, progress=False).idata.posterior["f"].var(("chain", "draw"))
+    assert ranks[0] and np.allclose(variances, jitter, rtol=0.15, atol=0)

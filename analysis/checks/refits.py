@@ -1,4 +1,4 @@
-"""Samples a model again with some rows held out, and compiles it only once for all the folds.
+"""Samples a model again with some rows held out, and compiles it only once for a series of folds.
 
 A row with no weight in the likelihood keeps its place in the latents, so it is predicted.
 """

@@ -94,16 +94,19 @@ class DensePrior(Differentiable):
             return super().whitened(sites, white)
         return algebra.whitened_draw(self.covariance(), sites.root, sites.target, white)
 
+    def _jitters(self) -> Array:
+        return jnp.broadcast_to(jnp.ravel(self.added_variance()), self.rows)
+
     def leading(self, sites: Sites, pivots: Pivots) -> Leading:
         """The part of low rank, which costs rows times rank squared."""
         own = jnp.arange(self.rows)[:, None] == pivots.leading
         cross = self.kernel.matrix(self.x, jnp.asarray(self.x)[pivots.leading])
-        return Leading.given(cross + self.added_variance() * own, pivots, sites)
+        return Leading.given(cross + self._jitters()[:, None] * own, pivots, sites)
 
     def completed(self, leading: Leading, sites: Sites, pivots: Pivots) -> Completed:
         x, covariance = jnp.asarray(self.x)[pivots.rest], jnp.zeros((0, 0))
         if len(x):
-            covariance = replace(self, x=x, jitter=self.added_variance()).covariance()
+            covariance = replace(self, x=x, jitter=self._jitters()[pivots.rest]).covariance()
         return Completed.given(leading, covariance, pivots, sites)
 
     def whitening(self, sites: Sites) -> Whitening:

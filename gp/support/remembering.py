@@ -19,7 +19,7 @@ def digest(value: Any) -> Hashable:
         return value
     content = hashlib.sha1(usedforsecurity=False)
     for part in value if value.ndim > 2 else [value]:  # so that a view is not copied whole
-        content.update(np.ascontiguousarray(part).data)
+        content.update(part.tobytes())
     return value.shape, value.dtype, content.digest()
 
 

@@ -230,7 +230,7 @@ class Runner:
         return RunState(states, self._room(self.chains, 0), 0, (), seconds)
 
     def run_afresh(self, seed: int, draws: int) -> Draws:
-        """A whole run, for a model whose data have been changed in place."""
+        """A whole run, for a model whose data have been replaced. `seed` becomes the runner's."""
         self.seed = seed
         return self.draws(deque(self.run(self.start(), draws), 1)[0])
 

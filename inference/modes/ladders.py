@@ -66,7 +66,7 @@ class Kernels:
 
     def jitters(self, theta: np.ndarray) -> dict[str, float]:
         found = self._describe(np.tile(theta, (len(_OFFSETS), 1)))[1]
-        return {name: float(np.asarray(each)[0]) for name, each in found.items()}
+        return {name: float(np.asarray(each)[0].max()) for name, each in found.items()}
 
     def ladders(self, middle: np.ndarray, spread: np.ndarray) -> list[Ladder]:
         """One for each entry of θ that changes a correlation, and first one for all together."""

@@ -29,10 +29,12 @@ def needs_exact_grad(proposal: Proposal, tuners: Sequence[Tuner], last: bool) ->
 
 def may_rescale(before: Proposal, tuner: Tuner, grads: np.ndarray, stretch: np.ndarray) -> bool:
     """It is tried first, since early draws tell little, and given up if it does not suit."""
+    if np.linalg.matrix_rank(grads) < len(grads):
+        return False
     if not tuner.adapting:
         return before.rescales
     if not before.follows_target:
-        return np.linalg.matrix_rank(grads) == len(grads)
+        return True
     grows = np.all(np.sum(stretch * grads, 1) >= _LEAST_GROWTH * np.sum(grads**2, 1))
     return before.rescales and bool(grows and tuner.steps[WALK] > USEFUL_STEP)
 

@@ -46,7 +46,7 @@ class Proposal(NamedTuple):
         return self.axis_places is not None
 
     def normals_needed(self, noise: int) -> int:
-        """By `propose`, given the size of the noise. It also takes two uniform numbers."""
+        """By `propose`, given the size of the noise."""
         extra = _RESCALINGS * (3 + len(self.walk_axes) + noise) if self.rescales else 0
         return self.centre.shape[-1] + DEGREES_OF_FREEDOM + extra
 
@@ -57,16 +57,22 @@ def shortening(uniform: Array) -> Array:
 
 
 def propose(
-    start: Pair, proposal: Proposal, steps: Array, target: Target, normal: Array, uniform: Array
+    start: Pair,
+    proposal: Proposal,
+    steps: Array,
+    target: Target,
+    normal: Array,
+    for_kind: Array,
+    for_jitter: Array,
 ) -> tuple[Pair, Array, Array, Array]:
     """A new θ and noise, a term for the log ratio, any inner moves' acceptance, and the kind.
 
     `target` only steers a move: leapfrog is reversible and keeps volume under any force.
     """
     (theta, noise), (centre, factor, walk_share, gradient_share, walk_axes, _) = start, proposal
-    kind = jnp.where(uniform[0] < walk_share, WALK, INDEPENDENT)
+    kind = jnp.where(for_kind < walk_share, WALK, INDEPENDENT)
     momentum, for_tails, for_noise = jnp.split(normal, len(theta) + np.r_[0, DEGREES_OF_FREEDOM])
-    jitter = 0.7 + 0.6 * uniform[1]
+    jitter = 0.7 + 0.6 * for_jitter
 
     heavy = momentum / jnp.sqrt(jnp.mean(for_tails**2))
     current = solve_triangular(factor, theta - centre, lower=True)
@@ -96,7 +102,7 @@ def propose(
         kicked = phase[1] + step * grad(halfway, noise) @ factor
         return halfway + step / 2 * factor @ kicked, kicked
 
-    chosen = 1 - uniform[0] <= gradient_share
+    chosen = 1 - for_kind <= gradient_share
     end, final = jax.lax.fori_loop(0, (chosen * count).astype(int), leapfrog, (theta, momentum))
     log_ratio = (momentum @ momentum - final @ final) / 2
     return choose(chosen, ((end, noise), log_ratio, 1.0, GRADIENT), (*cheap, kind))

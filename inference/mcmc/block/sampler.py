@@ -29,8 +29,12 @@ from . import tuning
 from .moves import INDEPENDENT, LATENT, propose, rotate_and_kick, shortening
 from .stand_in import StandIn
 from .state import BlockState
-from .target import Target
+from .target import BlockPoint, Target
 from .warmup import Warmup
+
+Outcome = tuple[BlockState, Array, Array]  # with the chance of acceptance, and the failed proposals
+# The places of a move's uniform numbers. It is exact only if no two decisions share one.
+_KIND, _JITTER, _TEST, _LATENT_JITTER, _LATENT_TEST, _SHORTENING, _BASIN, _DELAYED_TEST = range(8)
 
 
 class BlockSampler:
@@ -50,9 +54,7 @@ class BlockSampler:
     def _target(self, state: BlockState, theta: Array) -> Target:
         return Target(self.joint, state.basins.own(state.expansion, theta), state.pivots)
 
-    def _move_parameters(
-        self, state: BlockState, normal: Array, uniform: Array
-    ) -> tuple[BlockState, Array, Array]:
+    def _move_parameters(self, state: BlockState, normal: Array, uniform: Array) -> Outcome:
         old, basins, proposal = state.point, state.basins, state.proposal
         centre, factor = basins.own(proposal[:2], old.theta)
         local, here = (
@@ -60,17 +62,17 @@ class BlockSampler:
             self._target(state, old.theta),
         )
         end, log_ratio, rate, kind = propose(
-            old[:2], local, state.tuner.steps, here, normal, uniform[:2]
+            old[:2], local, state.tuner.steps, here, normal, uniform[_KIND], uniform[_JITTER]
         )
         theta, white = end
         if basins.several:
-            origin, target = basins.of(old.theta), basins.draw(uniform[6])
+            origin, goal = basins.of(old.theta), basins.draw(uniform[_BASIN])
             # Other moves need not look the same from the far side, so they only cross.
-            unmoved = (origin != target) & (kind != INDEPENDENT)
+            unmoved = (origin != goal) & (kind != INDEPENDENT)
             (theta, white), log_ratio, kind = choose(
                 unmoved, (old[:2], 0.0, INDEPENDENT), (end, log_ratio, kind)
             )
-            theta, for_crossing = basins.cross(theta, origin, target, *proposal[:2])
+            theta, for_crossing = basins.cross(theta, origin, goal, *proposal[:2])
             log_ratio += for_crossing
         theta, white = choose(state.stale, old[:2], (theta, white))
         new = self._target(state, theta).at(theta, white)
@@ -79,27 +81,28 @@ class BlockSampler:
         tuner = choose(
             state.stale, state.tuner, state.tuner.learn(kind, rate * p_accept, proposal.rescales)
         )
-        point = choose(uniform[2] < p_accept, new, old)
-        failed = jnp.isnan(new.log_density)
+        point = choose(uniform[_TEST] < p_accept, new, old)
+        failed = _failures(new)
         return state._replace(point=point, tuner=tuner, stale=jnp.array(False)), p_accept, failed
 
-    def _move_by_stand_in(
-        self, state: BlockState, normal: Array, uniform: Array
-    ) -> tuple[BlockState, Array, Array]:
+    def _move_by_stand_in(self, state: BlockState, normal: Array, uniform: Array) -> Outcome:
         """Its moves are reversible, so only the change in the stand-in's error is judged."""
 
-        def move(number: Array, carried: tuple[BlockState, Array]) -> tuple[BlockState, Array]:
-            moved, p_accept, _ = self._move_parameters(carried[0], normal[number], uniform[number])
-            return moved, carried[1] + p_accept
+        def move(number: Array, carried: Outcome) -> Outcome:
+            before, total, failures = carried
+            moved, p_accept, failed = self._move_parameters(before, normal[number], uniform[number])
+            return moved, total + p_accept, failures + failed
 
         old, count = state.point, jnp.where(state.stale, 1, state.moves)
         first = self._target(state, old.theta).standing_in(old)
-        moved, total = jax.lax.fori_loop(0, count, move, (state._replace(point=first), 0.0))
+        moved, total, failed = jax.lax.fori_loop(
+            0, count, move, (state._replace(point=first), 0.0, 0)
+        )
         new = self._target(state, moved.point.theta).completed(moved.point)
         log_ratio = new.correction - moved.point.correction - old.correction + first.correction
         p_accept = _once(jnp.where(state.stale, 1, acceptance(log_ratio)))
-        point = choose(uniform[0, 7] < p_accept, new, old)
-        return moved._replace(point=point), p_accept * total / count, jnp.isnan(new.log_density)
+        point = choose(uniform[0, _DELAYED_TEST] < p_accept, new, old)
+        return moved._replace(point=point), p_accept * total / count, failed + _failures(new)
 
     def _refreshed(self, state: BlockState) -> BlockState:
         """With no parameters to move, only new sites call for a new factorisation."""
@@ -114,13 +117,13 @@ class BlockSampler:
         at = partial(self._target(state, old.theta).given, old.theta, conditioned=old.conditioned)
         step = state.tuner.steps[LATENT]
         if state.proposal.follows_target:
-            step *= shortening(uniform[2])
+            step *= shortening(uniform[_SHORTENING])
         grad = jax.grad(lambda white: at(white).correction)
-        white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[0], grad)
+        white, log_ratio = rotate_and_kick(old.white, momentum, step, uniform[_LATENT_JITTER], grad)
         new = at(white)
         p_accept = _once(acceptance(log_ratio + new.correction - old.correction))
         moved, kept = ((each.white, each.correction, each.fields) for each in (new, old))
-        white, w, fields = choose(uniform[1] < p_accept, moved, kept)
+        white, w, fields = choose(uniform[_LATENT_TEST] < p_accept, moved, kept)
         point = old._replace(white=white, correction=w, fields=fields)
         return state._replace(point=point, tuner=state.tuner.learn(LATENT, p_accept)), p_accept
 
@@ -132,18 +135,18 @@ class BlockSampler:
         key = key.at[0].add(number.astype(key.dtype))
         normal, uniform = _random_numbers(key, moves, moves * each + noise)
         if state.proposal.rescales:  # the kinds of move take turns
-            uniform = uniform.at[:, 0].set((number + uniform[:, 0]) / state.tuner.sweeps)
+            uniform = uniform.at[:, _KIND].set((number + uniform[:, _KIND]) / state.tuner.sweeps)
         for_theta, momentum = normal[: moves * each].reshape(moves, each), normal[moves * each :]
         if not self.joint.size:
             state, p_accept = self._refreshed(state), jnp.ones(())
-            failed = jnp.isnan(state.point.log_density)
+            failed = _failures(state.point)
         elif state.pivots.chosen:
             state, p_accept, failed = self._move_by_stand_in(state, for_theta, uniform)
         else:
             state, p_accept, failed = self._move_parameters(state, for_theta[0], uniform[0])
-        stats = {"acceptance_rate": p_accept, "failed_density": failed.astype(int)}
+        stats = {"acceptance_rate": p_accept, "failed_density": failed}
         if noise:
-            state, p_accept = self._move_latents(state, momentum, uniform[0, 3:6])
+            state, p_accept = self._move_latents(state, momentum, uniform[0])
             stats["latent_acceptance_rate"] = p_accept
         return state, stats
 
@@ -221,6 +224,10 @@ class BlockSampler:
         self, states: list[BlockState], iteration: int, visited: Position
     ) -> list[BlockState]:
         return self._warmup.adapt(states, iteration, visited)
+
+
+def _failures(proposed: BlockPoint) -> Array:
+    return jnp.isnan(proposed.log_density).astype(int)
 
 
 def _once(p_accept: Array) -> Array:
