@@ -66,7 +66,10 @@ def test_each_route_matches_quadrature(variant, in_a_sum):
             rows.append(np.r_[length, noise, mean, mean**2 + np.diag(spread)])
     length, noise, *moments = softmax(logs) @ np.array(rows)
 
-    fit = lz.sample(field, X, y, in_a_sum=in_a_sum, variant=variant, chains=2, draws=2500, **QUIET)
+    settings = {"variant": variant, "chains": 2, "draws": 2500} | QUIET
+    if variant == "centered":  # at the usual step size, it diverges in the lengthscale's funnel
+        settings["sampler_options"] = {"target_accept_prob": 0.97}
+    fit = lz.sample(field, X, y, in_a_sum=in_a_sum, **settings)
     draws = fit.idata.posterior
     assert fit.sampler == ("block" if variant == "auto" else "nuts")
     assert_mean(draws["length"], length)

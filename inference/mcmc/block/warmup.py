@@ -13,7 +13,7 @@ from . import amplitudes, tuning
 from .state import BlockState
 
 _SITE_DRAWS = 128
-_FEW_ROWS, _SMALL_FACTORS = 70, 10_000
+_FEW_ROWS, _SMALL_FACTORS = 150, 10_000
 _FEWEST_DRAWS = 20  # in a basin, to refit it from
 
 
