@@ -54,6 +54,11 @@ class Starts:
         for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
             yield np.asarray(self._draw(key, number)[0])
 
+    def holding(self, key: Array, chain: int) -> Iterator[np.ndarray]:
+        """The same, with the `init` values in place."""
+        for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
+            yield np.asarray(self._draw(key, number)[1])
+
     def middle(self, key: Array) -> np.ndarray:
         return np.median(list(self.free(key, 0)), axis=0)
 
@@ -64,8 +69,8 @@ class Starts:
 
     def first_usable(self, key: Array, chain: int, attempt: Callable[[np.ndarray], T]) -> T:
         """The first result of `attempt(start)` that is finite throughout."""
-        for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
-            result = jax.device_get(attempt(np.asarray(self._draw(key, number)[1])))
+        for start in self.holding(key, chain):
+            result = jax.device_get(attempt(start))
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
                 return result
         raise ValueError(NO_START)

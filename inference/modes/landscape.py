@@ -1,5 +1,6 @@
 """Searches θ for peaks, with the fields integrated out exactly or by Laplace's method."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ _OFF_THE_PEAK = 7.0  # in its standard deviations
 _SETTLED = 1.0  # a gain in log density too small to refit the sites for
 _STEPS, _STEPS_ON_THE_FIRST_RUNG, _STEPS_ON_A_RUNG = 50, 8, 2
 _MOST_CLIMBS, _FEW_CLIMBS = 8, 2  # from rungs
+_MORE_PAIRS, _FEW_OTHERS, _CHEAP_ROWS = 4, 3, 300  # of corners
 _SAME_FIELD = 25.0  # the squared distance between modes of the fields, in the sites' precision
 
 
@@ -111,7 +113,9 @@ class Landscape:
 
     def _from_prior(self, number: int) -> Place | None:
         """The top of a climb from a random start, unless no start has a finite density."""
-        for theta in self.starts.free(self._key, number):
+        # Where the density is seldom finite, only the user's `init` may lead to it.
+        held = self.starts.holding(self._key, number) if self.starts.held.any() else ()
+        for theta in itertools.chain(self.starts.free(self._key, number), held):
             place = self.at(theta, None)
             grad = self.surrogate(theta, place.expansion)[1]
             if finite(place.log_density, grad):
@@ -133,12 +137,7 @@ class Landscape:
         walks = self._walk_ladders(ladders[:1] if self.brief else ladders, middle, first)
         rungs = [place for walk in walks for place in _promising(walk)]
         rungs.sort(key=lambda place: -place.log_density)
-        # Opposite sides of the prior, under the roughest kernels. One side has a small noise, and
-        # modes that owe nothing to a kernel, such as of a sign, get a start each.
-        offset = 1.5 * self.spread * rng.choice([-1, 1], self.joint.size)
-        corners = np.array([middle + offset, middle - offset])
-        for ladder in ladders:
-            corners[:, ladder.entries] = ladder.rungs[0]
+        corners = self._corners(middle, ladders, rng)
         sides = [] if self.brief else [self.at(corner, first.expansion) for corner in corners]
         for start in (*rungs[: _FEW_CLIMBS if self.brief else _MOST_CLIMBS], *sides):
             if np.isfinite(start.log_density):
@@ -151,6 +150,23 @@ class Landscape:
             return [peak for peak in peaks if not self._on_flank(peak, peaks[0])], []
         rungs = walks[0].places if walks else []
         return peaks, self._shelves([*rungs, *self._with_less_noise(peaks[0])], peaks)
+
+    def _corners(
+        self, middle: np.ndarray, ladders: list[Ladder], rng: np.random.Generator
+    ) -> np.ndarray:
+        """Opposite sides of the prior, under the roughest kernels.
+
+        One side has a small noise, and modes that owe nothing to a kernel, such as of a sign, get
+        a start each. More such parameters have more corners, so where climbs are cheap, more start.
+        """
+        others = self.joint.size - len({entry for each in ladders for entry in each.entries})
+        rows = max(shape[0] for shape in self.joint.field_shapes.values())
+        pairs = _MORE_PAIRS if others > _FEW_OTHERS and rows <= _CHEAP_ROWS else 1
+        offsets = 1.5 * self.spread * rng.choice([-1, 1], (pairs, self.joint.size))
+        corners = np.vstack([middle + offsets, middle - offsets])
+        for ladder in ladders:
+            corners[:, ladder.entries] = ladder.rungs[0]
+        return corners
 
     def _on_flank(self, peak: Peak, best: Peak) -> bool:
         """Whether no valley parts it from the best peak."""
