@@ -185,3 +185,16 @@ def test_default_priors_suit_sixty_inputs():
 def test_traced_data_is_refused_with_the_cure():
     with pytest.raises(ValueError, match="jit_model_args"):
         jax.jit(lambda x: run_once(gp_regression, x, REAL))(X.to_numpy())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::latentzoo.ConvergenceWarning")
+def test_counts_in_the_trillions_find_a_start():
+    x, logs = np.arange(6.0), np.array([10, 22, 28, 27, 15, 6])
+
+    def counts():
+        f = lz.latent_gp("f", lz.kernels.Matern12(2.0, 5.0), x)
+        numpyro.sample("y", dist.Poisson(jnp.exp(f)), obs=np.exp(logs).round())
+
+    fit = lz.sample(counts, chains=1, draws=100, progress=False)
+    np.testing.assert_allclose(fit.idata.posterior["f"].mean(("chain", "draw")), logs, atol=0.1)

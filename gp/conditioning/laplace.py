@@ -17,6 +17,7 @@ from .marginal import grad_and_curvature
 _PRECISION_FLOOR = 1e-4  # relative to the prior's, for likelihoods that are flat or convex
 _PRECISION_CEILING = 1e14  # likewise relative, and near the limit of float64
 _NEWTON_STEPS = 30
+_NEWTON_HALVINGS = 64  # the first step is about as long as the largest count
 _NEWTON_TOLERANCE = 1e-2
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
 _HALVINGS = 10
@@ -207,7 +208,7 @@ class Laplace:
         for step in range(_NEWTON_STEPS):
             sites = (guess if guess and not step else self.around([(theta, current[0])])).sites
             trial = jax.device_get(self._mean(theta, sites, current[0]))
-            for _ in range(_NEWTON_STEPS):
+            for _ in range(_NEWTON_HALVINGS):
                 if (reached := log_joint(*trial)) >= best:
                     break
                 trial = jax.tree.map(lambda old, new: (old + new) / 2, current, trial)
