@@ -1,5 +1,7 @@
 """`calibrate` passes a correct sampler, and catches a broken one."""
 
+import itertools
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -7,6 +9,7 @@ import pytest
 
 import latentzoo as lz
 from latentzoo.analysis.checks.ranks import RANKS, uniformity
+from latentzoo.inference.core.starts import NoStartError
 from latentzoo.inference.mcmc.block import sampler as block
 from latentzoo.inference.mcmc.block.moves import propose
 
@@ -53,6 +56,22 @@ def test_a_model_with_a_factor_is_refused():
 
     with pytest.raises(ValueError, match="the factor 'tilt' changes the model's prior"):
         lz.calibrate(tilted, 0.0)
+
+
+def test_a_rare_data_set_with_no_start_is_reported_and_many_are_an_error(monkeypatch):
+    start, calls = block.BlockSampler.start, itertools.count()
+
+    def failing(*args):
+        if next(calls) in (3, 20, 25):
+            raise NoStartError
+        return start(*args)
+
+    monkeypatch.setattr(block.BlockSampler, "start", failing)
+    brief = {"warmup": 0, "draws": 20, "replicates": 20, "progress": False}
+    found = lz.calibrate(located, np.zeros(2), **brief)
+    assert len(found.ranks) == 19 and "1 more had data so extreme" in str(found)
+    with pytest.raises(ValueError, match="for 2 of 20 simulated data sets"):
+        lz.calibrate(located, np.zeros(2), **brief)
 
 
 @pytest.mark.arviz

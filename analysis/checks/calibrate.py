@@ -25,6 +25,7 @@ from latentzoo.inference.core.draws import Draws, record
 from latentzoo.inference.core.executors import check_scheduler, spread
 from latentzoo.inference.core.problem import Problem, name_of, refusing_shared_keywords
 from latentzoo.inference.core.run_size import check_run_size
+from latentzoo.inference.core.starts import NO_START, NoStartError
 from latentzoo.inference.mcmc import route
 from latentzoo.inference.mcmc.runner import Runner
 from latentzoo.inference.results.build import build_fit
@@ -35,6 +36,7 @@ from ..predictive.simulate import require_data, require_proper_prior, simulate
 from .ranks import RANKS, Calibration
 
 _ENTRIES_PER_SITE = 3
+_MOST_LEFT_OUT = 0.05  # of the replicates
 _AT_ONCE = 10  # replicates in a worker's task, which traces the sampler once
 
 
@@ -118,9 +120,12 @@ def calibrate(
     call = problem.model, problem.args, problem.kwargs, None, problem.constants
     work = partial(_fit_each, call, chosen, warmup, draws, options)
     activity = "calibrating" if progress else None
-    ranks, effective = zip(*spread(work, simulated, _AT_ONCE, scheduler, activity), strict=True)
+    fitted = [each for each in spread(work, simulated, _AT_ONCE, scheduler, activity) if each]
+    if (left_out := replicates - len(fitted)) > _MOST_LEFT_OUT * replicates:
+        raise NoStartError(f"for {left_out} of {replicates} simulated data sets, {NO_START}")
+    ranks, effective = (pd.DataFrame(list(each)) for each in zip(*fitted, strict=True))
     subject = f"{chosen.sampler} ({chosen.variant}) on {name_of(problem.model)}"
-    return Calibration.of(subject, pd.DataFrame(list(ranks)), pd.DataFrame(list(effective)))
+    return Calibration.of(subject, ranks, effective, left_out)
 
 
 def _fit_each(
@@ -130,7 +135,7 @@ def _fit_each(
     draws: int,
     options: Mapping[str, Any],
     replicates: Sequence[_Replicate],
-) -> Iterator[tuple[pd.Series, pd.Series]]:
+) -> Iterator[tuple[pd.Series, pd.Series] | None]:
     """The truth's rank in each quantity, and that quantity's ESS. `call` makes the `Problem`."""
     with holding_notes() as given_already:
         problem = Problem(*call)
@@ -144,7 +149,12 @@ def _fit_each(
         for truth, log_likelihood, seed in replicates:
             for name, data in observing.data.items():
                 data.replace(truth[name])
-            values = _quantities(problem, truth, log_likelihood, runner.run_afresh(seed, draws))
+            try:
+                drawn = runner.run_afresh(seed, draws)
+            except NoStartError:
+                yield None  # that depends on the data and not the truth, so ranks stay uniform
+                continue
+            values = _quantities(problem, truth, log_likelihood, drawn)
             ess = pd.Series(arviz_compat.bulk_ess(values.to_numpy()[None, 1:]), values.columns)
             moved = values[1:].nunique() > 1  # ArviZ rewards a stuck chain
             yield _ranks(values, np.random.default_rng(seed)), ess.where(moved, 0)

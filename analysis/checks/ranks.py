@@ -37,14 +37,18 @@ class Calibration:
 
     Its `p_value` is from the test of uniformity. `unmixed` is the share of replicates whose chain
     had fewer effective draws than ranks: many such would bend the ranks of a correct sampler too.
+    `left_out` counts the simulated data sets at which no chain could start.
     """
 
     subject: str
     ranks: pd.DataFrame
     table: pd.DataFrame
+    left_out: int = 0
 
     @classmethod
-    def of(cls, subject: str, ranks: pd.DataFrame, effective: pd.DataFrame) -> "Calibration":
+    def of(
+        cls, subject: str, ranks: pd.DataFrame, effective: pd.DataFrame, left_out: int = 0
+    ) -> "Calibration":
         ranks = ranks.dropna(axis=1, how="all").astype("Int64")
         table = pd.DataFrame(
             {
@@ -53,7 +57,7 @@ class Calibration:
                 "unmixed": (effective[ranks.columns] < RANKS).mean(),
             }
         )
-        return cls(subject, ranks, table)
+        return cls(subject, ranks, table, left_out)
 
     @property
     def _failed(self) -> list[str]:
@@ -67,6 +71,8 @@ class Calibration:
     def __repr__(self) -> str:
         verdict = "passes" if self.ok else f"fails on {', '.join(self._failed)}"
         lines = [f"{self.subject} {verdict}, over {len(self.ranks)} replicates."]
+        if self.left_out:
+            lines.append(f"{self.left_out} more had data so extreme that no chain could start.")
         if (share := self.table["unmixed"].max()) > 0.1:
             lines.append(f"{share:.0%} of the chains mixed too little to rank by: raise draws.")
         return "\n".join([*lines, self.table.round(3).to_string()])

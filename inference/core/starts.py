@@ -20,6 +20,10 @@ NO_START = (
 )
 
 
+class NoStartError(ValueError):
+    """Apart from other errors, since a calibration can go on without such data."""
+
+
 class Starts:
     """Random points near the middle of the prior, with the user's `init` values held."""
 
@@ -73,4 +77,4 @@ class Starts:
             result = jax.device_get(attempt(start))
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
                 return result
-        raise ValueError(NO_START)
+        raise NoStartError(NO_START)

@@ -18,7 +18,7 @@ from jax import numpy as jnp
 from latentzoo.gp.linalg.pivoted import Pivots
 from latentzoo.gp.support.validation import check_count
 
-from ...core.starts import NO_START
+from ...core.starts import NO_START, NoStartError
 from ...modes.basins import Basins, assign
 from ...modes.landscape import Landscape
 from ...modes.peaks import Peak
@@ -173,7 +173,7 @@ class BlockSampler:
         rng, states = np.random.default_rng(np.asarray(key)), []
         for chain in range(chains):
             if not (peaks := landscape.peaks_for(key, chain)):
-                raise ValueError(NO_START)
+                raise NoStartError(NO_START)
             home, own = assign(peaks, landscape.shelves, chain)
 
             def begin(drawn: np.ndarray, home: Peak = home) -> tuple[np.ndarray, Any]:
