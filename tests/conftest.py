@@ -17,12 +17,14 @@ from sklearn.datasets import load_wine
 import latentzoo as lz
 from latentzoo import cli
 from latentzoo.datasets import oil_files
+from latentzoo.inference.core import arviz_compat
 
 # No test may download. Fresh processes inherit the folder, and fail if it is absent. A test that
 # unsets it finds no address, until it gives that of its own server.
 os.environ["LATENTZOO_DATA"] = str(SHARED)
 oil_files.SOURCE = "no-address/"
 
+arviz_compat._arviz()  # before the workers start, which would race to write 0.23's daily file
 numpyro.enable_x64()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("quick")

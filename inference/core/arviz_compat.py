@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import version
@@ -18,6 +19,10 @@ def _arviz(plots: bool = False) -> Any:
     """Imported only once needed, since that takes a second. 1.x can leave out Matplotlib."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        if _LEGACY:
+            # Its first import in a day writes a file, and fails if another process does so at once.
+            with suppress(FileNotFoundError):
+                import_module("arviz")
         return import_module("arviz" if plots or _LEGACY else "arviz_stats")
 
 
