@@ -56,7 +56,8 @@ def whole_process(results: pd.DataFrame) -> str:
     medians = (
         results.query("sampler == 'latentzoo'").groupby("problem", sort=False)[phases].median()
     )
-    return "\n".join(_line(name, *row.map("{:.1f}".format)) for name, row in medians.iterrows())
+    rows = medians.dropna().iterrows()  # older rows have no record of the whole process
+    return "\n".join(_line(name, *row.map("{:.1f}".format)) for name, row in rows)
 
 
 def oil_flow_rows() -> list[str]:
