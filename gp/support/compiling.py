@@ -12,7 +12,7 @@ import jax
 
 from .device import device, on_accelerator
 from .replaceable import Replaceable
-from .skeleton import Skeleton, split
+from .skeleton import Ahead, Skeleton, split
 
 COMPILING_EVENT = "/latentzoo/compiling"
 _PROGRAMS_KEPT = 64  # a fit makes about ten
@@ -59,6 +59,23 @@ def _type(value: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(value.shape, value.dtype, is_ref=isinstance(value, jax.Ref))
 
 
+def _compiling(skeleton: Skeleton, values: list[Any]) -> Future[Any]:
+    settings = device(), jax.config.jax_threefry_partitionable
+    return _compiled(skeleton, tuple(map(_type, values)), settings)
+
+
+def _loader(value: Any) -> Callable[[], Any]:
+    """A function that gives a piece of data's present value on the device."""
+    if isinstance(value, Ahead):
+        job, inputs = _compiling(value.skeleton, value.data), list(map(_loader, value.data))
+        return functools.cache(lambda: _awaited(job)(*(load() for load in inputs))[0])
+    if isinstance(value, jax.Ref):
+        holder = Replaceable.holding(value)
+        return lambda: holder.value
+    loaded = jax.device_put(value)
+    return lambda: loaded
+
+
 def form_of(tree: Any) -> Hashable:
     """Trees of one form share a compiled program."""
     leaves, structure = jax.tree.flatten(tree)
@@ -72,15 +89,16 @@ def _timed() -> Iterator[None]:
     jax.monitoring.record_event_time_span(COMPILING_EVENT, began, time.time())
 
 
+def _awaited(compiling: Future[Any]) -> Any:
+    with nullcontext() if compiling.done() else _timed():
+        return compiling.result()
+
+
 class _Prepared(NamedTuple):
     compiling: Future[Any]
-    data: list[Any]
+    data: list[Callable[[], Any]]
     shapes: Any  # of the result
     structure: Any
-
-    def compiled(self) -> Any:
-        with nullcontext() if self.compiling.done() else _timed():
-            return self.compiling.result()
 
 
 class Program:
@@ -94,15 +112,15 @@ class Program:
 
     def wait(self, *args: Any) -> None:
         """Until it is compiled for this form. After that, any thread may call it."""
-        self._for(args).compiled()
+        _awaited(self._for(args).compiling)
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return self._function(*args)  # as a part of the caller's program
         prepared = self._for(args)
-        data = (each.value if type(each) is Replaceable else each for each in prepared.data)
-        return prepared.structure.unflatten(prepared.compiled()(*data, *leaves))
+        data = (load() for load in prepared.data)
+        return prepared.structure.unflatten(_awaited(prepared.compiling)(*data, *leaves))
 
     def _for(self, args: tuple[Any, ...]) -> _Prepared:
         if (prepared := self._prepared.get(form := form_of(args))) is None:
@@ -113,12 +131,9 @@ class Program:
     def _trace(self, args: tuple[Any, ...]) -> _Prepared:
         traced = self._function.trace(*args)
         skeleton, data = split(traced.jaxpr)
-        types = tuple(map(_type, [*data, *traced.jaxpr.in_avals]))
-        data = [
-            Replaceable.holding(x) if isinstance(x, jax.Ref) else jax.device_put(x) for x in data
-        ]
-        compiling = _compiled(skeleton, types, (device(), jax.config.jax_threefry_partitionable))
-        return _Prepared(compiling, data, traced.out_info, jax.tree.structure(traced.out_info))
+        loaders, shapes = list(map(_loader, data)), traced.out_info
+        compiling = _compiling(skeleton, [*data, *traced.jaxpr.in_avals])
+        return _Prepared(compiling, loaders, shapes, jax.tree.structure(shapes))
 
 
 def jit_lightly(function: Callable[..., Any]) -> Program:

@@ -5,6 +5,7 @@ Here they become arguments. What is left is a tuple that can be compared, and ru
 to the model: two programs with equal skeletons therefore compute the same function.
 """
 
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .remembering import digest
 CALLS = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit", "remat2"}
 _PLAIN_NUMBERS = {0.0, 0.5, 1.0, 2.0, np.inf}  # the compiler simplifies arithmetic with these
 _FEW_INDICES = 8
+_LONG_CALL = 50  # equations
 
 
 class Fixed(NamedTuple):
@@ -65,6 +67,18 @@ class Skeleton(NamedTuple):
         return read(self.results)
 
 
+class Ahead(NamedTuple):
+    """Data that a long call computes from a few constants, such as a Beta prior's normaliser.
+
+    It is a program of its own, so that the several programs of a fit do not each compile it.
+    """
+
+    skeleton: Skeleton
+    data: list[Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 def _apply(step: Step, values: list[Any], known: dict[int, Any]) -> Sequence[Any]:
     params, bodies = dict(step.params), step.bodies
     if not bodies:
@@ -95,6 +109,9 @@ def split(program: Any) -> tuple[Skeleton, list[Any]]:
     return whole._replace(inputs=(*data, *inputs)), list(data.values())
 
 
+_split_call = functools.lru_cache(8)(split)  # JAX traces a function once for each shape
+
+
 def _pruned(skeleton: Skeleton, needed: set[Operand]) -> Skeleton:
     """Without the steps that nothing reads. The variables that are read join `needed`."""
     needed.update(skeleton.results)
@@ -113,6 +130,7 @@ class _Reader:
         self.data: dict[Hashable, tuple[int, Any]] = {}  # by content, so that copies are one
         self.once: list[Step] = []  # work on the data alone, which is taken out of every loop
         self.from_data: set[int] = set()
+        self.small: dict[int, np.ndarray] = {}  # the data of a few entries, by number
 
     def constant(self, value: Any, aval: Any) -> Operand:
         if type(aval) is not jax.core.ShapedArray or not isinstance(aval.dtype, np.dtype):
@@ -126,7 +144,29 @@ class _Reader:
             return Fixed(first.tobytes(), array.dtype, array.shape)
         number = self.data.setdefault(digest(array), (next(self.numbers), array))[0]
         self.from_data.add(number)
+        if array.size <= _FEW_INDICES:
+            self.small[number] = array
         return number
+
+    def ahead(self, equation: Any, operands: Sequence[Operand]) -> Operand | None:
+        """The one result of a conversion or a long call, if it reads only small constants."""
+        values = [x.value() if isinstance(x, Fixed) else self.small.get(x) for x in operands]
+        if equation.effects or any(x is None or x.size > _FEW_INDICES for x in values):
+            return None
+        name, (result, *others) = equation.primitive.name, (v.aval for v in equation.outvars)
+        if others or result.dtype != np.float64 or result.size > _FEW_INDICES:
+            return None
+        if name == "convert_element_type":
+            return self.constant(values[0], result)
+        if name not in ("jit", "pjit") or len(equation.params["jaxpr"].eqns) < _LONG_CALL:
+            return None
+        skeleton, data = _split_call(equation.params["jaxpr"])
+        if any(step.bodies for step in skeleton.steps):  # in an unused branch, it might never end
+            return None
+        entry = next(self.numbers), Ahead(skeleton, data + values, result.shape, result.dtype)
+        self.data[entry[0], Ahead] = entry
+        self.from_data.add(entry[0])
+        return entry[0]
 
     def body(self, program: Any, given: Sequence[Operand]) -> Skeleton:
         """As a function of its inputs after those `given`."""
@@ -157,6 +197,8 @@ class _Reader:
         self, equation: Any, operands: tuple[Operand, ...], steps: list[Step]
     ) -> Sequence[Operand]:
         name, params = equation.primitive.name, equation.params
+        if equation.outvars and (known := self.ahead(equation, operands)) is not None:
+            return [known]
         if name in CALLS:
             return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands, steps)
         if name == "custom_linear_solve":

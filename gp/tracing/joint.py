@@ -175,6 +175,11 @@ class Joint:
         site = self.embedding.site if self.embedding else ""
         return site if site in self.shapes else self.stand_ins.get(site)
 
+    @property
+    def most_rows(self) -> int:
+        """Of any field."""
+        return max((rows for rows, _ in self.field_shapes.values()), default=0)
+
     def _given(self, fields: Fields) -> Callable[[], Any]:
         def model() -> Any:
             with supplying(fields) if self.fields_apart else nullcontext():

@@ -53,27 +53,23 @@ class Starts:
     def prepare(self) -> None:
         self._draw.prepare(np.zeros(2, np.uint32), 0)
 
-    def free(self, key: Array, chain: int) -> Iterator[np.ndarray]:
-        """A chain's candidates, with nothing held."""
+    def candidates(self, key: Array, chain: int, holding: bool = False) -> Iterator[np.ndarray]:
+        """If `holding`, they have the `init` values in place."""
         for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
-            yield np.asarray(self._draw(key, number)[0])
-
-    def holding(self, key: Array, chain: int) -> Iterator[np.ndarray]:
-        """The same, with the `init` values in place."""
-        for number in range(chain * _ATTEMPTS, (chain + 1) * _ATTEMPTS):
-            yield np.asarray(self._draw(key, number)[1])
+            free, held = self._draw(key, number)
+            yield np.asarray(held if holding else free)
 
     def middle(self, key: Array) -> np.ndarray:
-        return np.median(list(self.free(key, 0)), axis=0)
+        return np.median(list(self.candidates(key, 0)), axis=0)
 
     def spread(self, key: Array) -> np.ndarray:
         """Roughly the prior's standard deviation in each unconstrained coordinate."""
-        lower, upper = np.quantile(list(self.free(key, 0)), [0.16, 0.84], axis=0)
+        lower, upper = np.quantile(list(self.candidates(key, 0)), [0.16, 0.84], axis=0)
         return np.where(upper > lower, upper - lower, 1.0)
 
     def first_usable(self, key: Array, chain: int, attempt: Callable[[np.ndarray], T]) -> T:
         """The first result of `attempt(start)` that is finite throughout."""
-        for start in self.holding(key, chain):
+        for start in self.candidates(key, chain, holding=True):
             result = jax.device_get(attempt(start))
             if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
                 return result

@@ -227,7 +227,7 @@ def _rewrite(joint: Joint, structure: Structure) -> str:
 
 def _is_small(joint: Joint) -> bool:
     """Whether its latents are cheap enough for the many gradients that NUTS takes."""
-    return all(rows <= _MOST_ROWS_FOR_NUTS for rows, _ in joint.field_shapes.values())
+    return joint.most_rows <= _MOST_ROWS_FOR_NUTS
 
 
 def _default(

@@ -114,8 +114,8 @@ class Landscape:
     def _from_prior(self, number: int) -> Place | None:
         """The top of a climb from a random start, unless no start has a finite density."""
         # Where the density is seldom finite, only the user's `init` may lead to it.
-        held = self.starts.holding(self._key, number) if self.starts.held.any() else ()
-        for theta in itertools.chain(self.starts.free(self._key, number), held):
+        held = self.starts.candidates(self._key, number, True) if self.starts.held.any() else ()
+        for theta in itertools.chain(self.starts.candidates(self._key, number), held):
             place = self.at(theta, None)
             grad = self.surrogate(theta, place.expansion)[1]
             if finite(place.log_density, grad):
@@ -160,8 +160,7 @@ class Landscape:
         a start each. More such parameters have more corners, so where climbs are cheap, more start.
         """
         others = self.joint.size - len({entry for each in ladders for entry in each.entries})
-        rows = max(shape[0] for shape in self.joint.field_shapes.values())
-        pairs = _MORE_PAIRS if others > _FEW_OTHERS and rows <= _CHEAP_ROWS else 1
+        pairs = _MORE_PAIRS if others > _FEW_OTHERS and self.joint.most_rows <= _CHEAP_ROWS else 1
         offsets = 1.5 * self.spread * rng.choice([-1, 1], (pairs, self.joint.size))
         corners = np.vstack([middle + offsets, middle - offsets])
         for ladder in ladders:

@@ -19,6 +19,9 @@ INDEPENDENT, WALK, GRADIENT, LATENT = range(4)
 DEGREES_OF_FREEDOM = 7
 _QUARTER_TURN = jnp.pi / 2  # the trajectory that makes a draw of a standard normal independent
 _MOST_GRADIENT_STEPS, _MOST_LATENT_STEPS = 10, 24
+# The lengthscale of an input that may be idle has a long, flat tail. A chain diffuses along it, at
+# a rate that grows with the square of a trajectory's length.
+_LONGER_REACH = 1.3
 _RESCALINGS = 8  # on each factorisation
 _SHORT_STEP, _SHORT_STEP_SHARE = 0.4, 0.3
 
@@ -94,7 +97,8 @@ def propose(
         return *cheap, kind
 
     step = steps[GRADIENT] * jitter
-    count = jnp.minimum(jnp.ceil(_QUARTER_TURN / steps[GRADIENT]), _MOST_GRADIENT_STEPS)
+    reach = _LONGER_REACH if proposal.rescales else 1
+    count = jnp.ceil(reach * jnp.minimum(_QUARTER_TURN / steps[GRADIENT], _MOST_GRADIENT_STEPS))
     grad = jax.grad(target.log_density if proposal.follows_target else target.log_surrogate)
 
     def leapfrog(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:

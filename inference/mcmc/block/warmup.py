@@ -77,9 +77,8 @@ class Warmup:
             centre, factor, expansion = basins.stack(fitted)
             basins = basins.with_shares(counts / counts.sum())
 
-        rows = max(shape[0] for shape in self.joint.field_shapes.values())
         factors = sum(leaf.size for leaf in jax.tree.leaves(states[0].point.conditioned))
-        cheap = rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
+        cheap = self.joint.most_rows <= _FEW_ROWS or 0 < factors <= _SMALL_FACTORS
         tuners = jax.device_get([state.tuner for state in states])
         proposal, tuner = tuning.retune(centre, factor, tuners, cheap, states[0].moves, last)
         if self.laplace and amplitudes.needs_exact_grad(before, tuners, last):
