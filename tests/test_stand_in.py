@@ -14,7 +14,10 @@ import latentzoo as lz
 from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.linalg.pivoted import Pivots, ranked_rows
 from latentzoo.gp.priors.dense import DensePrior
+from latentzoo.gp.tracing.joint import Joint
+from latentzoo.inference.core.starts import Starts
 from latentzoo.inference.mcmc.block.stand_in import StandIn
+from latentzoo.inference.modes.landscape import Landscape
 
 X = np.random.default_rng(0).uniform(0, 4, (14, 1))
 Y = np.random.default_rng(1).poisson(np.exp(1 + np.sin(2 * X[:, 0])))
@@ -137,3 +140,16 @@ def test_each_row_may_have_its_own_jitter(ranks):
     with pytest.warns(lz.ConvergenceWarning, match="acts as noise"):
         variances = lz.sample(unseen, progress=False).idata.posterior["f"].var(("chain", "draw"))
     assert ranks[0] and np.allclose(variances, jitter, rtol=0.15, atol=0)
+
+
+@pytest.mark.parametrize(("structure", "expected"), [(None, True), ("markov", False)])
+def test_a_prior_that_is_linear_in_its_rows_gets_no_stand_in(structure, expected):
+    x, y = many_counts(2)
+
+    def series():
+        kernel = lz.kernels.Matern52(numpyro.sample("lengthscale", dist.LogNormal()))
+        f = lz.latent_gp("f", kernel, x, structure=structure)
+        numpyro.sample("y", dist.Poisson(jax.numpy.exp(f)), obs=y)
+
+    joint = Joint(series)
+    assert StandIn(Landscape(joint, False, Starts(joint, None))).expected.chosen == expected

@@ -16,6 +16,7 @@ from latentzoo.gp.linalg.gaussian_sites import Sites
 from latentzoo.gp.priors.dense import DensePrior
 from latentzoo.gp.priors.state_space import StateSpacePrior, _poisson_tails, has_states
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.tracing.latent_gp import latent_gp
 
 RNG = np.random.default_rng(0)
 X = 1e6 + np.array([2.1, 0.3, 0.3, 4.0, 0.0, 2.1 + 1e-9, 900.0, 1.2, 0.35])[:, None]
@@ -106,6 +107,19 @@ def test_conditioning_and_whitening_give_the_dense_posterior(columns):
     evidence, mean = jit_lightly(lambda: (dense.log_evidence(sites), dense.mean_given(sites)[0]))()
     given = posterior_of(covariance_of(prior), sites.precision[:, -1])[0]
     assert_close(measures(jit_lightly(prior.condition)(sites)), (evidence, mean, given, [0] * 4))
+
+
+def test_a_whitened_draw_takes_the_priors_own_noise():
+    prior, white = StateSpacePrior(Matern32(0.8, 1.4), X), FIELD[:, :1]
+    sites = Sites(PRECISION[:, :1], TARGET[:, :1])
+    given = jit_lightly(prior.condition)(sites)
+    expected = jit_lightly(lambda: (given.field(white), given.log_evidence()))()
+    assert_close(jit_lightly(prior.whitened)(sites, white), expected)
+
+
+def test_a_jitter_for_each_row_is_refused_since_the_points_are_sorted():
+    with pytest.raises(ValueError, match="must be one number"):
+        latent_gp("f", Matern32(), X, jitter=PRECISION[:, :1], structure="markov")
 
 
 def evidence_by_elimination(prior, sites):

@@ -23,7 +23,7 @@ from ..linalg import kalman
 from ..linalg.gaussian_sites import Sites, Whitening, standard_normal_log_density
 from ..linalg.kalman import Innovations, Observations, Order, Posterior, StateSpace
 from ..linalg.missing_cells import Gaps
-from .base import KernelPrior, Scalable
+from .base import KernelPrior, Prior, Scalable
 from .dense import DensePrior
 
 _STATES: dict[type, int] = {Matern12: 1, Matern32: 2, Matern52: 3}  # a subclass may differ
@@ -116,6 +116,7 @@ class StateSpacePrior(DensePrior, Scalable):
 
     x: Any  # NumPy data, because it is sorted
     predicts_jointly = True
+    whitened = Prior.whitened  # the dense prior's shortcut takes noise of another shape
 
     def __post_init__(self) -> None:
         if not has_states(self.kernel) or np.shape(self.x)[1:] != (1,):

@@ -14,7 +14,7 @@ from ..kernels.base import Kernel
 from ..kernels.sphere import require_degrees
 from ..priors import select
 from ..priors.approximation import Approximation
-from ..priors.base import KernelPrior
+from ..priors.base import KernelPrior, Scalable
 from ..priors.jitter import default_jitter
 from ..priors.vecchia import VecchiaPrior
 from ..support.data import as_coordinates
@@ -110,10 +110,15 @@ def process_prior(
         if isinstance(prior, VecchiaPrior) and not merge_duplicates:
             points, field_rows = select.distinct(name, prior.x, sort=False)
             prior = replace(prior, x=points)
-        return prior, field_rows
-    if not how.allows_exact:
+    elif how.allows_exact:
+        prior = select.structured(structure, kernel, points, jitter)
+    else:
         raise ValueError(f"structure={structure!r} is exact, so it takes no approximation")
-    return select.structured(structure, kernel, points, jitter), field_rows
+    if np.size(jitter) > 1 and (structure or isinstance(prior, Scalable)):  # type: ignore[arg-type]
+        raise ValueError(
+            f"the jitter of {name!r} must be one number, since its prior reorders the points"
+        )
+    return prior, field_rows
 
 
 def _fitting(site: str, what: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:

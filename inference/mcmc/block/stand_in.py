@@ -43,7 +43,7 @@ class StandIn:
         return root * self._prior(theta).covariance() * root.T
 
     def _usual_rank(self, theta: Array) -> int:
-        if not isinstance(prior := self._prior(theta), DensePrior):
+        if type(prior := self._prior(theta)) is not DensePrior:  # a series is cheaper as it is
             return 0
         if prior.kernel.rough or self.rows < _ROWS_FOR_EACH_INPUT * prior.x.shape[1]:
             return 0 if self.joint.size else self.rows
