@@ -97,7 +97,7 @@ def test_a_lone_mode_that_has_not_mixed_says_so(split):
     assert "have not mixed" in lz.plot_embedding(split.select_chains(0)).axes[0].get_title()
 
 
-def test_c_ima_is_not_supported_while_the_hyperparameters_disagree(split):
+def test_c_ima_is_not_supported_while_the_hyperparameters_disagree(split, monkeypatch):
     rng, groups = np.random.default_rng(0), groups_of(split.idata)
     groups = {n: g.isel(draw=np.arange(400) % 40, missing_dims="ignore") for n, g in groups.items()}
     posterior = groups["posterior"]
@@ -105,6 +105,9 @@ def test_c_ima_is_not_supported_while_the_hyperparameters_disagree(split):
         posterior[site].values[:] = rng.uniform(0.5, 1, posterior[site].shape)
     split.idata = assemble(groups, split.idata.attrs)
     assert lz.diagnose(split).conclusions["verdict"]["c_ima"] != "not supported"
+    with monkeypatch.context() as flawed:
+        flawed.setitem(split.idata.attrs, "advice", '{"shortfall": [["Too few points."]]}')
+        assert set(lz.diagnose(split).conclusions["verdict"]) == {"not supported"}
     assert np.isnan(lz.compare({"a": split})["c_ima_ess_per_second"]["a"])  # the rest is unmixed
     split.idata.posterior["noise"].values[1] += 1
     assert lz.diagnose(split).conclusions["verdict"]["c_ima"] == "not supported"

@@ -78,6 +78,19 @@ def test_the_bound_is_the_mean_log_ratio_of_the_model_to_its_approximation():
     assert_mean((bounds - ratios)[None], 0)
 
 
+@slow
+def test_a_fit_whose_gradient_is_never_finite_has_not_converged(monkeypatch):
+    value_on = Stochastic.value_on
+
+    def with_a_cusp(self, point, *batch):
+        return value_on(self, point, *batch) + jax.numpy.sqrt(0 * point.theta[0])
+
+    monkeypatch.setattr(Stochastic, "value_on", with_a_cusp)
+    options = {"likelihood": "poisson", "inducing": 3, "method": "variational", **QUIET}
+    with pytest.warns(lz.ConvergenceWarning):
+        assert not lz.diagnose(lz.optimize(lz.models.gplvm, SMALL, **options)).ok
+
+
 def test_a_sparse_table_is_fitted_in_batches_and_thinned_if_large(monkeypatch, tmp_path):
     monkeypatch.setattr(stochastic, "_MOST_VALUES_KEPT", 20 * COUNTS.size)
     options = {"likelihood": "poisson", "latent_dim": 1, "inducing": 10, "minibatch_rows": 60}

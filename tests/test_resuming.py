@@ -53,12 +53,14 @@ def test_interruptions_in_warm_up_and_sampling_change_no_draw(sampler, tmp_path,
             with pytest.raises(ValueError, match="stopped in warm-up"):
                 lz.load(path)
     with pytest.warns(lz.LatentzooWarning, match="unfinished"):
-        assert 15 <= draw_count(lz.load(path)) < 40
+        assert 15 <= draw_count(unfinished := lz.load(path)) < 40
+    assert "This is a checkpoint" in str(lz.diagnose(unfinished))
     monkeypatch.setattr(runner.Runner, "start", None)
     resumed = lz.sample(MODEL, X, COUNTS, checkpoint=path, resume=True, **settings)
     monkeypatch.undo()
     assert_same_draws(resumed, lz.sample(MODEL, X, COUNTS, **settings))
     assert_same_draws(resumed, lz.load(path))
+    assert "This is a checkpoint" not in str(lz.diagnose(lz.load(path)))
 
 
 def test_a_finished_run_is_extended_until_the_diagnostics_pass(unbroken):

@@ -3,7 +3,7 @@
 from latentzoo.gp.conditioning.variants import VARIANTS
 from latentzoo.gp.support.advice import Advice
 from latentzoo.inference.results.fit import Fit
-from latentzoo.inference.results.groups import FAULT, REMARKS, group
+from latentzoo.inference.results.groups import REMARKS, group
 
 _SAME_OPTIMUM = 1.0  # in log density
 
@@ -20,8 +20,6 @@ def judge_optimum(fit: Fit) -> tuple[list[Advice], list[str], str]:
         )
         prior = "a tighter prior on any parameter that is running towards zero or infinity"
         problems.append(Advice(finding, [{"iterations": 3 * iterations}, prior]))
-    if fault := attrs.get(FAULT):
-        problems.append(Advice(f"The fit has {fault}. Do not rely on it unless other seeds agree."))
     gaps = attrs["objective"] - restarts["final_objective"].values
     if "finished" in restarts:  # the others were only tried briefly
         gaps = gaps[restarts["finished"].values]

@@ -40,7 +40,8 @@ def conclusions(fit: Fit, found: Convergence) -> pd.DataFrame:
     table = pd.DataFrame.from_dict(worst, orient="index", columns=["r_hat", "ess"])
     table = table.loc[[subject for subject in _MEANINGS if subject in worst]]
 
-    trusted = ((table.index != "c_ima") | _hyperparameters_agree(table)) & (not found.stuck_chains)
+    sound = not (found.stuck_chains or found.flaws)
+    trusted = ((table.index != "c_ima") | _hyperparameters_agree(table)) & sound
 
     def within(r_hat: float, ess: float) -> pd.Series:
         return (table["r_hat"] <= r_hat) & (table["ess"] >= ess) & trusted

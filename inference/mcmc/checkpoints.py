@@ -8,11 +8,13 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from latentzoo.gp.support.advice import Advice
 from latentzoo.gp.support.notes import note
 
 from ..core.files import PathLike, check_destination, remove_abandoned
 from ..core.locks import reserved
 from ..results.fit import Fit
+from ..results.groups import UNCHECKED, keep_flaws
 from ..storage import run_file
 from .runner import RunState
 
@@ -20,6 +22,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _LEAST_SECONDS = 15.0
 _WORK_PER_WRITE = 40  # seconds of sampling for each second spent on a checkpoint
+_UNCHECKED = Advice(
+    "This is a checkpoint. Its modes, jitter and any approximation are checked only when a run "
+    "ends, so resume it."
+)
 
 
 def reserving_checkpoint(run: Callable[P, R]) -> Callable[P, R]:
@@ -85,11 +91,15 @@ class Checkpoints:
         """Gives a function to call with each state. The last state is written on Ctrl-C."""
         latest: RunState | None = None
 
+        def write(run: RunState) -> None:
+            keep_flaws(fit := fit_of(run), UNCHECKED, [_UNCHECKED])
+            self.write(fit)
+
         def reached(run: RunState) -> None:
             nonlocal latest
             latest, began = run, time.monotonic()
             if self.path and began > self._due:
-                self.write(fit_of(run))
+                write(run)
                 ended = time.monotonic()
                 self.seconds += ended - began
                 self._due = ended + max(_LEAST_SECONDS, _WORK_PER_WRITE * (ended - began))
@@ -98,5 +108,5 @@ class Checkpoints:
             yield reached
         except KeyboardInterrupt:
             if self.path and latest:
-                self.write(fit_of(latest))
+                write(latest)
             raise

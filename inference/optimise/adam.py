@@ -78,13 +78,15 @@ class AdamSearch(Search):
         state, last = adam.init(climb.ascent.position), count + iterations
         fixed = jax.device_put((self._owners(), self._bounds(limits or {})))
         while sizes and count < last:
-            length = min(ROUND, last - count)
+            length, began = min(ROUND, last - count), np.array(adam.get_params(state))
             for key in self.rng.integers(2**32, size=(length, 2), dtype=np.uint32):
                 state = jax.block_until_ready(self._iteration(state, key, sizes[0], *fixed))
                 self.on_iteration(count := count + 1, climb.ascent.value)
             position = np.array(adam.get_params(state))
             value = self.value_and_grad(position)[0]
-            gain = np.nan_to_num(value - climb.ascent.value, nan=-np.inf)
+            # A step with no finite gradient is dropped, so standing still is no sign of a peak.
+            failed = not np.isfinite(value) or np.array_equal(position, began)
+            gain = -np.inf if failed else value - climb.ascent.value
             climb.ascent = climb.ascent._replace(iterations=count, gain=abs(gain))
             if gain > 0:
                 climb.ascent = climb.ascent._replace(position=position, value=value)

@@ -8,7 +8,7 @@ import pandas as pd
 from latentzoo.gp.support.advice import Advice
 
 from ..core.thinning import monitored_name
-from .groups import FAULT, FLAWS, SAMPLED, Run, flaws, group, is_optimised, with_role
+from .groups import FLAWS, SAMPLED, Run, flaws, group, is_optimised, with_role
 from .kinds import results_of
 from .measures import LEAST_DRAWS, entries, worst_measures
 
@@ -36,7 +36,6 @@ class Convergence:
     failures: dict[str, int]  # rejected proposals, by the name of their statistic
     flaws: dict[str, list[Advice]]
     unfinished: bool = False  # an optimiser stopped before it converged
-    own_fault: str = ""
 
     @classmethod
     def of(cls, fit: Run) -> "Convergence":
@@ -50,10 +49,8 @@ class Convergence:
         stats = group(fit, "sample_stats")
         failures = {str(n): int(s.sum()) for n, s in stats.items() if str(n).startswith("failed_")}
         divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-        attrs = fit.idata.attrs
         if is_optimised(fit):
-            unfinished = not attrs["converged"]
-            return cls(table.astype(float), [], 0, {}, flaws(fit), unfinished, attrs.get(FAULT, ""))
+            return cls(table.astype(float), [], 0, {}, flaws(fit), not fit.idata.attrs["converged"])
         return cls(table, _stuck_chains(fit), divergences, failures, flaws(fit))
 
     @property
@@ -79,7 +76,6 @@ class Convergence:
             f"ESS below {LEAST_ESS}": len(self.scarce),
             "draws that cannot be checked": self.unmeasured,
             "an objective that was still rising": self.unfinished,
-            self.own_fault: self.own_fault,
         }
         checks |= {FLAWS[kind]: True for kind in self.flaws}
         return [fault for fault, found in checks.items() if found]

@@ -14,9 +14,8 @@ from ..core.arviz_compat import groups_of
 DRAW_DIMS = ["chain", "draw"]
 INTERVAL = (0.05, 0.95)  # the quantiles that tables and plots show
 SAMPLED = ("parameter", "embedding")  # the roles of the sites that have priors of their own
-FAULT = "fault"  # the attribute in which an old run of `recover_sources` names a failure
 SHORTFALL, JITTER, MISSED_MODE = "shortfall", "jitter_as_noise", "missed_mode"
-UNSUPPORTED = "unsupported_sources"
+UNSUPPORTED, UNCHECKED = "unsupported_sources", "unchecked"
 REMARKS = "remarks"  # the attribute in which a method adds lines to the notes of `diagnose`
 # Attributes that each fail a run, with a few words for them. They hold a line for each finding.
 FLAWS = {
@@ -24,6 +23,7 @@ FLAWS = {
     JITTER: "a jitter that acts as noise",
     MISSED_MODE: "a mode that no chain visited",
     UNSUPPORTED: "sources that the data do not support",
+    UNCHECKED: "checks that were not made",
 }
 ADVICE = "advice"  # the attribute that holds the same findings as JSON
 NEIGHBOUR_CHECK = "neighbour_check"  # the attribute with each Vecchia prior's `Shifts`, as JSON
@@ -115,10 +115,15 @@ def flaws(fit: Run) -> dict[str, list[Advice]]:
     return {kind: [Advice(*each) for each in stored[kind]] for kind in FLAWS if kind in stored}
 
 
-def record_flaws(fit: Run, kind: str, findings: list[Advice]) -> None:
-    """Warn of each finding, and keep it in the fit for `diagnose`."""
+def keep_flaws(fit: Run, kind: str, findings: list[Advice]) -> None:
+    """In the fit, for `diagnose`."""
     if findings:
         fit.idata.attrs[kind] = "\n".join(finding.text() for finding in findings)
         fit.idata.attrs[ADVICE] = json.dumps(flaws(fit) | {kind: findings})
+
+
+def record_flaws(fit: Run, kind: str, findings: list[Advice]) -> None:
+    """Keep each finding, and warn of it."""
+    keep_flaws(fit, kind, findings)
     for finding in findings:
         note(finding.text(), ConvergenceWarning)

@@ -13,7 +13,16 @@ from latentzoo.gp.tracing.embedding import Embedding
 
 from ..results.declared import DECLARATION, as_constant
 from ..results.fit import Fit
-from ..results.groups import ADVICE, FLAWS, ROUTE, Grounds, group, is_optimised, with_role
+from ..results.groups import (
+    ADVICE,
+    FLAWS,
+    ROUTE,
+    UNSUPPORTED,
+    Grounds,
+    group,
+    is_optimised,
+    with_role,
+)
 
 _GROUNDS = {
     "not the tuned route": Grounds.UNTUNED,
@@ -34,6 +43,8 @@ def upgrade(fit: Fit, version: int) -> None:
     if ROUTE not in attrs and not is_optimised(fit):
         found = (grounds for words, grounds in _GROUNDS.items() if words in attrs.get("reason", ""))
         attrs[ROUTE] = str(next(found, Grounds.BLOCK))
+    if (fault := attrs.get("fault")) and ADVICE not in attrs:  # of `recover_sources`
+        attrs[UNSUPPORTED] = f"The fit has {fault}. Do not rely on it unless other seeds agree."
     if ADVICE not in attrs and (kinds := FLAWS.keys() & attrs.keys()):
         attrs[ADVICE] = json.dumps({k: [*map(Advice, attrs[k].splitlines())] for k in kinds})
     if DECLARATION not in fit.constants:
