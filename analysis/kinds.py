@@ -1,4 +1,4 @@
-"""What a run's analysis covers. Only through here does other code meet what an embedding adds."""
+"""What a run's analysis covers, which differs for a model with an embedding."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -10,7 +10,7 @@ import pandas as pd
 from jax import Array
 
 from latentzoo.gp.kernels.base import Kernel
-from latentzoo.gp.support.data import matching_places
+from latentzoo.gp.support.data import extended_places
 from latentzoo.gp.support.declaration import Declaration
 from latentzoo.gp.support.messages import from_data
 from latentzoo.gp.support.notes import PredictionWarning, note
@@ -77,10 +77,8 @@ def read_times(time: read.Data | None, sequence: read.Data | None) -> Times | No
     fitted = from_data("times", lambda: _describe(times, given, labels, sequence is not None))
     if fitted["has_sequence"] != (sequence is not None):
         raise ValueError(f"the fit had {'a' if fitted['has_sequence'] else 'no'} sequence")
-    codes = matching_places(pd.Index(fitted["sequences"], tupleize_cols=False), labels)
-    if (unseen := codes < 0).any():
-        new_codes, new = pd.factorize(labels[unseen])
-        codes[unseen] = len(fitted["sequences"]) + new_codes
+    codes, new = extended_places(pd.Index(fitted["sequences"], tupleize_cols=False), labels)
+    if len(new):
         note(
             f"the fit had no sequence {listed(new.tolist())}, so its latents follow the prior",
             PredictionWarning,

@@ -47,7 +47,7 @@ def lgm(
         link: by default the family's usual one. "identity" or "log" for the first two, and
             "logit", "probit" or "cloglog" for a probability.
         graph: for icar and bym2, two columns with the labels of each edge, or a SciPy sparse matrix
-            over the sorted labels, or a dict of those by column.
+            over the sorted labels (or a Categorical's categories), or a dict of those by column.
         priors: by site, a distribution in place of its prior, or a number to fix it at. "beta"
             takes a Normal, or a dict from coefficients to Normals.
         terms: for `predict`, the only ones to add up, such as ["beta", "offset"].

@@ -15,12 +15,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 from jax import numpy as jnp
-from scipy import stats
+from scipy import special, stats
 
 import latentzoo as lz
 from latentzoo.gp.support import compiling
 from latentzoo.gp.support.compiling import jit_lightly
 from latentzoo.gp.support.replaceable import Replaceable
+from latentzoo.gp.support.skeleton import split
 from latentzoo.gp.support.splitmix import quick_key
 
 pytestmark = pytest.mark.arviz  # the older ArviZ comes with an older JAX
@@ -59,6 +60,16 @@ def test_a_program_computes_what_jit_does_whatever_was_compiled_before(seed, sca
     function, x = tangled(data, scale, rng.integers(12, size=12)), rng.normal(size=12)
     found, expected = jit_lightly(function)(x), jax.jit(function)(x)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-10, 1e-12), found, expected)
+
+
+@given(st.floats(0.1, 50), st.floats(0.1, 50))
+def test_a_long_call_on_constants_is_made_ahead_with_their_own_values(a, b):
+    def shifted(x):
+        return x + jax.scipy.special.betaln(a, b) - jax.scipy.special.betaln(b, 3)
+
+    expected = 1 + special.betaln(a, b) - special.betaln(b, 3)
+    assert jit_lightly(shifted)(np.ones(())) == pytest.approx(expected, abs=1e-5)
+    assert len(split(jax.jit(shifted).trace(np.ones(())).jaxpr)[0].steps) < 10
 
 
 def test_arrays_that_were_equal_in_one_program_may_differ_in_the_next():

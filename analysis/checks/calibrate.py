@@ -15,7 +15,6 @@ import pandas as pd
 from numpyro.handlers import Messenger
 
 from latentzoo.gp.support.messages import Model
-from latentzoo.gp.support.notes import holding_notes
 from latentzoo.gp.support.replaceable import Replaceable
 from latentzoo.gp.support.threads import taking_turn
 from latentzoo.gp.support.validation import MOST_REPEATS, check_count, check_mapping
@@ -34,6 +33,7 @@ from latentzoo.inference.results.measures import entries
 
 from ..predictive.simulate import require_data, require_proper_prior, simulate
 from .ranks import RANKS, Calibration
+from .refits import problem_again
 
 _ENTRIES_PER_SITE = 3
 _MOST_LEFT_OUT = 0.05  # of the replicates
@@ -137,9 +137,7 @@ def _fit_each(
     replicates: Sequence[_Replicate],
 ) -> Iterator[tuple[pd.Series, pd.Series] | None]:
     """The truth's rank in each quantity, and that quantity's ESS. `call` makes the `Problem`."""
-    with holding_notes() as given_already:
-        problem = Problem(*call)
-        given_already.clear()
+    problem = problem_again(call)
     layout = problem.layout
     observing = _Observing(layout.model, {n: replicates[0].truth[n] for n in layout.observed})
     with runtime.workers() as pool:

@@ -107,9 +107,10 @@ class Diagnosis:
 def diagnose(fit: Fit) -> Diagnosis:
     """Check R-hat, bulk and tail ESS, divergences and stuck chains.
 
-    A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site. A GPLVM
-    is judged on distances between rows and on aligned latents in place of `z`, and gets a verdict
-    for each kind of conclusion. An optimised fit passes if its objective had stopped rising.
+    A run passes with R-hat at most 1.01 and ESS at least 400 for every entry of every site, or for
+    128 entries of a thinned one. A GPLVM is judged on distances between rows and on aligned latents
+    in place of `z`, and gets a verdict for each kind of conclusion. An optimised fit passes if its
+    objective had stopped rising.
     Any fit fails if it missed a known mode, outran an approximation, or took its jitter for noise.
 
     Args:

@@ -1,4 +1,4 @@
-"""Leave-one-out for a sum in which a row has an effect of its own.
+"""Leave-one-out where a row has an effect of its own, as in a sum or under a Vecchia prior.
 
 Such a row holds most of what is known about its own value, which breaks importance sampling. So
 that value is integrated out, given the sum at all other rows (Li et al. 2016). Where the others
@@ -31,7 +31,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 
 
 def integrated_log_likelihood(fit: Fit) -> np.ndarray | None:
-    """Over (chain, draw, observation), or None unless each one reads its own row of a sum."""
+    """Over (chain, draw, observation), or None unless each one reads its own row of a latent."""
     runtime.enable_float64()
     replay = Replay(fit, None, draw_count(fit))
     joint = Joint(replay.model)
@@ -59,7 +59,7 @@ def integrated_log_likelihood(fit: Fit) -> np.ndarray | None:
 
 def _integrated(prior: Prior, field: Array, terms: Callable[[Array], Array]) -> Array:
     def derivatives(at: Array) -> tuple[Array, Array]:
-        return jax.jvp(jax.grad(lambda g: terms(g).sum()), (at,), (-jnp.ones_like(at),))
+        return Sites.derivatives(jax.grad(lambda g: terms(g).sum()), at)
 
     size = jnp.abs(derivatives(field)[1])
     known = _CERTAIN * jnp.maximum(size, size.mean() + 1 / prior.variances().mean())

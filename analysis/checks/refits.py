@@ -13,6 +13,7 @@ from numpyro.handlers import Messenger
 from latentzoo.gp.conditioning.log_likelihood import entry_terms
 from latentzoo.gp.conditioning.marginal import draw_fields
 from latentzoo.gp.support.messages import Model
+from latentzoo.gp.support.notes import holding_notes
 from latentzoo.gp.support.replaceable import Replaceable
 from latentzoo.gp.tracing.joint import Fields, Joint, Site, is_response
 from latentzoo.inference.core import runtime
@@ -39,6 +40,14 @@ class _Weighing(Messenger):
             site["scale"] = weights if site["scale"] is None else weights * site["scale"]
 
 
+def problem_again(call: tuple[Any, ...]) -> Problem:
+    """Without the warnings, which the first `Problem(*call)` gave."""
+    with holding_notes() as notes:
+        problem = Problem(*call)
+        notes.clear()
+    return problem
+
+
 def refits(
     call: tuple[Any, ...], draws: int, folds: Sequence[tuple[np.ndarray, int]]
 ) -> Iterator[tuple[np.ndarray, Draws]]:
@@ -46,7 +55,7 @@ def refits(
 
     Yields that mask, and the draws of θ and of every row's log likelihood without those rows.
     """
-    problem, rows = Problem(*call), len(folds[0][0])
+    problem, rows = problem_again(call), len(folds[0][0])
     chosen = route.choose(problem.joint, problem.structure, "auto", "auto")
     warmup, (response,) = chosen.default_warmup(problem.joint.size), problem.layout.observed
     weighing = _Weighing(problem.layout.model, rows)

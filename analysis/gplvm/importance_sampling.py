@@ -43,7 +43,7 @@ class _Peak(NamedTuple):
 
 
 def _grad_and_curvature(density: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
-    return jax.jvp(jax.grad(lambda x: jnp.sum(density(x))), (at,), (-jnp.ones_like(at),))
+    return Sites.derivatives(jax.grad(lambda x: jnp.sum(density(x))), at)
 
 
 def _sites(new: NewRows, mean: Array, variance: Array, steps: int) -> Sites:

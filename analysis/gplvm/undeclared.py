@@ -9,6 +9,7 @@ from numpyro import handlers
 
 from latentzoo.gp.jaxpr.dependence import dependence
 from latentzoo.gp.support.compiling import jit_lightly
+from latentzoo.gp.support.data import shape_of, take_rows
 from latentzoo.gp.support.notes import PredictionWarning, note
 from latentzoo.gp.tracing.ima import defer_ima
 from latentzoo.gp.tracing.joint import Fields, Site, is_response, site_log_density
@@ -55,7 +56,8 @@ class LatentInputs:
         return not np.isclose(before, now, rtol=1e-9)
 
     def _reversing(self, argument: str) -> dict[str, Any]:
-        return {argument: self.fitted.stored[argument][::-1]}
+        data = self.fitted.stored[argument]
+        return {argument: take_rows(data, np.arange(shape_of(data)[0])[::-1])}
 
     def _responses_holding(self, argument: str) -> set[str]:
         """The observed sites whose data comes from an argument's rows."""

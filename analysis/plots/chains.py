@@ -10,6 +10,7 @@ from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import draw_count, group
 from latentzoo.inference.results.kinds import results_of
 from latentzoo.inference.results.measures import LEAST_DRAWS, entries
+from latentzoo.inference.results.screening import suspects
 from latentzoo.inference.results.summary import entry_label
 
 from .style import plain_text
@@ -23,7 +24,7 @@ def _slowest_entries(fit: Fit) -> xr.Dataset:
     for site in results_of(fit).monitored().values():
         values = entries(site)
         usable = np.flatnonzero(np.isfinite(values).all((0, 1)) & (np.ptp(values, (0, 1)) > 0))
-        if usable.size:
+        if (usable := suspects(values, usable)).size:
             ess = arviz_compat.bulk_ess(values[..., usable])
             entry = usable[np.argmin(ess)]
             label = entry_label(site, np.unravel_index(entry, site.shape[2:]))

@@ -22,7 +22,8 @@ from latentzoo.inference.core.problem import Problem, refusing_shared_keywords
 from latentzoo.inference.results.fit import Fit
 from latentzoo.inference.results.groups import SAMPLED, complete_draws, group, with_role
 
-from ..replay.responses import Setup, Unobserved
+from ..replay.responses import Setup, Unobserved, output_names
+from .predict import DRAWS_FROM_MODE
 
 
 def simulate(layout: Layout, key: Array, draws: int) -> tuple[dict[str, Array], Array]:
@@ -112,8 +113,8 @@ def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> A
     setup, observed = Setup.at_fitted_rows(fit), group(fit, "observed_data")
     require_data(setup.layout)
     activity = "simulating" if progress else None
-    drawn = setup.rerun(with_role(fit, *SAMPLED), 1000, None, seed, activity)
-    data = {name: drawn["y" if len(observed) == 1 else name] for name in observed}
+    drawn = setup.rerun(with_role(fit, *SAMPLED), DRAWS_FROM_MODE, None, seed, activity)
+    data = {name: drawn[output_names(name, tuple(observed))[0]] for name in observed}
     for name, site in observed.items():
         if site.isnull().any():
             data[name] = data[name].where(site.notnull())

@@ -30,7 +30,6 @@ _PLOTS = ("efficiency.png", "classifier.png", "gplvm.png")
 
 
 def run(folder: Path, overwrite: bool) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name in (*(f"{run}.nc" for run in (*_ROUTES, "gplvm")), *_PLOTS):
         check_writable(folder / name, overwrite)
 

@@ -134,10 +134,9 @@ def _run(model: Callable[[], Any], values: Values) -> tuple[Trace, list[Mark]]:
 
 
 def _covariance(mark: Mark) -> Array:
-    if isinstance(mark.prior, DensePrior | SumPrior):
+    if isinstance(mark.prior, SumPrior):
         return mark.prior.covariance()
-    root = mark.prior_as(HasDensity, "a metric").draw(jnp.eye(mark.prior.rows))
-    return root @ root.T
+    return mark.prior_as(HasDensity, "a metric").covariance()
 
 
 def _input_slopes(model: Callable[[], Any], mark: Mark, trace: Trace, values: Values) -> Values:

@@ -72,6 +72,11 @@ def site_factor(covariance: Array, root: Array) -> Array:
     return upper_factor(root[:, None] * covariance * root + jnp.eye(len(root), dtype=bool))
 
 
+def target_precision(covariance: Array, root: Array) -> Array:
+    """(K + R⁻¹)⁻¹, for one column of s."""
+    return root[:, None] * inverse(site_factor(covariance, root)) * root
+
+
 def by_column(
     compute: Callable[[Array, Array], tuple[Any, Any]], root: Array, right: Array
 ) -> tuple[Any, Any]:

@@ -5,6 +5,7 @@ is an inverse covariance or its low-rank counterpart, so one product scores ever
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 from jax import numpy as jnp
 
 from .cholesky import in_turn, inverse
-from .gaussian_sites import Sites, site_factor
+from .gaussian_sites import Sites, target_precision
 from .low_rank import LowRank, WeightPosterior
 
 
@@ -58,10 +59,7 @@ def dense_rows(
     variances: Callable[[Array], Array],
 ) -> MovingRows:
     """S = (K + R⁻¹)⁻¹, and a row costs O(n²) for each place."""
-    size = len(x)
-
-    def precision(root: Array) -> Array:
-        return root[:, None] * inverse(site_factor(covariance, root)) * root
+    size, precision = len(x), partial(target_precision, covariance)
 
     def offer(state: tuple[Array, Array], row: Array, places: Array) -> Offer:
         x, table = state

@@ -112,6 +112,10 @@ class HasDensity(Prior):
     def draw(self, white: Field) -> Field:
         """Map standard normal noise to a draw, which has no part in any flat direction."""
 
+    def covariance(self) -> Float[Array, "rows rows"]:
+        root = self.draw(jnp.eye(self.rows))
+        return root @ root.T
+
 
 class Whitenable(HasDensity):
     """`draw` multiplies by an invertible root of the covariance, so it can be non-centered."""
@@ -119,10 +123,6 @@ class Whitenable(HasDensity):
     @abstractmethod
     def whitening(self, sites: Sites) -> Whitening:
         """Coordinates that are standard normal given the sites."""
-
-    def covariance(self) -> Float[Array, "rows rows"]:
-        root = self.draw(jnp.eye(self.rows))
-        return root @ root.T
 
 
 class Predictive(Prior):

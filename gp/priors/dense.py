@@ -14,7 +14,6 @@ from ..linalg import gaussian_sites as algebra
 from ..linalg.cholesky import (
     half_log_det,
     in_turn,
-    inverse,
     invert,
     per_output,
     product,
@@ -151,12 +150,7 @@ class DensePrior(Differentiable):
         return mean + jnp.sqrt(variance)[:, None] * white
 
     def weights_given(self, sites: Sites) -> Weights:
-        covariance = self.covariance()
-
-        def explained(root: Array) -> Array:
-            return root[:, None] * inverse(algebra.site_factor(covariance, root)) * root
-
-        each = in_turn(explained, sites.root.T)
+        each = in_turn(partial(algebra.target_precision, self.covariance()), sites.root.T)
         return Weights(self.x, per_output(jnp.matmul, each, sites.target), jnp.mean(each, 0))
 
     def jacobian_moments(

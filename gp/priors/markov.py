@@ -57,9 +57,6 @@ class MarkovPrior(KernelPrior):
     def added_variance(self) -> float:
         return 0.0
 
-    def _variance(self) -> Array:
-        return self.kernel.evaluate(jnp.zeros(1), jnp.zeros(1))
-
     def _correlations(self, gaps: np.ndarray) -> Array:
         """As a column. An infinite gap has none."""
         distinct, places = np.unique(np.where(np.isinf(gaps), 0, gaps), return_inverse=True)

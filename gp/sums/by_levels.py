@@ -28,6 +28,18 @@ from .design import Design
 from .term import Term, about
 
 
+def proper_columns(features: Sequence[Features]) -> np.ndarray:
+    """The prior precision of each column's weight: 1, or 0 if it is flat."""
+    return np.hstack([[], *([not each.flat] * each.matrix.shape[1] for each in features)])
+
+
+def totals_by_name(names: Sequence[str], parts: Sequence[Array]) -> dict[str, Array]:
+    totals: dict[str, Array] = {}
+    for name, part in zip(names, parts, strict=True):
+        totals[name] = totals.get(name, 0) + part
+    return totals
+
+
 class Pieces(NamedTuple):
     """A sum's pieces by their form, each with its term."""
 
@@ -141,7 +153,7 @@ class GivenByLevels:
 
         gram = jnp.pad(product(known.T, precision * known), (0, pieces.pins))
         gram -= product(solved.T, solved)
-        proper = np.hstack([[], *([not p.flat] * p.matrix.shape[1] for _, p in pieces.dense)])
+        proper = proper_columns([piece for _, piece in pieces.dense])
         border = upper_factor(gram[1:, 1:] + jnp.diag(jnp.append(proper, strengths)))
         means = solved[:, :1], solve(border, gram[1:, :1])
         features = [jnp.asarray(piece.matrix) for _, piece in pieces.dense]
@@ -180,7 +192,4 @@ class GivenByLevels:
         parts = jnp.split(jnp.vstack(self._effects(white)), np.cumsum(sizes)[:-1])
         for number, matrix in enumerate(self.features, len(parts) - len(self.features)):
             parts[number] = matrix @ parts[number]
-        totals: dict[str, Array] = {}
-        for name, part in zip(names, parts, strict=True):
-            totals[name] = totals.get(name, 0) + part
-        return totals
+        return totals_by_name(names, parts)

@@ -6,7 +6,7 @@ drawn first, with the process integrated out. The cost is linear in the rows and
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jax import numpy as jnp
 from ..linalg.cholesky import half_log_det, product, solve, solve_upper, upper_factor
 from ..linalg.gaussian_sites import Sites
 from ..priors.base import Posterior, Scalable
-from .by_levels import Pieces
+from .by_levels import Pieces, proper_columns, totals_by_name
 from .components import Features, Precision
 from .design import Design
 from .processes import GaussianProcess
@@ -109,7 +109,7 @@ class GivenByProcess:
             term.design.times(p.matrix) for (term, _), p in zip(parts.others, dense, strict=True)
         )
         known, design = jnp.hstack([target, *by_row]), process.design
-        proper = np.hstack([[], *([not p.flat] * p.matrix.shape[1] for p in dense)])
+        proper = proper_columns(dense)
 
         assert isinstance(process.prior, Scalable)
         by_level = design.against(precision * design.weights, process.size)
@@ -183,7 +183,4 @@ class GivenByProcess:
         shared = (
             m @ each for m, each in zip(self.features, jnp.split(weights, ends), strict=False)
         )
-        totals: dict[str, Any] = {}
-        for name, part in zip(self.names, [values, *shared, *by_row], strict=True):
-            totals[name] = totals.get(name, 0) + part
-        return totals
+        return totals_by_name(self.names, [values, *shared, *by_row])

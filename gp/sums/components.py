@@ -16,7 +16,6 @@ from ..linalg.gaussian_sites import standard_normal_log_density
 from ..linalg.sparse_cholesky import SparseFactor, added, take, times
 from ..priors.base import KernelPrior
 from ..priors.basis import BasisPrior
-from ..priors.dense import DensePrior
 from ..priors.inducing import InducingPrior
 from ..priors.markov import MarkovPrior
 from ..priors.vecchia import VecchiaPrior
@@ -150,7 +149,7 @@ class Precision(Component):
         return cls(matrix.shape[0], matrix.row, matrix.col, matrix.data, log_det, null, pins)
 
     def scaled(self, sd: Any) -> "Precision":
-        return replace(self, sd=jnp.maximum(self.sd * sd, _LEAST_VARIANCE**0.5))
+        return replace(self, sd=jnp.maximum(jnp.abs(self.sd * sd), _LEAST_VARIANCE**0.5))
 
     @property
     def free(self) -> int:
@@ -272,9 +271,7 @@ class Process(Component):
         return self.prior.log_density(free)
 
     def covariance(self) -> Array:
-        if isinstance(self.prior, DensePrior):
-            return self.prior.covariance()
-        return super().covariance()
+        return self.prior.covariance()
 
     def precision(self) -> Precision:
         if isinstance(self.prior, VecchiaPrior):

@@ -54,7 +54,7 @@ class GaussianProcess(Factor):
         assert not isinstance(self.prior, Approximate)
         kernel, points = self.prior.kernel, new.prior.x
         cross = kernel.matrix(self.prior.x, points)
-        weights = solve(upper_factor(Process(self.prior).covariance()), cross).T
+        weights = solve(upper_factor(self.prior.covariance()), cross).T
         left = kernel.matrix(points) - weights @ cross
         root = semidefinite_root(left + self.prior.added_variance() * jnp.eye(new.size))
         return Extension(weights.__matmul__, root.__matmul__, new.size)

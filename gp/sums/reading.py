@@ -166,7 +166,7 @@ def correlation(given: Any, count: int) -> Any:
 
 
 def correlation_root(given: Any, count: int) -> Any:
-    """A Cholesky factor is kept, since its product may be too near singular to factorise."""
+    """A constant Cholesky factor is kept, since its product may be too near singular."""
     matrix = given if isinstance(given, jax.core.Tracer) else _floats("correlation", given)
     if isinstance(matrix, np.ndarray) and matrix.shape == (count, count):
         is_factor = not np.triu(matrix, 1).any() and np.diag(matrix).all()

@@ -90,9 +90,6 @@ class StackPrior(Prior):
     def variances(self) -> Array:
         return SumPrior(self.terms).variances() / self.columns[self.terms[0].name].shape[1]
 
-    def fingerprint(self) -> Any:
-        return SumPrior(self.terms).fingerprint()
-
     def _as_sum(self, roots: Array) -> SumPrior:
         def turned(term: Term) -> Term:
             index, weights = term.design

@@ -258,6 +258,14 @@ def matching_places(levels: pd.Index, labels: Any) -> np.ndarray:
     return places
 
 
+def extended_places(levels: pd.Index, labels: Any) -> tuple[np.ndarray, pd.Index]:
+    """The places of labels, where any unseen ones follow the levels, and those unseen ones."""
+    places = matching_places(levels, labels)
+    new_places, unseen = pd.factorize(labels[places < 0])
+    places[places < 0] = len(levels) + new_places
+    return places, unseen
+
+
 def kind_of(dtype: Any) -> str:
     """What a column measures. Only columns of one kind can be compared; text counts as NUMBER."""
     if isinstance(dtype, pd.CategoricalDtype):

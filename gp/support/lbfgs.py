@@ -1,4 +1,4 @@
-"""The one call to SciPy's L-BFGS-B."""
+"""Climbs a log density by SciPy's L-BFGS-B."""
 
 from collections.abc import Callable
 from typing import Any

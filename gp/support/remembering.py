@@ -19,7 +19,8 @@ def digest(value: Any) -> Hashable:
         return value
     content = hashlib.sha1(usedforsecurity=False)
     for part in value if value.ndim > 2 else [value]:  # so that a view is not copied whole
-        content.update(part.tobytes())
+        in_place = part.flags.c_contiguous and part.dtype == float
+        content.update(part.data if in_place else part.tobytes())
     return value.shape, value.dtype, content.digest()
 
 

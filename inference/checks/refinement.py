@@ -42,7 +42,7 @@ _MOST_DISTORTION = 2.0  # between two inputs' scales, as guessed and as found
 
 
 class Refinement:
-    """Before sampling, each kind of change is made at most once. So it is after."""
+    """A prior gives way to another at most once before sampling, and once after."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self._switched, self._rescaled, self._refitted = problem, False, False, False

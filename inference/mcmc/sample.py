@@ -80,8 +80,7 @@ def sample(
         checkpoint: a run file to write as sampling goes, on Ctrl-C, and at the end.
         resume: True to continue from `checkpoint`, or a `Fit` or run file to continue or extend.
             The draws are those of an unbroken run. Other data or settings are refused. A GPLVM's
-            tuned run from before replica exchange goes on exactly, but on one level, and not with
-            the draws of an unbroken run.
+            tuned run in format 1 goes on exactly, but on one level and with other draws.
         until_ess: go on past `draws` until R-hat passes and every ESS is this, and at least 400.
         time_limit: seconds after which to return the draws so far. With `until_ess`, the default is
             an hour.

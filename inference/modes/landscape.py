@@ -126,8 +126,10 @@ class Landscape:
         def here(each: Peak) -> Place:
             return self.at(each.place.theta, each.place.expansion)
 
-        moved = [self.peak(self.ascend(here(peak), [])) for peak in peaks]
-        moved.sort(key=lambda peak: -peak.log_mass)
+        tops, moved = [self.peak(self.ascend(here(peak), [])) for peak in peaks], list[Peak]()
+        for top in sorted(tops, key=lambda peak: -peak.log_mass):
+            if not any(_same_mode(top, better) for better in moved):
+                moved.append(top)
         return moved, self._shelves(list(map(here, shelves)), moved)
 
     def _explore(self, first: Place, rng: np.random.Generator) -> tuple[list[Peak], list[Peak]]:
@@ -293,6 +295,11 @@ def _promising(walk: Walk) -> list[Place]:
     densities = np.array([-np.inf, *(place.log_density for place in walk.places), -np.inf])
     uphill = np.where(np.array(walk.grads) > 0, densities[2:], densities[:-2])
     return [walk.places[rung] for rung in np.flatnonzero(densities[1:-1] > uphill)]
+
+
+def _same_mode(first: Peak, second: Peak) -> bool:
+    one, other = first.place.expansion, second.place.expansion
+    return first.overlaps(second) and not (one and other and _field_gap(one, other) > _SAME_FIELD)
 
 
 def _field_gap(first: Expansion, second: Expansion) -> float:

@@ -1,4 +1,4 @@
-"""What goes round the climbs. Only through here does `optimize` meet what an embedding adds."""
+"""What goes round the climbs, which differs for a model with an embedding."""
 
 from dataclasses import dataclass
 

@@ -45,7 +45,7 @@ class Fit:
 
     @property
     def variant(self) -> str:
-        """The coordinates used: a variant, "marginal", "tuned", "block" or "laplace"."""
+        """The coordinates: a variant, "marginal", "tuned", "block", "laplace" or "inducing"."""
         return self.idata.attrs["variant"]
 
     @property

@@ -12,6 +12,7 @@ from latentzoo.gp.support.data import (
     as_floats,
     as_table,
     by_name_constant,
+    extended_places,
     kind_of,
     matching_places,
     require_kind,
@@ -160,9 +161,7 @@ class Rows:
         fitted = pd.Index(
             from_data(f"groups of {label}", lambda: pd.Series(_levels(where, column, unused=True)))
         )
-        codes = matching_places(fitted, labels := _plain(column))
-        unseen_codes, unseen = pd.factorize(labels[codes < 0])
-        codes[codes < 0] = len(fitted) + unseen_codes
+        codes, unseen = extended_places(fitted, _plain(column))
         return pd.Categorical.from_codes(codes, fitted.append(unseen) if len(unseen) else fitted)
 
 
