@@ -1,5 +1,6 @@
 """A jitter, a kernel's origin or an approximation never changes the model unseen."""
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -35,6 +36,17 @@ def test_the_default_jitter_falls_below_a_small_noise(model, tmp_path):
     assert np.isfinite(f).all()
     # Between the standard errors of a fitted level and of a quintic.
     assert 1 < f[..., 50].std() / (LEAST_SQUARES_NOISE / 10) < 2.4
+
+
+@pytest.mark.slow
+def test_an_intercept_does_not_hide_a_jitter_that_acts_as_noise():
+    def level(y):
+        intercept = numpyro.sample("intercept", dist.Normal(0, 10))
+        f = lz.latent_gp("f", lz.kernels.RBF(1e4, 10.0), X, intercept, jitter=0.1)
+        numpyro.sample("y", dist.Poisson(jax.numpy.exp(f)), obs=y)
+
+    with pytest.warns(lz.ConvergenceWarning, match="acts as noise"):
+        lz.sample(level, np.random.default_rng(0).negative_binomial(10, 0.2, 100), progress=False)
 
 
 def test_a_jitter_that_acts_as_noise_fails_the_run():

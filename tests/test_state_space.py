@@ -13,10 +13,11 @@ from scipy.stats import multivariate_normal
 
 from latentzoo.gp.kernels.stationary import RBF, Matern12, Matern32, Matern52
 from latentzoo.gp.linalg.gaussian_sites import Sites
+from latentzoo.gp.priors.approximation import Approximation
 from latentzoo.gp.priors.dense import DensePrior
 from latentzoo.gp.priors.state_space import StateSpacePrior, _poisson_tails, has_states
 from latentzoo.gp.support.compiling import jit_lightly
-from latentzoo.gp.tracing.latent_gp import latent_gp
+from latentzoo.gp.tracing.latent_gp import latent_gp, process_prior
 
 RNG = np.random.default_rng(0)
 X = 1e6 + np.array([2.1, 0.3, 0.3, 4.0, 0.0, 2.1 + 1e-9, 900.0, 1.2, 0.35])[:, None]
@@ -120,6 +121,12 @@ def test_a_whitened_draw_takes_the_priors_own_noise():
 def test_a_jitter_for_each_row_is_refused_since_the_points_are_sorted():
     with pytest.raises(ValueError, match="must be one number"):
         latent_gp("f", Matern32(), X, jitter=PRECISION[:, :1], structure="markov")
+
+
+@pytest.mark.parametrize(("jitter", "kind"), [(0.1, StateSpacePrior), (np.ones(1100), DensePrior)])
+def test_a_long_series_with_a_jitter_for_each_row_stays_dense(jitter, kind):
+    x, exact = np.arange(1100.0), Approximation("none", None, None, None, None)
+    assert type(process_prior("f", Matern32(), x, jitter, False, None, exact)[0]) is kind
 
 
 def evidence_by_elimination(prior, sites):

@@ -62,7 +62,7 @@ def approximate(
         data, metric = np.asarray(points, float), Metric(tuple(near["scales"]), kernel.degrees)
         return VecchiaPrior(kernel, data.reshape(x.shape), near["neighbours"], metric, jitter)
     if not isinstance(points, Array) and from_data(
-        series_constant(name), lambda: method == "series"
+        series_constant(name), lambda: method == "series" and np.size(jitter) == 1
     ):
         return StateSpacePrior(kernel, np.reshape(points, x.shape), jitter)
     return DensePrior(kernel, x, jitter)

@@ -25,6 +25,10 @@ _ROUNDING = 1e-15  # for each row: a smaller share of the kernel's variance woul
 _ROUNDING_APPROXIMATED = 1e-14
 _LOCAL_ROWS = 100  # about as many as inform one place of a field that suits a Vecchia prior
 _DRAWS, _LEAST_DRAWS = 200, 20
+_MORE_NOISE = (
+    "a fixed and larger noise, or for counts the negative binomial, since the jitter is as small "
+    "as float64 allows"
+)
 
 
 def _loads(landscape: Landscape | None) -> dict[str, float]:
@@ -76,16 +80,19 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
         # A jitter that the model computes from its parameters is meant as a part of it.
         fixed.update(n for n, p in priors.items() if not isinstance(p.jitter, jax.core.Tracer))
         jitters = {name: prior.added_variance() for name, prior in priors.items()}
-        return jitters, fields if has_spread else grad_and_curvature(joint, theta, fields)[1]
+        smooth_enough = landscape is not None or not has_spread
+        return jitters, fields, grad_and_curvature(joint, theta, fields)[1] if smooth_enough else {}
 
-    jitters, values = over_draws(joint, fit, _DRAWS, measure)
+    jitters, values, curvatures = over_draws(joint, fit, _DRAWS, measure)
     flaws = []
     for name, jitter in jitters.items():
         default = problem.constants.get(jitter_constant(name))
-        own = values[joint.smooths[name][0]]
-        precision = 1 / np.maximum(own.var(0), 1e-300) if has_spread else own
-        moves = not has_spread or own.var(0).any()
-        share = np.median(jitter) * np.median(precision)
+        variances = values[mark := joint.smooths[name][0]].var(0)
+        # An intercept can trade with the whole field, whose spread then hides how well it is known.
+        precision = np.median(curvatures.get(mark, 0))
+        if has_spread:
+            precision = np.fmax(precision, np.median(1 / np.maximum(variances, 1e-300)))
+        share, moves = np.median(jitter) * precision, not has_spread or variances.any()
         if share <= _MOST_SHARE or not moves or (default is None and name not in fixed):
             continue
         finding = (
@@ -94,6 +101,5 @@ def check_jitter(problem: Problem, fit: Fit, landscape: Landscape | None) -> Non
         )
         smaller = float(f"{np.median(jitter) * _MOST_SHARE / share / _MARGIN:.0e}")
         least = default is not None and default <= _least(problem, name)
-        fix = "a fixed and larger noise, since the jitter is as small as float64 allows"
-        flaws.append(Advice(finding, [fix if least else {"jitter": smaller}]))
+        flaws.append(Advice(finding, [_MORE_NOISE if least else {"jitter": smaller}]))
     record_flaws(fit, JITTER, flaws)
