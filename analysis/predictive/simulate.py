@@ -114,9 +114,10 @@ def posterior_predictive(fit: Fit, *, seed: int = 0, progress: bool = True) -> A
     require_data(setup.layout)
     activity = "simulating" if progress else None
     drawn = setup.rerun(with_role(fit, *SAMPLED), DRAWS_FROM_MODE, None, seed, activity)
-    data = {name: drawn[output_names(name, tuple(observed))[0]] for name in observed}
-    for name, site in observed.items():
-        if site.isnull().any():
+    responses = tuple(map(str, observed))
+    data = {name: drawn[output_names(name, responses)[0]] for name in responses}
+    for name in responses:
+        if (site := observed[name]).isnull().any():
             data[name] = data[name].where(site.notnull())
     groups = {"posterior": complete_draws(fit), "posterior_predictive": xr.Dataset(data)}
     return assemble(groups | {"observed_data": observed}, {})
