@@ -64,8 +64,10 @@ def test_a_program_computes_what_jit_does_whatever_was_compiled_before(seed, sca
 
 @given(st.floats(0.1, 50), st.floats(0.1, 50))
 def test_a_long_call_on_constants_is_made_ahead_with_their_own_values(a, b):
+    betaln = jax.jit(jax.scipy.special.betaln)  # older releases of JAX do not make it a call
+
     def shifted(x):
-        return x + jax.scipy.special.betaln(a, b) - jax.scipy.special.betaln(b, 3)
+        return x + betaln(a, b) - betaln(b, 3.0)
 
     expected = 1 + special.betaln(a, b) - special.betaln(b, 3)
     assert jit_lightly(shifted)(np.ones(())) == pytest.approx(expected, abs=1e-5)
