@@ -204,6 +204,17 @@ def test_the_optimiser_finds_the_weekly_cycle_too():
 
 
 @slow
+def test_followed_peaks_that_meet_are_one():
+    problem = Problem(lz.models.gp_regression, (X, np.sin(2 * X)), {}, None)
+    first, second = (landscape_for("block", problem.joint, problem.structure) for _ in range(2))
+    best = first.search(random_key(0))[0]
+    first.peaks = [best, best]
+    second.follow(first)
+    (only,) = second.search(random_key(0))
+    assert only.log_mass == pytest.approx(best.log_mass, abs=0.1)
+
+
+@slow
 def test_a_latent_noise_that_runs_to_zero_makes_no_peak():
     crash = lz.datasets.motorcycle()
     options = {"likelihood": "heteroscedastic"}

@@ -1,7 +1,9 @@
 """What a release promised: programs keep working, and stored runs predict as they did."""
 
 import json
+import shutil
 
+import h5netcdf
 import interface
 import numpy as np
 import pandas as pd
@@ -44,6 +46,15 @@ def test_a_released_run_predicts_as_it_did(name):
         assert now[dimension].values.tolist() == labels
     for site in ("f", "mean"):
         np.testing.assert_allclose(now[site][:, :5], released[site], rtol=1e-6, atol=1e-6)
+
+
+def test_a_fault_that_a_released_run_named_is_still_reported(tmp_path):
+    fault = "latents that moved far from their start (MCC 0.41)"
+    path = shutil.copy(RELEASE / "variational_gplvm.nc", tmp_path)
+    with h5netcdf.File(path, "a") as file:
+        file.attrs["fault"] = fault
+    verdict = lz.diagnose(lz.load(path))
+    assert not verdict.ok and any(fault in problem for problem in verdict.problems)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,13 @@ def test_a_sum_given_sites_is_its_dense_equivalent(kind):
     np.testing.assert_allclose(covariance, expected_covariance, atol=1e-6)
 
 
+def test_a_negative_sd_acts_as_its_size():
+    evidence = jit_lightly(
+        lambda sd: SumPrior((T.iid("u", AREA, sd),)).condition(SITES).log_evidence()
+    )
+    assert evidence(-0.7) == pytest.approx(dense(0.49 * TERMS["iid"][1])[0])
+
+
 def test_a_flat_slope_is_the_limit_of_a_wide_one():
     def make(sd):
         return T.random_walk("u", TIMES[WHEN], sd, 2), T.icar("map", AREA, EDGES, 1.0)

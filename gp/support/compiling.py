@@ -112,7 +112,10 @@ class Program:
 
     def wait(self, *args: Any) -> None:
         """Until it is compiled for this form. After that, any thread may call it."""
-        _awaited(self._for(args).compiling)
+        prepared = self._for(args)
+        for load in prepared.data:  # some are computed by programs of their own
+            load()
+        _awaited(prepared.compiling)
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)

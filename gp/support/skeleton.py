@@ -150,16 +150,17 @@ class _Reader:
 
     def ahead(self, equation: Any, operands: Sequence[Operand]) -> Operand | None:
         """The one result of a conversion or a long call, if it reads only small constants."""
-        values = [x.value() if isinstance(x, Fixed) else self.small.get(x) for x in operands]
-        if equation.effects or any(x is None or x.size > _FEW_INDICES for x in values):
-            return None
         name, (result, *others) = equation.primitive.name, (v.aval for v in equation.outvars)
-        if others or result.dtype != np.float64 or result.size > _FEW_INDICES:
+        long = name in ("jit", "pjit") and len(equation.params["jaxpr"].eqns) >= _LONG_CALL
+        if not (long or name == "convert_element_type") or equation.effects or others:
             return None
-        if name == "convert_element_type":
+        if result.dtype != np.float64 or result.size > _FEW_INDICES:
+            return None
+        values = [x.value() if isinstance(x, Fixed) else self.small.get(x) for x in operands]
+        if any(x is None or x.size > _FEW_INDICES for x in values):
+            return None
+        if not long:
             return self.constant(values[0], result)
-        if name not in ("jit", "pjit") or len(equation.params["jaxpr"].eqns) < _LONG_CALL:
-            return None
         skeleton, data = _split_call(equation.params["jaxpr"])
         if any(step.bodies for step in skeleton.steps):  # in an unused branch, it might never end
             return None

@@ -43,8 +43,8 @@ _BRIEF, _LONG = 88e3, 340e3  # microseconds for one draw of one chain
 def affordable_moves(target: Target, work: float) -> int:
     """Of one level, in each iteration. It is from sizes and not a clock, so that seeds reproduce.
 
-    A default run then takes about four minutes on two cores for up to 60 rows. It takes up to 15
-    for more rows, or where only that pays for a short ladder.
+    A default run then takes a few minutes on two cores for up to 60 rows. It takes up to four
+    times as long for more rows, or where only that pays for a short ladder.
     """
     rows = target.shape[0]
     algebra = rows * target.rank * (0.17 + 0.0021 * target.rank) * target.factorisations
