@@ -56,8 +56,7 @@ def whole_process(results: pd.DataFrame) -> str:
     medians = (
         results.query("sampler == 'latentzoo'").groupby("problem", sort=False)[phases].median()
     )
-    rows = medians.dropna().iterrows()  # older rows have no record of the whole process
-    return "\n".join(_line(name, *row.map("{:.1f}".format)) for name, row in rows)
+    return "\n".join(_line(name, *row.map("{:.1f}".format)) for name, row in medians.iterrows())
 
 
 def oil_flow_rows() -> list[str]:
